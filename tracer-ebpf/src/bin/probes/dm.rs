@@ -1,0 +1,51 @@
+//! Removals that reach device-mapper. These are kprobes, since dm is usually a module.
+
+use aya_ebpf::EbpfContext as _;
+use aya_ebpf::macros::{kprobe, kretprobe, map};
+use aya_ebpf::maps::LruHashMap;
+use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use tracer_ebpf::record::{Removal, kind};
+
+use crate::memory::{field, string};
+use crate::output::{REMOVALS, count_lost, send_with};
+
+// `struct dm_ioctl` is part of the kernel's ABI.
+const IOCTL_FLAGS: u32 = 28;
+const IOCTL_NAME: u64 = 48;
+
+/// The `dm_ioctl` of each thread in `dev_remove`. One for an unknown device is never taken out.
+#[map]
+static REMOVING: LruHashMap<u32, u64> = LruHashMap::with_max_entries(4096, 0);
+
+/// `dev_remove(file, dm_ioctl, size)`. It sleeps, so a kretprobe on it would miss calls.
+#[kprobe]
+fn removal_asked(context: ProbeContext) -> u32 {
+    let request: u64 = context.arg(1).unwrap_or_default();
+    if REMOVING.insert(context.pid(), request, 0).is_err() {
+        count_lost();
+    }
+    0
+}
+
+/// `dm_hash_remove_all(…)`, the other caller of `dm_lock_for_deletion`: no request is its own.
+#[kprobe]
+fn sweep_started(context: ProbeContext) -> u32 {
+    let _ = REMOVING.remove(context.pid());
+    0
+}
+
+/// `dm_lock_for_deletion(…)`. By now the kernel has written the device's name into the request.
+#[kretprobe]
+fn removal_decided(context: RetProbeContext) -> u32 {
+    // SAFETY: only this thread touches its entry.
+    if let Some(&request) = unsafe { REMOVING.get(context.pid()) } {
+        let _ = REMOVING.remove(context.pid());
+        let result = context.ret();
+        send_with(&REMOVALS, kind::REMOVAL, |body: &mut Removal| {
+            body.flags = field(request, IOCTL_FLAGS);
+            body.result = result;
+            string(&mut body.name, request.wrapping_add(IOCTL_NAME));
+        });
+    }
+    0
+}

@@ -1,0 +1,25 @@
+//! The probes say when something happened and who did it. They keep no picture of the node.
+//!
+//! `tracer/src/kernel/hooks.rs` says where each program is attached.
+
+#![no_std]
+#![no_main]
+#![expect(
+    clippy::cast_possible_truncation,
+    reason = "kernel ids and results travel in the low half of a register"
+)]
+#![expect(
+    clippy::needless_pass_by_value,
+    reason = "aya's macros hand each program its context by value"
+)]
+
+mod commands;
+mod devices;
+mod dm;
+mod memory;
+mod mounts;
+mod namespaces;
+mod output;
+mod places;
+#[path = "../../runtime.rs"]
+mod runtime;

@@ -1,0 +1,264 @@
+//! Mounts, unmounts and the end of a filesystem. Those on no block device are dropped here.
+
+use aya_ebpf::EbpfContext as _;
+use aya_ebpf::macros::{fentry, fexit, map};
+use aya_ebpf::maps::{Array, HashMap, RingBuf};
+use aya_ebpf::programs::{FEntryContext, FExitContext};
+use tracer_ebpf::record::{Mount, PRIVILEGED, Refused, kind};
+
+use crate::commands::administers_node;
+use crate::memory::{Direct, Probed, Read, current_task, field, pointer, setting, string};
+use crate::output::{ACTIVITY, REMOVALS, count_lost, send, send_with};
+use crate::places::send_place;
+
+const FS_REQUIRES_DEV: u32 = 1;
+const SB_BORN: u64 = 1 << 29;
+
+/// Unmounts under way, by thread. By the time that the result is known, the mount has left its
+/// parent and its namespace.
+#[map]
+static UNMOUNTING: HashMap<u32, Mount> = HashMap::with_max_entries(2048, 0);
+
+/// In a namespace with this many mounts, mounts of any filesystem are reported. Zero means never.
+#[map]
+static CROWDED: Array<u32> = Array::with_max_entries(1, 0);
+
+fn needs_device<R: Read>(fs_type: u64) -> bool {
+    R::field::<u32>(fs_type, setting!(fs_type_flags)) & FS_REQUIRES_DEV != 0
+}
+
+/// The filesystem's device number, or zero if it is on no block device.
+fn device_of<R: Read>(filesystem: u64) -> u32 {
+    let device: u32 = R::field(filesystem, setting!(superblock_device));
+    // btrfs has an anonymous number, with major 0, like tmpfs.
+    let on_device =
+        device >> 20 != 0 || needs_device::<R>(R::field(filesystem, setting!(superblock_type)));
+    if on_device { device } else { 0 }
+}
+
+fn container_of(vfsmount: u64) -> u64 {
+    vfsmount.wrapping_sub(setting!(mount_vfsmount).into())
+}
+
+#[expect(
+    clippy::inline_always,
+    reason = "keeps the record in the caller's frame"
+)]
+#[inline(always)]
+fn locate<R: Read>(record: &mut Mount, namespace: u64) {
+    record.id = R::field(record.mount, setting!(mount_id));
+    record.namespace = R::field(namespace, setting!(namespace_inode));
+    record.parent_group = R::field(
+        R::field(record.mount, setting!(mount_parent)),
+        setting!(mount_group),
+    );
+    if setting!(paths) != 0 && record.device != 0 {
+        send_place(record.mount, record.filesystem);
+    }
+}
+
+/// `security_sb_umount(vfsmount, flags)`, the first call of the inlined `do_umount`.
+#[fentry]
+fn unmount_asked(context: FEntryContext) -> u32 {
+    let in_vfsmount = setting!(mount_superblock).wrapping_sub(setting!(mount_vfsmount));
+    let filesystem = Direct::field(context.arg(0), in_vfsmount);
+    let device = device_of::<Direct>(filesystem);
+    if device != 0 {
+        let mount = container_of(pointer(&context, 0));
+        let mut record = Mount {
+            filesystem,
+            mount,
+            device,
+            detail: context.arg(1),
+            ..Mount::default()
+        };
+        let namespace = field(record.mount, setting!(mount_namespace));
+        locate::<Probed>(&mut record, namespace);
+        if UNMOUNTING.insert(context.pid(), record, 0).is_err() {
+            count_lost();
+        }
+    }
+    0
+}
+
+/// `path_umount(path, flags)`
+#[fexit]
+fn unmount_done(context: FExitContext) -> u32 {
+    let thread = context.pid();
+    // SAFETY: only this thread touches its entry.
+    if let Some(record) = unsafe { UNMOUNTING.get(thread) } {
+        let mut record = Mount {
+            result: context.arg(2),
+            ..*record
+        };
+        if record.result != 0 && administers_node(current_task()) {
+            record.detail |= PRIVILEGED;
+        }
+        send(&ACTIVITY, kind::UNMOUNTED, record);
+        let _ = UNMOUNTING.remove(thread);
+    }
+    0
+}
+
+/// Whether the mount is on a directory called `mount`, as kubelet's for a pod's CSI volume is.
+fn is_published<R: Read>(mount: u64) -> bool {
+    const NAME: u64 = u64::from_le_bytes(*b"mount\0\0\0");
+    let directory = R::field(mount, setting!(mount_mountpoint));
+    R::field::<u32>(directory, setting!(dentry_name_length)) == 5
+        && field::<u64>(R::field(directory, setting!(dentry_name)), 0) & 0xff_ffff_ffff == NAME
+}
+
+/// `attach_recursive_mnt(source, …)`, where every mount API ends.
+#[expect(
+    clippy::inline_always,
+    reason = "the verifier must see that the mount is an argument"
+)]
+#[inline(always)]
+fn attached<R: Read>(mount: u64, result: i32) -> u32 {
+    let filesystem = R::field(mount, setting!(mount_superblock));
+    let namespace = R::field(mount, setting!(mount_namespace));
+    let detail = R::field(namespace, setting!(namespace_mounts));
+    let mut record = Mount {
+        filesystem,
+        mount,
+        device: device_of::<R>(filesystem),
+        detail,
+        result,
+        ..Mount::default()
+    };
+    // A tree, such as a container's bind of a tmpfs, may have volumes further down.
+    let children = mount.wrapping_add(setting!(mount_children).into());
+    if record.device != 0
+        || CROWDED
+            .get(0)
+            .is_some_and(|&crowded| crowded != 0 && record.detail >= crowded)
+        || R::field::<u64>(children, 0) != children
+    {
+        locate::<R>(&mut record, namespace);
+        // A PV's name is in this path, which a short-lived pod may have lost before a census.
+        if setting!(paths) == 0
+            && record.device != 0
+            && is_published::<R>(mount)
+            && administers_node(current_task())
+        {
+            send_place(mount, record.filesystem);
+        }
+        send(&ACTIVITY, kind::MOUNTED, record);
+    }
+    0
+}
+
+// The result follows the arguments, whose number differs between kernels.
+
+#[fexit]
+fn attached_2(context: FExitContext) -> u32 {
+    attached::<Direct>(context.arg(0), context.arg(2))
+}
+
+#[fexit]
+fn attached_3(context: FExitContext) -> u32 {
+    attached::<Direct>(context.arg(0), context.arg(3))
+}
+
+#[fexit]
+fn attached_4(context: FExitContext) -> u32 {
+    attached::<Direct>(context.arg(0), context.arg(4))
+}
+
+// Where the compiler has rewritten `attach_recursive_mnt`, it cannot be attached to. The old API
+// is then seen at `graft_tree(source, …)`, and the new one at `move_mount`. These also serve a
+// verifier that refuses the direct reads above.
+
+#[fexit]
+fn grafted_2(context: FExitContext) -> u32 {
+    attached::<Probed>(pointer(&context, 0), context.arg(2))
+}
+
+#[fexit]
+fn grafted_3(context: FExitContext) -> u32 {
+    attached::<Probed>(pointer(&context, 0), context.arg(3))
+}
+
+/// The mount that each thread in `move_mount` is attaching.
+#[map]
+static MOVING: HashMap<u32, u64> = HashMap::with_max_entries(1024, 0);
+
+/// `security_move_mount(from, to)`
+#[fentry]
+fn move_asked(context: FEntryContext) -> u32 {
+    let mount = container_of(field(pointer(&context, 0), 0));
+    if MOVING.insert(context.pid(), mount, 0).is_err() {
+        count_lost();
+    }
+    0
+}
+
+/// The system call `move_mount(registers)`.
+#[fexit]
+fn move_done(context: FExitContext) -> u32 {
+    // SAFETY: only this thread touches its entry.
+    let Some(&mount) = (unsafe { MOVING.get(context.pid()) }) else {
+        return 0;
+    };
+    let _ = MOVING.remove(context.pid());
+    attached::<Probed>(mount, context.arg(1))
+}
+
+/// `vfs_get_tree(fs_context)`, which finds or makes the filesystem for any new mount.
+#[fexit]
+fn tree_got(context: FExitContext) -> u32 {
+    let (fs_context, result): (u64, i32) = (pointer(&context, 0), context.arg(1));
+    if !needs_device::<Probed>(field(fs_context, setting!(fs_context_type))) {
+        return 0;
+    }
+    if result < 0 {
+        send_with(&ACTIVITY, kind::MOUNT_REFUSED, |body: &mut Refused| {
+            body.result = result.into();
+            string(
+                &mut body.source,
+                field(fs_context, setting!(fs_context_source)),
+            );
+        });
+        return 0;
+    }
+    let filesystem = field(
+        field(fs_context, setting!(fs_context_root)),
+        setting!(dentry_superblock),
+    );
+    // A new filesystem has no reference but that of the context.
+    if field::<u32>(filesystem, setting!(superblock_active)) == 1 {
+        send_filesystem(&ACTIVITY, kind::CREATED, filesystem);
+    }
+    0
+}
+
+#[expect(
+    clippy::inline_always,
+    reason = "the verifier must see which ring is meant"
+)]
+#[inline(always)]
+fn send_filesystem(ring: &RingBuf, kind: u32, filesystem: u64) {
+    let device = device_of::<Probed>(filesystem);
+    if device != 0 {
+        send(
+            ring,
+            kind,
+            Mount {
+                filesystem,
+                device,
+                ..Mount::default()
+            },
+        );
+    }
+}
+
+/// `generic_shutdown_super(superblock)`, which every filesystem calls, btrfs too.
+#[fexit]
+fn released(context: FExitContext) -> u32 {
+    let filesystem = pointer(&context, 0);
+    // A mount that fails also ends here.
+    if field::<u64>(filesystem, setting!(superblock_flags)) & SB_BORN != 0 {
+        send_filesystem(&REMOVALS, kind::RELEASED, filesystem);
+    }
+    0
+}

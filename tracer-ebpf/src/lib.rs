@@ -1,0 +1,7 @@
+//! What the eBPF programs and the agent must agree on.
+
+#![no_std]
+
+pub mod reader;
+pub mod record;
+pub mod settings;
