@@ -1,0 +1,155 @@
+//! Whether a multipath map has a path left, learnt without opening it.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use bytes::BufMut;
+use rustix::ioctl::{Opcode, Updater, ioctl};
+
+use super::btf::Btf;
+use super::layout::Types;
+use super::{Address, DeviceNumber, Kernel};
+use crate::deadline;
+use crate::text::until_nul;
+
+const QUEUE_IF_NO_PATH: u64 = 1 << 1;
+
+const TABLE_STATUS: Opcode = 0xc138_fd0c;
+const HEADER: usize = 312;
+const TARGET_HEADER: usize = 40;
+const BUFFER: usize = 16384;
+const WANT_TABLE: u32 = 1 << 4;
+const BUFFER_FULL: u32 = 1 << 8;
+const NO_FLUSH: u32 = 1 << 11;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Paths {
+    Usable,
+    /// With `queueing`, I/O waits for a path for ever; without, it fails.
+    Dead {
+        queueing: bool,
+    },
+}
+
+pub(super) struct Layout {
+    map_table: u32,
+    table_targets: u32,
+    target_type: u32,
+    target_private: u32,
+    type_name: u32,
+    multipath_flags: u32,
+    multipath_usable: u32,
+}
+
+impl Layout {
+    fn load() -> Option<Self> {
+        let is_module = Path::new("/sys/module/dm_multipath/initstate").exists();
+        if is_module && !Path::new("/sys/kernel/btf/dm_multipath").exists() {
+            return None;
+        }
+        Self::resolve(&Btf::of_kernel().ok()?)
+    }
+
+    pub(super) fn resolve(kernel: &Btf) -> Option<Self> {
+        let (dm, multipath) = (
+            kernel.with_module("dm_mod"),
+            kernel.with_module("dm_multipath"),
+        );
+        Some(Self {
+            map_table: dm.offset("mapped_device.map")?,
+            table_targets: dm.offset("dm_table.targets")?,
+            target_type: dm.offset("dm_target.type")?,
+            target_private: dm.offset("dm_target.private")?,
+            type_name: dm.offset("target_type.name")?,
+            multipath_flags: multipath.offset("multipath.flags")?,
+            multipath_usable: multipath.offset("multipath.nr_valid_paths")?,
+        })
+    }
+}
+
+impl Kernel {
+    /// The paths of the multipath map whose `gendisk` is at `disk`.
+    ///
+    /// Without module BTF (5.10) this asks device-mapper, which needs `CAP_SYS_ADMIN`.
+    pub fn multipath_paths(&self, disk: Address, number: DeviceNumber) -> Option<Paths> {
+        let Some(dm) = self.dm.get_or_init(Layout::load) else {
+            let limit = Instant::now() + Duration::from_secs(1);
+            return deadline::before(limit, move || ask(number)).ok()?;
+        };
+        let target = self.pointer(
+            disk,
+            &[self.layout.disk_private, dm.map_table, dm.table_targets],
+        )?;
+        match &self.string(self.pointer(target, &[dm.target_type, dm.type_name])?, 16)[..] {
+            b"multipath" => {}
+            b"error" => return Some(Paths::Dead { queueing: false }),
+            _ => return Some(Paths::Usable),
+        }
+        let multipath = self.pointer(target, &[dm.target_private])?;
+        let [flags, usable] = self.row(multipath, [dm.multipath_flags, dm.multipath_usable])?;
+        let queueing = flags.0 & QUEUE_IF_NO_PATH != 0;
+        Some(if usable.u32() > 0 {
+            Paths::Usable
+        } else {
+            Paths::Dead { queueing }
+        })
+    }
+}
+
+fn ask(number: DeviceNumber) -> Option<Paths> {
+    let control = File::open("/dev/mapper/control")
+        .or_else(|_| File::open("/proc/1/root/dev/mapper/control"))
+        .ok()?;
+    let (target, status) = first_target(&control, number, 0)?;
+    if target != "error" && (target != "multipath" || has_active_path(&status)) {
+        return Some(Paths::Usable);
+    }
+    let (_, table) = first_target(&control, number, WANT_TABLE)?;
+    Some(Paths::Dead {
+        queueing: table.contains("queue_if_no_path"),
+    })
+}
+
+/// The type and parameters of the map's first target.
+fn first_target(control: &File, number: DeviceNumber, flags: u32) -> Option<(String, String)> {
+    let mut buffer = [0; BUFFER];
+    let mut header = &mut buffer[..];
+    // Interface version, size, start of data, target count, open count, flags, event and padding.
+    let (size, start) = (BUFFER.try_into().ok()?, HEADER.try_into().ok()?);
+    for word in [4, 0, 0, size, start, 0, 0, flags | NO_FLUSH, 0, 0] {
+        header.put_u32_ne(word);
+    }
+    header.put_u64_ne(rustix::fs::makedev(number.major, number.minor));
+    // SAFETY: this request reads and writes a `dm_ioctl` and the data after it, up to the size
+    // that the header states, which is that of the buffer.
+    unsafe { ioctl(control, Updater::<TABLE_STATUS, _>::new(&mut buffer)) }.ok()?;
+    let text = |start: usize| String::from_utf8_lossy(until_nul(&buffer[start..])).into_owned();
+    let whole = super::Word::at(&buffer, 28).u32() & BUFFER_FULL == 0;
+    whole.then(|| {
+        (
+            text(HEADER + TARGET_HEADER - 16),
+            text(HEADER + TARGET_HEADER),
+        )
+    })
+}
+
+/// In a multipath status line, each path is its device number followed by `A` or `F`.
+pub(crate) fn has_active_path(status: &str) -> bool {
+    let words = status.split(' ');
+    words
+        .clone()
+        .zip(words.skip(1))
+        .any(|(path, state)| path.contains(':') && state == "A")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::has_active_path;
+
+    #[test]
+    fn an_active_group_is_not_an_active_path() {
+        assert!(has_active_path("2 0 0 0 1 1 A 0 2 0 8:0 F 1 8:16 A 0 "));
+        assert!(!has_active_path("2 0 0 0 1 1 A 0 1 0 8:0 F 1 "));
+    }
+}

@@ -1,0 +1,146 @@
+//! The real [`Memory`]: an eBPF program that is run on request and never attached or pinned.
+
+use std::cell::Cell;
+use std::os::fd::AsFd;
+use std::ptr::{self, NonNull};
+
+use aya::maps::Map;
+use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun as _};
+use aya::{EbpfLoader, include_bytes_aligned};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use tracer_ebpf::reader::{BATCH, CURRENT_TASK, FAULT, FOLLOW, GATHER, SLOT, Window};
+
+use super::{Address, Derailed, Error, Memory};
+
+static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64/reader.o");
+const WHAT: &str = "the memory reader";
+
+pub struct Reader {
+    object: aya::Ebpf,
+    window: NonNull<Window>,
+    /// Set while slices of the window are lent out.
+    busy: Cell<bool>,
+}
+
+// SAFETY: the mapping belongs to this value alone, and to no thread in particular.
+unsafe impl Send for Reader {}
+
+impl Reader {
+    pub fn load() -> Result<Self, Error> {
+        let loaded = EbpfLoader::new().btf(None).load(OBJECT);
+        let mut object = loaded.map_err(|error| Error::refused(WHAT, &error))?;
+        let program: &mut RawTracePoint = super::attach::program(&mut object, "read_memory")?;
+        program
+            .load()
+            .map_err(|error| Error::refused(WHAT, &error))?;
+        let Some(Map::Array(map)) = object.map("WINDOW") else {
+            unreachable!("the embedded object has this map");
+        };
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        let length = size_of::<Window>();
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs no other memory.
+        let window = unsafe {
+            mmap(
+                ptr::null_mut(),
+                length,
+                access,
+                MapFlags::SHARED,
+                map.fd().as_fd(),
+                0,
+            )
+        }
+        .map_err(|error| Error::refused(WHAT, &error))?;
+        let window = NonNull::new(window.cast()).expect("mmap never succeeds with null");
+        Ok(Self {
+            object,
+            window,
+            busy: Cell::new(false),
+        })
+    }
+
+    /// Writes `addresses` to the window, runs the program, and lends the window to `answer`.
+    fn run<T>(
+        &self,
+        addresses: &[Address],
+        request: [u64; 4],
+        answer: impl FnOnce(&Window) -> T,
+    ) -> Option<T> {
+        assert!(
+            !self.busy.replace(true),
+            "memory was read from within a read"
+        );
+        // SAFETY: the mapping is a live `Window`, the program is not running, and `busy` shows
+        // that no other reference exists. This one ends before the program runs.
+        let request_slots = unsafe { &mut (*self.window.as_ptr()).addresses };
+        for (slot, address) in request_slots.iter_mut().zip(addresses) {
+            *slot = address.0;
+        }
+        let mut options = RawTracePointRunOptions::new();
+        options.args[..4].copy_from_slice(&request);
+        let program = self
+            .object
+            .programs()
+            .find_map(|(_, program)| program.try_into().ok());
+        let result = program.and_then(|program: &RawTracePoint| program.test_run(options).ok());
+        // SAFETY: as above; the program has returned, and runs only from this function.
+        let value = result.map(|_| answer(unsafe { self.window.as_ref() }));
+        self.busy.set(false);
+        value
+    }
+}
+
+impl Memory for Reader {
+    fn gather(&self, addresses: &[Address], length: usize, each: &mut dyn FnMut(Option<&[u8]>)) {
+        assert!(addresses.len() <= BATCH && (1..=SLOT).contains(&length));
+        let request = [GATHER, addresses.len() as u64, length as u64, 0];
+        let ran = self.run(addresses, request, |window| {
+            for (error, slot) in window
+                .errors
+                .iter()
+                .zip(&window.slots)
+                .take(addresses.len())
+            {
+                each((*error == 0).then(|| &slot[..length]));
+            }
+        });
+        if ran.is_none() {
+            for _ in addresses {
+                each(None);
+            }
+        }
+    }
+
+    fn follow(
+        &self,
+        start: Address,
+        offset: u32,
+        stop: Address,
+        nodes: &mut Vec<Address>,
+    ) -> Result<(), Derailed> {
+        let request = [FOLLOW, start.0, offset.into(), stop.0];
+        let whole = self.run(&[], request, |window| {
+            let result = window.result;
+            let listed = window.addresses.iter().take((result & !FAULT) as usize);
+            nodes.extend(listed.map(|&node| Address(node)));
+            result & FAULT == 0
+        });
+        if whole == Some(true) {
+            Ok(())
+        } else {
+            Err(Derailed)
+        }
+    }
+
+    fn current_task(&self) -> Option<Address> {
+        self.run(&[], [CURRENT_TASK, 0, 0, 0], |window| {
+            Address(window.addresses[0])
+        })
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping made in `load`, and no reference into it outlives `run`.
+        let _ = unsafe { munmap(self.window.as_ptr().cast(), size_of::<Window>()) };
+    }
+}

@@ -1,0 +1,66 @@
+//! The kernel's layout, in the form that the probes take it.
+
+use tracer_ebpf::settings::Settings;
+
+use super::Options;
+use super::layout::Layout;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Global(Settings);
+
+// SAFETY: `Settings` is `repr(C)` and all `u32`, so it has no padding and no invalid value.
+unsafe impl aya::Pod for Global {}
+
+pub(super) fn of(layout: &Layout, options: Options, verbose: bool) -> Global {
+    Global(Settings {
+        verbose: verbose.into(),
+        paths: options.paths.into(),
+        task_cgroups: layout.task_cgroups,
+        task_cred: layout.task_cred,
+        task_exit_code: layout.task_exit_code,
+        task_fs: layout.task_fs,
+        task_mm: layout.task_mm,
+        task_parent: layout.task_parent,
+        task_tgid: layout.task_tgid,
+        cred_capabilities: layout.cred_capabilities,
+        cred_user_namespace: layout.cred_user_namespace,
+        user_namespace_level: layout.user_namespace_level,
+        mm_arg_start: layout.mm_arg_start,
+        mm_arg_end: layout.mm_arg_end,
+        fs_root: layout.fs_root,
+        fs_cwd: layout.fs_cwd,
+        binprm_filename: layout.binprm_filename,
+        binprm_interpreter: layout.binprm_interpreter,
+        namespace_inode: layout.namespace_inode,
+        namespace_mounts: layout.namespace_mounts,
+        namespace_references: layout.namespace_references,
+        namespace_serial: layout.namespace_serial,
+        mount_children: layout.mount_children,
+        mount_group: layout.mount_group,
+        mount_id: layout.mount_id,
+        mount_mountpoint: layout.mount_mountpoint,
+        mount_namespace: layout.mount_namespace,
+        mount_parent: layout.mount_parent,
+        mount_root: layout.mount_root,
+        mount_superblock: layout.mount_superblock,
+        mount_vfsmount: layout.mount_vfsmount,
+        superblock_active: layout.superblock_active,
+        superblock_device: layout.superblock_device,
+        superblock_flags: layout.superblock_flags,
+        superblock_name: layout.superblock_name,
+        superblock_type: layout.superblock_type,
+        fs_type_flags: layout.fs_type_flags,
+        fs_context_root: layout.fs_context_root,
+        fs_context_source: layout.fs_context_source,
+        fs_context_type: layout.fs_context_type,
+        dentry_name: layout.dentry_name,
+        dentry_name_length: layout.dentry_name_length,
+        dentry_parent: layout.dentry_parent,
+        dentry_superblock: layout.dentry_superblock,
+        inode_rdev: layout.inode_rdev,
+        bdev_device: layout.bdev_device,
+        disk_major: layout.disk_major,
+        disk_minor: layout.disk_minor,
+    })
+}
