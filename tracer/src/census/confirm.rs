@@ -1,0 +1,143 @@
+//! Comparing the passes of a census, so that no passer-by is blamed.
+
+use std::hash::{BuildHasher, Hash};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Census, Namespace, Target, Use, User};
+use crate::kernel::Address;
+
+/// How many passes in a row have seen each finding, by its hash.
+#[derive(Default)]
+pub(super) struct Sightings {
+    streaks: FxHashMap<u64, u8>,
+    passes: u8,
+    /// Whether the last pass saw a device or filesystem in another state than the one before.
+    changed: bool,
+    /// Whether any pass has seen a mount or unmount happen in a namespace.
+    churning: bool,
+}
+
+fn key(finding: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(finding)
+}
+
+fn mount_key(census: &Census, address: Address) -> u64 {
+    let namespace = census
+        .namespace_of(address)
+        .map(|(_, namespace)| namespace.serial);
+    key((
+        address,
+        census
+            .mounts
+            .get(address)
+            .map(|mount| (mount.serial, mount.place)),
+        namespace,
+    ))
+}
+
+fn use_key(target: Target, found: &Use) -> u64 {
+    let user = match &found.user {
+        User::Task(task, via) => key((task.tid, via)),
+        User::Loop(device) => key(device),
+        User::Overlay(address) | User::Bind(address) => key(address),
+        User::SwapFile => 0,
+    };
+    key((target, found.file, user))
+}
+
+impl Sightings {
+    /// Takes out of `census` whatever the previous pass did not see too.
+    pub fn confirm(&mut self, census: &mut Census) {
+        let earlier = std::mem::take(&mut self.streaks);
+        self.passes += 1;
+        let mut seen_again = |key| {
+            let streak = earlier.get(&key).map_or(1, |streak| streak + 1);
+            self.streaks.insert(key, streak);
+            streak > 1
+        };
+        let mut changed = false;
+        for (device, found) in &census.devices {
+            changed |= !seen_again(key((device, found.open_count)));
+        }
+        let mut filesystems = std::mem::take(&mut census.filesystems);
+        for (address, filesystem) in &mut filesystems {
+            let on_node = |mounts: &[Address]| mounts.iter().any(|&mount| census.is_on_node(mount));
+            let state = |mounts: &[Address]| (mounts.is_empty(), on_node(mounts));
+            let before = state(&filesystem.mounts);
+            filesystem
+                .mounts
+                .retain(|&mount| seen_again(mount_key(census, mount)));
+            changed |= !seen_again(key((address, filesystem.dying, before)));
+            changed |= before != state(&filesystem.mounts);
+        }
+        census.filesystems = filesystems;
+        let namespaces = census.namespaces.values();
+        let has_moved = |namespace: &Namespace| {
+            seen_again(key(namespace.serial))
+                & !seen_again(key((namespace.serial, namespace.changes)))
+        };
+        self.churning = namespaces
+            .map(has_moved)
+            .fold(self.churning, |any, moved| any || moved);
+        for (&target, uses) in &mut census.uses {
+            uses.retain(|found| seen_again(use_key(target, found)));
+        }
+        self.changed = changed;
+    }
+
+    /// Whether another pass might explain more.
+    pub fn leave_doubt(&self, census: &Census) -> bool {
+        self.changed
+            || !census.gaps.is_empty()
+            || census
+                .devices
+                .values()
+                .any(|device| census.unexplained_opens(device) > 0)
+            || census.filesystems.values().any(|filesystem| {
+                filesystem.dying
+                    || filesystem
+                        .mounts
+                        .iter()
+                        .any(|&mount| is_unkept(census, mount))
+            })
+    }
+
+    /// Ends a census that is still in doubt. A mount that nothing keeps may be one of those that
+    /// are for ever being made and freed, each with the address and id of the last. It is believed
+    /// only if every pass saw it, and no pass saw mounts come and go.
+    pub fn settle(&self, census: &mut Census, out_of_time: bool) {
+        let mut filesystems = std::mem::take(&mut census.filesystems);
+        let mut dropped = false;
+        for filesystem in filesystems
+            .values_mut()
+            .filter(|filesystem| filesystem.mounts.len() > 1)
+        {
+            filesystem.mounts.retain(|&mount| {
+                let is_steady = self.streaks.get(&mount_key(census, mount)) == Some(&self.passes);
+                let is_kept = !is_unkept(census, mount);
+                dropped |= !is_kept && is_steady && self.churning;
+                is_kept || is_steady && !self.churning
+            });
+        }
+        census.filesystems = filesystems;
+        if self.changed || dropped {
+            let gap = if out_of_time {
+                "time ran out while the holders were changing"
+            } else {
+                "the holders kept changing"
+            };
+            census.gaps.insert(gap);
+        }
+    }
+}
+
+fn is_unkept(census: &Census, mount: Address) -> bool {
+    match census.namespace_of(mount) {
+        Some((address, namespace)) if !namespace.anonymous => {
+            !census.node.has(namespace.serial)
+                && census.uses_of(Target::Namespace(address)).is_empty()
+        }
+        _ => census.keepers_of(mount).is_empty(),
+    }
+}

@@ -1,0 +1,106 @@
+//! Who holds what, now: read from the kernel's own lists, never rebuilt from events.
+//!
+//! No lock is held, so one pass can see a mount in mid-creation or a file about to close. A census
+//! therefore keeps only what two passes in a row have seen.
+
+mod bdevs;
+mod catalog;
+mod cgroups;
+mod confirm;
+#[cfg(test)]
+pub(crate) mod fake;
+mod filesystems;
+mod health;
+mod model;
+mod mount_table;
+mod mounts;
+mod namespaces;
+mod node;
+mod overlay;
+mod pass;
+mod superblocks;
+mod surroundings;
+mod survey;
+mod tasks;
+mod uses;
+mod walk;
+
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashSet;
+
+pub use catalog::{Catalog, DeviceInfo, DeviceKey, DeviceKind};
+pub use cgroups::{Cgroups, cgroups_of};
+pub use model::*;
+pub use mount_table::{Dentry, Mount, MountTable, Place};
+pub use mounts::directory_path;
+pub use node::{Node, NodeChoice, NodeNamespace};
+pub use survey::{Survey, Surveyed};
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use uses::in_kernel::parse_swaps;
+
+use crate::kernel::Kernel;
+
+/// The pause before each pass. The later ones are taken only while something is in doubt.
+const PAUSES_MS: [u64; 5] = [0, 0, 2, 10, 40];
+
+/// What a census reads from.
+pub struct Sources<'a> {
+    pub kernel: &'a Kernel,
+    pub catalog: &'a Catalog,
+    pub node: &'a NodeChoice,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Whatever keeps the devices.
+    Holders,
+    /// Also whatever uses the node's own mounts, which explains a failed unmount.
+    NodeUsers,
+    /// Also all that a release must know, whatever it costs.
+    Release,
+}
+
+impl Census {
+    /// One pass, in which any holder may be a passer-by. It serves only to rule trouble out.
+    pub fn glance(sources: &Sources, subjects: &[DeviceKey]) -> Self {
+        walk::from_devices(
+            pass::Pass::new(sources, Scope::Holders),
+            subjects,
+            Some(FxHashSet::default()),
+        )
+    }
+    /// Finds everything that holds `subjects`, directly or not.
+    pub fn take(
+        sources: &Sources,
+        subjects: &[DeviceKey],
+        scope: Scope,
+        deadline: Instant,
+    ) -> Self {
+        let mut sightings = confirm::Sightings::default();
+        let (mut passes, mut suspects) = (0, None);
+        loop {
+            std::thread::sleep(Duration::from_millis(PAUSES_MS[passes]));
+            passes += 1;
+            let mut census =
+                walk::from_devices(pass::Pass::new(sources, scope), subjects, suspects);
+            // The second pass can only confirm what the first saw, so it looks no further than that.
+            suspects = (passes == 1).then(|| census.users());
+            sightings.confirm(&mut census);
+            if passes < 2 {
+                continue;
+            }
+            if !sightings.leave_doubt(&census) {
+                return census;
+            }
+            let out_of_time = Instant::now() >= deadline;
+            if out_of_time || passes == PAUSES_MS.len() {
+                sightings.settle(&mut census, out_of_time);
+                return census;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,221 @@
+//! Filling a [`MountTable`] from the kernel, a generation at a time.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
+use super::superblocks::mounts_of;
+use super::{Dentry, Location, Mount, MountTable, Place};
+use crate::kernel::{Address, Kernel, MountId};
+
+/// `MNT_NS_INTERNAL`, which is `ERR_PTR(-EINVAL)`.
+const INTERNAL: Address = Address(22_u64.wrapping_neg());
+const NAME_MAX: usize = 255;
+const STORM_DEPTH: usize = 256;
+
+impl Place {
+    pub(super) fn of(namespace: Address) -> Self {
+        match namespace {
+            Address::NULL => Self::Detached,
+            INTERNAL => Self::Internal,
+            _ => Self::Namespace(namespace),
+        }
+    }
+}
+
+/// Each plausible address once, unless it is `known`.
+fn unknown(
+    addresses: impl IntoIterator<Item = Address>,
+    known: impl Fn(&Address) -> bool,
+) -> Vec<Address> {
+    let mut seen = FxHashSet::default();
+    addresses
+        .into_iter()
+        .filter(|at| at.is_plausible() && !known(at) && seen.insert(*at))
+        .collect()
+}
+
+impl MountTable {
+    /// Reads these mounts, their ancestors and masters, and the directories that name them all.
+    pub(super) fn load(&mut self, kernel: &Kernel, mounts: &[Address]) {
+        let at = &kernel.layout;
+        let members = [
+            at.mount_id,
+            at.mount_serial,
+            at.mount_superblock,
+            at.mount_root,
+            at.mount_parent,
+            at.mount_mountpoint,
+            at.mount_namespace,
+            at.mount_group,
+            at.mount_master,
+            at.mount_flags,
+            at.mount_children,
+            at.mount_children + 8,
+        ];
+        let mut wanted = unknown(mounts.iter().copied(), |mount| {
+            self.mounts.contains_key(mount)
+        });
+        let mut dentries = FxHashSet::default();
+        self.mounts.reserve(wanted.len());
+        while !wanted.is_empty() {
+            let mut relatives = Vec::new();
+            for batch in wanted.chunks(4096) {
+                for (&address, row) in batch.iter().zip(kernel.rows(batch, members)) {
+                    let Some(
+                        [
+                            id,
+                            serial,
+                            filesystem,
+                            root,
+                            parent,
+                            mountpoint,
+                            namespace,
+                            group,
+                            master,
+                            flags,
+                            first,
+                            last,
+                        ],
+                    ) = row
+                    else {
+                        continue;
+                    };
+                    let childless = first.address() == address.member(at.mount_children);
+                    let mount = Mount {
+                        id: MountId(id.u32()),
+                        serial: if at.mount_serial == at.mount_id {
+                            id.u32().into()
+                        } else {
+                            serial.0
+                        },
+                        filesystem: filesystem.address(),
+                        root: root.address(),
+                        parent: parent.address(),
+                        mountpoint: mountpoint.address(),
+                        place: Place::of(namespace.address()),
+                        group: group.u32(),
+                        master: master.address(),
+                        flags: flags.u32(),
+                        child_ends: (!childless).then(|| {
+                            [first, last].map(|link| link.address().container(at.mount_child_link))
+                        }),
+                    };
+                    relatives.extend([mount.parent, mount.master]);
+                    dentries.extend([mount.root, mount.mountpoint]);
+                    self.mounts.insert(address, mount);
+                }
+            }
+            wanted = unknown(relatives, |mount| self.mounts.contains_key(mount));
+        }
+        self.load_dentries(kernel, dentries);
+    }
+
+    /// Reads the mounts attached to these, and returns them.
+    pub(super) fn load_children(&mut self, kernel: &Kernel, parents: &[Address]) -> Vec<Address> {
+        let at = &kernel.layout;
+        let mut all = Vec::new();
+        for &parent in parents {
+            let Some([first, last]) = self.get(parent).and_then(|mount| mount.child_ends) else {
+                continue;
+            };
+            all.extend_from_slice(self.children.entry(parent).or_insert_with(|| {
+                // Where the list will not hold still, its ends at least show that it is not empty.
+                let walk = || kernel.list(parent.member(at.mount_children), at.mount_child_link);
+                if first == last {
+                    vec![first]
+                } else {
+                    walk().unwrap_or_else(|_| vec![first, last])
+                }
+            }));
+        }
+        self.load(kernel, &all);
+        all
+    }
+
+    /// Reads the whole tree under `root`, and returns its mounts, parents before children.
+    pub(super) fn load_tree(&mut self, kernel: &Kernel, root: Address) -> Vec<Address> {
+        self.load(kernel, &[root]);
+        let (mut tree, mut generation) = (Vec::new(), vec![root]);
+        let mut seen = FxHashSet::default();
+        let mut depth = 0;
+        while let Some(first) = generation.first().and_then(|&mount| self.get(mount)) {
+            depth += 1;
+            // A storm piles up thousands of one filesystem's mounts, which are quicker read at once.
+            if depth == STORM_DEPTH {
+                self.load(
+                    kernel,
+                    &mounts_of(kernel, first.filesystem).unwrap_or_default(),
+                );
+            }
+            let mut next = self.load_children(kernel, &generation);
+            next.retain(|&child| self.get(child).is_some() && seen.insert(child));
+            tree.append(&mut generation);
+            generation = next;
+        }
+        tree
+    }
+
+    /// Reads these files or directories, and all above them.
+    pub(super) fn load_dentries(
+        &mut self,
+        kernel: &Kernel,
+        dentries: impl IntoIterator<Item = Address>,
+    ) {
+        let at = &kernel.layout;
+        let members = [
+            at.dentry_parent,
+            at.dentry_name,
+            at.dentry_name_length,
+            at.dentry_hashed,
+        ];
+        let mut wanted = unknown(dentries, |dentry| self.dentries.contains_key(dentry));
+        while !wanted.is_empty() {
+            // A read past a name's end could leave its page, so each length is a batch of its own.
+            let mut by_length: BTreeMap<usize, Vec<(Address, Address)>> = BTreeMap::new();
+            let mut parents = Vec::new();
+            for (&address, row) in wanted.iter().zip(kernel.rows(&wanted, members)) {
+                let Some([parent, name, length, hashed]) = row else {
+                    continue;
+                };
+                let parent = parent.address();
+                let deleted = hashed.address() == Address::NULL && parent != address;
+                self.dentries.insert(
+                    address,
+                    Dentry {
+                        parent,
+                        name: Box::default(),
+                        deleted,
+                    },
+                );
+                let length = (length.u32() as usize).min(NAME_MAX);
+                by_length
+                    .entry(length)
+                    .or_default()
+                    .push((address, name.address()));
+                parents.push(parent);
+            }
+            for (length, names) in by_length.range(1..) {
+                kernel.ranges(
+                    names.iter().map(|&(_, name)| name),
+                    *length,
+                    |index, name| {
+                        self.dentries
+                            .entry(names[index].0)
+                            .and_modify(|dentry| dentry.name = name.into());
+                    },
+                );
+            }
+            wanted = unknown(parents, |dentry| self.dentries.contains_key(dentry));
+        }
+    }
+}
+
+/// The path, from its namespace's root, of a directory given as a `vfsmount` and a `dentry`.
+pub fn directory_path(kernel: &Kernel, [vfsmount, dentry]: [Address; 2]) -> Vec<u8> {
+    let mount = vfsmount.container(kernel.layout.mount_vfsmount);
+    let mut table = MountTable::default();
+    table.load(kernel, &[mount]);
+    table.load_dentries(kernel, [dentry]);
+    table.path_of(Location { mount, dentry })
+}

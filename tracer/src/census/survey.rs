@@ -1,0 +1,144 @@
+//! A glance at the whole node, to find the few devices that deserve a census.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::pass::Pass;
+use super::{DeviceInfo, DeviceKey, NodeNamespace, Scope, Sources};
+use crate::kernel::{Address, DeviceNumber, NamespaceInode};
+
+/// A volume has a handful of mounts on the node; the root filesystem may have thousands.
+const MAX_PATHS: usize = 512;
+const S_IFMT: u16 = 0o17_0000;
+const S_IFBLK: u16 = 0o6_0000;
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub devices: BTreeMap<DeviceKey, Surveyed>,
+    pub node: Vec<NodeNamespace>,
+    /// The peer groups whose mounts and unmounts reach the node.
+    pub senders: FxHashSet<u32>,
+    /// The namespace with the most mounts, and how many.
+    pub largest: (NamespaceInode, u32),
+    pub gaps: BTreeSet<&'static str>,
+}
+
+#[derive(Debug, Default)]
+pub struct Surveyed {
+    pub info: Arc<DeviceInfo>,
+    pub open_count: u32,
+    /// The filesystems on it that the node has mounted, each with the directories that it is on.
+    pub mounted: BTreeMap<Address, Vec<Address>>,
+    /// Whether it has a filesystem that the node has not.
+    pub orphaned: bool,
+    /// Where the node has those filesystems mounted.
+    pub paths: Vec<Vec<u8>>,
+    /// Where the node has the device's own node bound, as for a block volume.
+    pub bound_at: Vec<Vec<u8>>,
+}
+
+impl Surveyed {
+    pub fn has_paths(&self) -> bool {
+        !(self.paths.is_empty() && self.bound_at.is_empty())
+    }
+}
+
+impl Survey {
+    pub fn take(sources: &Sources) -> Self {
+        let mut pass = Pass::new(sources, Scope::Holders);
+        pass.load_all_namespaces();
+        let mut bound = bound_nodes(&pass);
+        let Pass { census, bdevs, .. } = pass;
+
+        let unopened = |info: &Arc<DeviceInfo>| {
+            (
+                info.key,
+                Surveyed {
+                    info: info.clone(),
+                    ..Surveyed::default()
+                },
+            )
+        };
+        let mut devices: BTreeMap<_, _> = sources.catalog.all().map(unopened).collect();
+        for (key, bdev) in bdevs {
+            let (mounted, orphans): (Vec<_>, Vec<_>) = bdev
+                .filesystems
+                .iter()
+                .partition(|&&filesystem| !census.node.mounts_of(filesystem).is_empty());
+            let mounts = mounted
+                .iter()
+                .flat_map(|&filesystem| census.node.mounts_of(filesystem));
+            devices.insert(
+                key,
+                Surveyed {
+                    info: bdev.info,
+                    open_count: bdev.open_count,
+                    paths: mounts
+                        .take(MAX_PATHS)
+                        .map(|&mount| census.mounts.path(mount))
+                        .collect(),
+                    mounted: mounted
+                        .iter()
+                        .map(|&filesystem| {
+                            (
+                                filesystem,
+                                census
+                                    .node_mountpoints(filesystem)
+                                    .take(MAX_PATHS)
+                                    .collect(),
+                            )
+                        })
+                        .collect(),
+                    orphaned: !orphans.is_empty(),
+                    bound_at: Vec::new(),
+                },
+            );
+        }
+        for device in devices
+            .values_mut()
+            .filter(|device| !device.info.is_detached())
+        {
+            device.bound_at = bound.remove(&device.info.key.number).unwrap_or_default();
+        }
+        let sizes = census
+            .namespaces
+            .values()
+            .map(|namespace| (namespace.inode, namespace.mount_count));
+        let largest = sizes.max_by_key(|&(_, count)| count).unwrap_or_default();
+        Self {
+            devices,
+            node: census.node.namespaces,
+            senders: census.node.senders,
+            largest,
+            gaps: census.gaps,
+        }
+    }
+}
+
+/// The node's mounts whose root is a block device's node, by that device.
+fn bound_nodes(pass: &Pass) -> BTreeMap<DeviceNumber, Vec<Vec<u8>>> {
+    let (kernel, table) = (pass.kernel, &pass.census.mounts);
+    let at = &kernel.layout;
+    let mounts = pass.census.node.mounts.values().flatten();
+    let (mounts, roots): (Vec<Address>, Vec<Address>) = mounts
+        .filter_map(|&mount| Some((mount, table.get(mount)?.root)))
+        .unzip();
+    let inodes = kernel.rows(
+        &kernel.pointers(&roots, at.dentry_inode),
+        [at.inode_mode, at.inode_rdev],
+    );
+    let mut bound: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (mount, inode) in mounts.into_iter().zip(inodes) {
+        if let Some([_, number]) = inode.filter(|[mode, _]| mode.u16() & S_IFMT == S_IFBLK) {
+            let paths = bound
+                .entry(DeviceNumber::from_kernel(number.u32()))
+                .or_default();
+            if paths.len() < MAX_PATHS {
+                paths.push(table.path(mount));
+            }
+        }
+    }
+    bound
+}
