@@ -1,0 +1,209 @@
+//! What history adds to a census. Ids and addresses are reused, so each record is checked first.
+
+use super::report::{self, Attempt, Happening, Holder, Kind, Occasion, Process, Report, Via};
+use super::{Cause, Evidence};
+use crate::census::{Device, Mount, Namespace};
+use crate::history::{Deed, DevicePast, FilesystemPast, Made, Reach};
+use crate::kernel::Address;
+use crate::text::printable;
+
+const MAX_COPY_HAPPENINGS: usize = 5;
+
+impl Evidence<'_> {
+    pub fn deed(&self, deed: &Deed) -> report::Deed {
+        report::Deed {
+            time: self.clock.at(deed.time),
+            pid: deed.pid,
+            command: printable(deed.command()),
+            workload: self.names.of_cgroups(&deed.cgroups),
+        }
+    }
+
+    /// A CSI plugin mounts and unmounts in a namespace of its own, under a peer of the node's mount.
+    fn reached_node(&self, reach: &Reach) -> bool {
+        let node = &self.census.node;
+        node.senders.contains(&reach.parent_group)
+            || node
+                .namespaces
+                .iter()
+                .any(|found| found.inode == reach.namespace)
+    }
+
+    fn last_on_node<'b>(&self, reaches: &'b [Reach]) -> Option<&'b Deed> {
+        reaches
+            .iter()
+            .rfind(|reach| self.reached_node(reach))
+            .map(|reach| &reach.deed)
+    }
+
+    pub(super) fn unmounted_on_node(&self, filesystem: Address) -> Option<&Deed> {
+        self.last_on_node(&self.history.filesystems.get(&filesystem)?.unmounts)
+    }
+
+    pub(super) fn was_the_nodes(&self, filesystem: Address) -> bool {
+        !self.census.node.mounts_of(filesystem).is_empty()
+            || self
+                .history
+                .filesystems
+                .get(&filesystem)
+                .is_some_and(|past| {
+                    !past.node_mountpoints.is_empty()
+                        || past
+                            .mounts
+                            .iter()
+                            .chain(&past.unmounts)
+                            .any(|reach| self.reached_node(reach))
+                })
+    }
+
+    /// Not the opposite of [`Self::was_the_nodes`]: without history, neither is known.
+    pub(super) fn was_never_the_nodes(&self, filesystem: Address) -> bool {
+        let past = self.history.filesystems.get(&filesystem);
+        past.is_some_and(|past| past.born.is_some() && !past.mounts.is_empty())
+            && !self.was_the_nodes(filesystem)
+    }
+
+    /// Whether the node has, or was seen to have, a mount of this filesystem on the same directory.
+    pub(super) fn node_had_it_there(&self, copy: &Mount) -> bool {
+        let past = self.history.filesystems.get(&copy.filesystem);
+        past.is_some_and(|past| past.node_mountpoints.contains(&copy.mountpoint))
+    }
+
+    pub(super) fn birth(&self, namespace: &Namespace) -> Option<&Deed> {
+        let birth = self.history.namespaces.get(&namespace.inode)?;
+        (birth.serial == namespace.serial).then_some(&birth.deed)
+    }
+
+    pub(super) fn making(&self, mount: Address) -> Option<&Made> {
+        let made = self
+            .history
+            .mounts
+            .get(&self.census.mounts.get(mount)?.id)?;
+        let (_, namespace) = self.census.namespace_of(mount)?;
+        let in_its_lifetime = self
+            .birth(namespace)
+            .is_none_or(|birth| birth.time <= made.reach.deed.time);
+        (made.address == mount && made.reach.namespace == namespace.inode && in_its_lifetime)
+            .then_some(made)
+    }
+
+    /// Whether this very mount was asked for inside its namespace, and the node never saw it.
+    pub(super) fn was_made_in_place(&self, mount: Address) -> bool {
+        self.making(mount)
+            .is_some_and(|made| !self.reached_node(&made.reach))
+    }
+
+    /// What put the mount where it is: the latest of the making of its namespace, of a tree that
+    /// it is part of, and of the filesystem itself, whose mount may have propagated to it.
+    pub(super) fn maker(&self, mount: Address) -> Option<&Deed> {
+        let lineage = self.census.mounts.lineage(mount).take(64);
+        let trees = lineage
+            .filter_map(|(at, _)| self.making(at))
+            .map(|made| &made.reach.deed);
+        let namespace = self
+            .census
+            .namespace_of(mount)
+            .and_then(|(_, namespace)| self.birth(namespace));
+        let past = self
+            .history
+            .filesystems
+            .get(&self.census.mounts.get(mount)?.filesystem);
+        trees
+            .chain(namespace)
+            .chain(past.and_then(|past| past.born.as_ref()))
+            .max_by_key(|deed| deed.time)
+    }
+
+    pub(super) fn attempts(&self, past: &DevicePast) -> Vec<Attempt> {
+        let passer = |deed: &Deed| {
+            let report::Deed {
+                pid,
+                command,
+                workload,
+                ..
+            } = self.deed(deed);
+            let process = Process {
+                pid,
+                tid: None,
+                command,
+                via: Via::Fd,
+                fd: None,
+                file: None,
+                other_references: 0,
+                is_init: false,
+                workload,
+            };
+            Holder::new(Kind::Process(process), Some(Cause::Transient))
+        };
+        let attempts = past.attempts.iter().map(|attempt| Attempt {
+            deed: self.deed(&attempt.deed),
+            tool: attempt.tool,
+            outcome: "busy",
+            cause: attempt.transient.then_some(Cause::Transient),
+            held_by: attempt
+                .passers
+                .iter()
+                .filter(|_| attempt.transient)
+                .map(passer)
+                .collect(),
+        });
+        attempts.collect()
+    }
+
+    /// The life of the filesystems on the device's stack, or of the last one, oldest first.
+    pub(super) fn happenings(&self, device: &Device, report: &Report) -> Vec<Happening> {
+        let stack = self.stack(device);
+        let pasts = stack
+            .iter()
+            .take(8)
+            .flat_map(|device| -> Vec<&FilesystemPast> {
+                let ended = self
+                    .history
+                    .devices
+                    .get(&device.info.key.number)
+                    .and_then(|past| past.released.as_deref());
+                let living = device
+                    .filesystems
+                    .iter()
+                    .filter_map(|filesystem| self.history.filesystems.get(filesystem));
+                living
+                    .chain(ended.filter(|_| device.filesystems.is_empty()))
+                    .collect()
+            });
+        let deeds = pasts.flat_map(|past| {
+            [
+                (Occasion::Mounted, past.born.as_ref()),
+                (Occasion::Unmounted, self.last_on_node(&past.unmounts)),
+                (Occasion::Released, past.released.as_ref()),
+            ]
+        });
+        let mut all: Vec<_> = deeds
+            .filter_map(|(event, deed)| {
+                Some(Happening {
+                    event,
+                    deed: self.deed(deed?),
+                })
+            })
+            .collect();
+        let copies = report
+            .all_holders()
+            .filter_map(|holder| match &holder.kind {
+                Kind::Mount(mount)
+                    if !matches!(holder.cause?, Cause::NodeMount | Cause::TrappedMount) =>
+                {
+                    mount.made.clone()
+                }
+                _ => None,
+            });
+        for deed in copies.take(MAX_COPY_HAPPENINGS) {
+            if !all.iter().any(|known| known.deed == deed) {
+                all.push(Happening {
+                    event: Occasion::Copied,
+                    deed,
+                });
+            }
+        }
+        all.sort_by_key(|happening| (happening.deed.time, happening.event));
+        all
+    }
+}

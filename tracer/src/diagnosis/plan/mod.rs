@@ -1,0 +1,262 @@
+//! The plan of a release: which copies to unmount, or why none may be.
+//!
+//! `why` works out the same plan, and advises `release` only if it would free the device.
+
+mod hazards;
+mod refusal;
+mod route;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+pub use refusal::{Reason, Refusal};
+pub use route::Route;
+
+use super::Evidence;
+use super::copies::Origin;
+use crate::census::{Device, Health, NodeNamespace, Target};
+use crate::identity::Workload;
+use crate::kernel::{Address, DeviceNumber, MountId, NamespaceInode};
+use crate::text::printable;
+
+/// A release is for a stuck volume, not for a mount storm.
+pub const MAX_STEPS: usize = 4096;
+
+/// What the agent knows and a lone census cannot. It only ever adds refusals or settles a doubt.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Witness {
+    /// The device that was meant. Only the agent may still know a volume's name.
+    pub device: Option<DeviceNumber>,
+    pub node: Vec<NodeNamespace>,
+    /// The mounts that a workload made for itself.
+    pub own_mounts: Vec<MountId>,
+    /// Those that it knows to have come along with a parent directory.
+    pub copies: Vec<MountId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Plan {
+    /// Each mount before the one that it hangs from.
+    pub steps: Vec<Step>,
+    /// If there is any, nothing is done.
+    pub refusals: Vec<Refusal>,
+    /// Whether the last unmount will write to the device.
+    pub writes: bool,
+    /// Whether something other than copies holds the device too.
+    pub other_holders: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Step {
+    pub path: String,
+    pub mount_id: MountId,
+    pub namespace: NamespaceInode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Arc<Workload>>,
+    #[serde(skip)]
+    pub order: Order,
+    /// The namespace's count of changes, so that plans differ if any of its mounts has.
+    #[serde(skip)]
+    changes: u64,
+}
+
+/// What the helper needs to find one mount and know it again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub route: Route,
+    pub path: Vec<u8>,
+    pub id: MountId,
+    /// The id that is never reused, where the kernel has one.
+    pub unique_id: Option<u64>,
+    /// The filesystem's device, where `stat` gives it. It tells a reused id from the original.
+    pub device: Option<DeviceNumber>,
+    /// Whether it lies under an earlier step's mount, and cannot be checked until that has gone.
+    pub buried: bool,
+}
+
+impl Plan {
+    /// Whether both would unmount the same mounts, in namespaces that have not changed in between.
+    pub fn does_the_same_as(&self, other: &Self) -> bool {
+        let same = |(a, b): (&Step, &Step)| (&a.order, a.changes) == (&b.order, b.changes);
+        self.refusals == other.refusals
+            && self.steps.len() == other.steps.len()
+            && self.steps.iter().zip(&other.steps).all(same)
+    }
+    pub fn would_free(&self) -> bool {
+        self.refusals.is_empty() && !self.steps.is_empty() && !self.other_holders
+    }
+}
+
+impl Evidence<'_> {
+    fn mounts_on(&self, device: &Device) -> Vec<Address> {
+        let stack = self.stack(device);
+        let mounts = stack
+            .iter()
+            .flat_map(|device| self.filesystems(device))
+            .flat_map(|(_, found)| &found.mounts);
+        let mut seen = FxHashSet::default();
+        mounts
+            .copied()
+            .filter(|&mount| seen.insert(mount))
+            .collect()
+    }
+
+    pub fn witness(&self, device: &Device) -> Witness {
+        let mounts = self.mounts_on(device);
+        let mounts = mounts
+            .iter()
+            .take(MAX_STEPS)
+            .filter_map(|&at| Some((at, self.census.mounts.get(at)?)));
+        let mut witness = Witness {
+            node: self.census.node.namespaces.clone(),
+            ..Witness::default()
+        };
+        for (address, mount) in mounts {
+            // A trapped volume is as much left behind as a copy: its plugin has lost track of it.
+            let is_volume =
+                || crate::identity::volume_path(&self.census.mounts.path(address)).is_some();
+            if (self.was_made_in_place(address) || self.was_never_the_nodes(mount.filesystem))
+                && !is_volume()
+            {
+                witness.own_mounts.push(mount.id);
+            }
+            let namespace = self
+                .census
+                .namespace_of(address)
+                .map(|(_, namespace)| namespace);
+            let birth = namespace.and_then(|found| self.birth(found));
+            let is_watched = birth.is_some_and(|birth| birth.time > self.history.whole_since);
+            let origin = self.classify(address).origin;
+            if self.node_had_it_there(mount) || is_watched && origin >= Origin::Unsure {
+                witness.copies.push(mount.id);
+            }
+        }
+        witness
+    }
+
+    pub fn plan(&self, device: &Device, witness: &Witness) -> Plan {
+        let (census, stack) = (self.census, self.stack(device));
+        let filesystems = || {
+            stack
+                .iter()
+                .flat_map(|device| self.filesystems(device))
+                .map(|(_, found)| found)
+        };
+        let mut mounts = self.mounts_on(device);
+        let mut plan = Plan {
+            writes: filesystems().any(|found| !found.read_only),
+            other_holders: stack.iter().any(|&held| {
+                !census.uses_of(Target::Device(held.info.key)).is_empty()
+                    || held.swap_opens + census.unexplained_opens(held) > 0
+                    || held
+                        .filesystems
+                        .iter()
+                        .any(|&found| !census.uses_of(Target::Filesystem(found)).is_empty())
+            }),
+            ..Plan::default()
+        };
+        if device.open_count == 0 {
+            return plan;
+        }
+        let unwell = Some(self.health(device)).filter(|health| **health != Health::Usable);
+        let whole = match unwell {
+            _ if self.node_uses(device) => Some(Reason::NodeMounted),
+            Some(Health::Suspended(_)) => Some(Reason::Suspended),
+            Some(Health::NoPaths { .. }) => Some(Reason::NoPaths),
+            Some(_) => Some(Reason::PathsUnknown),
+            None if filesystems().any(|found| found.frozen) => Some(Reason::Frozen),
+            None if mounts.is_empty() => Some(Reason::NoCopies),
+            None if mounts.len() > MAX_STEPS => Some(Reason::TooMany),
+            None if !census.gaps.is_empty() || census.covers_unknown => Some(Reason::Incomplete),
+            None => None,
+        };
+        if let Some(reason) = whole {
+            plan.refusals.push(Refusal::new(reason));
+            return plan;
+        }
+
+        mounts.sort_by_cached_key(|&mount| {
+            let namespace = census
+                .namespace_of(mount)
+                .map(|(_, namespace)| namespace.serial);
+            (
+                namespace,
+                std::cmp::Reverse(census.mounts.lineage(mount).count()),
+                census.mounts.get(mount).map(|found| found.id),
+            )
+        });
+        let hazards = hazards::Hazards::new(self, &mounts, witness);
+        for &mount in &mounts {
+            let step = self.step(mount);
+            let is_declared = |step: &Step| {
+                step.workload
+                    .as_ref()
+                    .is_some_and(|workload| workload.declares(&step.path))
+            };
+            let declared = step
+                .as_ref()
+                .is_some_and(is_declared)
+                .then_some(Reason::OwnVolume);
+            let reason = hazards
+                .of(mount)
+                .or(declared)
+                .or(step.is_none().then_some(Reason::Unreachable));
+            if let Some(reason) = reason {
+                let namespace = census
+                    .namespace_of(mount)
+                    .filter(|_| census.is_attached(mount));
+                let path = namespace.map(|_| printable(&census.mounts.path(mount)));
+                plan.refusals.push(Refusal {
+                    path,
+                    namespace: namespace.map(|(_, found)| found.inode),
+                    ..Refusal::new(reason)
+                });
+            }
+            plan.steps.extend(step);
+        }
+        plan
+    }
+
+    fn step(&self, address: Address) -> Option<Step> {
+        let table = &self.census.mounts;
+        let mount = table.get(address)?;
+        let (at, namespace) = self
+            .census
+            .namespace_of(address)
+            .filter(|(_, found)| !found.anonymous)?;
+        let task = self.census.first_task_of(at);
+        let path = table.path(address);
+        let is_buried = |(at, _): (Address, _)| {
+            table.children_of(at).iter().any(|&child| {
+                table.covers_parent(child)
+                    && table
+                        .lineage(address)
+                        .all(|(ancestor, _)| ancestor != child)
+            })
+        };
+        Some(Step {
+            path: printable(&path),
+            mount_id: mount.id,
+            namespace: namespace.inode,
+            command: task.map(|task| printable(&task.command)),
+            workload: task.and_then(|task| self.names.of_task(task)),
+            order: Order {
+                route: Route::to(self.census, at)?,
+                path,
+                id: mount.id,
+                unique_id: (mount.serial != u64::from(mount.id.0)).then_some(mount.serial),
+                device: Some(self.census.filesystems.get(&mount.filesystem)?.device)
+                    .filter(|device| device.major != 0),
+                buried: table
+                    .lineage(address)
+                    .take_while(|(_, found)| found.filesystem == mount.filesystem)
+                    .any(is_buried),
+            },
+            changes: namespace.changes,
+        })
+    }
+}

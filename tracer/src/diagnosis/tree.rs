@@ -1,0 +1,361 @@
+//! The holder tree: what opens a device, what keeps that, and so on down to processes.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::report::{self, Holder, Io, Kind, Process, Upper, Via};
+use super::{Cause, Detail, Evidence};
+use crate::census::{self, Device, DeviceKey, Health, Target, Task, Use, User};
+use crate::kernel::Address;
+use crate::text::printable;
+
+/// The most entries under one holder.
+const MAX_ENTRIES: usize = 50;
+const MAX_PROCESSES: usize = 10;
+/// The most entries in a report; beyond it, each list shows only its first.
+const MAX_TOTAL: usize = 1000;
+const MAX_DEPTH: usize = 256;
+
+/// Entries, and how many more there are.
+pub(super) type Listed = (Vec<Holder>, usize);
+
+pub(super) struct Builder<'a> {
+    pub evidence: &'a Evidence<'a>,
+    pub detail: Detail,
+    total: usize,
+    depth: usize,
+    /// What has been shown with its holders, as a filesystem on two stacked devices may have.
+    expanded: FxHashSet<Target>,
+}
+
+impl From<&Device> for report::Device {
+    fn from(device: &Device) -> Self {
+        let info = &device.info;
+        Self {
+            name: info.name.clone(),
+            sysfs_name: info.sysfs_name.clone(),
+            major: info.key.number.major,
+            minor: info.key.number.minor,
+            uuid: info.uuid.clone(),
+            wwid: info.wwid().map(str::to_owned),
+            kind: info.kind,
+            open_count: device.open_count,
+            io: match device.health {
+                _ if info.is_detached() => Io::Detached,
+                Health::Usable => Io::Usable,
+                Health::Unknown(_) => Io::Unknown,
+                Health::NoPaths { queueing: true, .. } => Io::Queued,
+                Health::NoPaths {
+                    queueing: false, ..
+                } => Io::Failing,
+                Health::Suspended(_) => Io::Suspended,
+            },
+        }
+    }
+}
+
+impl Holder {
+    pub(super) fn with(self, (held_by, omitted): Listed) -> Self {
+        Self {
+            held_by,
+            omitted,
+            ..self
+        }
+    }
+
+    pub(super) fn unexplained() -> Self {
+        Self::new(
+            Kind::Unexplained {
+                opens: 0,
+                opened: None,
+            },
+            Some(Cause::Unexplained),
+        )
+    }
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(evidence: &'a Evidence<'a>, detail: Detail) -> Self {
+        Self {
+            evidence,
+            detail,
+            total: 0,
+            depth: 0,
+            expanded: FxHashSet::default(),
+        }
+    }
+
+    /// Builds entries for as many of `items` as the report has room for.
+    pub fn list<T>(
+        &mut self,
+        items: Vec<T>,
+        mut build: impl FnMut(&mut Self, T) -> Holder,
+    ) -> Listed {
+        let count = items.len();
+        let mut entries = Vec::new();
+        self.depth += 1;
+        for item in items {
+            let room = entries.is_empty()
+                || self.detail == Detail::All
+                || entries.len() < MAX_ENTRIES && self.total < MAX_TOTAL;
+            if !room || self.depth > MAX_DEPTH {
+                break;
+            }
+            self.total += 1;
+            entries.push(build(self, item));
+        }
+        self.depth -= 1;
+        let omitted = count - entries.len();
+        (entries, omitted)
+    }
+
+    pub fn openers(&mut self, device: &Device) -> Listed {
+        let census = self.evidence.census;
+        let mut holders: Vec<_> = device
+            .filesystems
+            .iter()
+            .map(|&address| self.filesystem(address))
+            .collect();
+        let above = device
+            .above
+            .iter()
+            .chain(&device.partitions)
+            .copied()
+            .collect();
+        let (above, mut omitted) = self.list(above, |builder, key| {
+            builder.device(key, Cause::StackedDevice, None)
+        });
+        holders.extend(above);
+        let cause = if device.health.is_sick() {
+            Cause::NoPaths
+        } else {
+            Cause::RawOpen
+        };
+        let (users, more) = self.users(
+            census
+                .uses_of(Target::Device(device.info.key))
+                .iter()
+                .collect(),
+            Some(cause),
+        );
+        holders.extend(users);
+        omitted += more;
+        if device.swap_opens > 0 {
+            holders.push(Holder::new(
+                Kind::Swap {
+                    path: device.info.node(),
+                },
+                Some(Cause::Swap),
+            ));
+        }
+        let opens = census.unexplained_opens(device);
+        if opens > 0 {
+            let opened = self
+                .hidden_opener(device)
+                .map(|deed| self.evidence.deed(deed));
+            holders.push(Holder::new(
+                Kind::Unexplained { opens, opened },
+                Some(Cause::Unexplained),
+            ));
+        }
+        (holders, omitted)
+    }
+
+    /// Who made the open or claim that the census could not find, if the agent saw it.
+    fn hidden_opener(&self, device: &Device) -> Option<&'a crate::history::Deed> {
+        let past = self.evidence.history.devices.get(&device.info.key.number)?;
+        let found = self
+            .evidence
+            .census
+            .uses_of(Target::Device(device.info.key));
+        let open = past.opens.iter().rfind(|open| {
+            open.closed.is_none() && found.iter().all(|found| found.file != open.file)
+        });
+        let claim_is_explained =
+            !device.filesystems.is_empty() || !device.above.is_empty() || device.swap_opens > 0;
+        open.map(|open| &open.deed).or(past
+            .claim
+            .as_ref()
+            .filter(|_| device.claimed && !claim_is_explained))
+    }
+
+    fn device(&mut self, key: DeviceKey, cause: Cause, file: Option<String>) -> Holder {
+        let Some(device) = self.evidence.census.devices.get(&key) else {
+            return Holder::unexplained();
+        };
+        let upper = Upper {
+            device: device.into(),
+            file,
+            info: device.info.clone(),
+            paths: device.below,
+        };
+        let holder = Holder::new(Kind::Device(upper), Some(cause));
+        if self.expanded.insert(Target::Device(key)) {
+            holder.with(self.openers(device))
+        } else {
+            holder
+        }
+    }
+
+    pub fn filesystem(&mut self, address: Address) -> Holder {
+        let evidence = self.evidence;
+        let Some(filesystem) = evidence.census.filesystems.get(&address) else {
+            return Holder::unexplained();
+        };
+        let on_node = evidence.node_has(filesystem);
+        let kind = Kind::Filesystem(report::Filesystem {
+            fs_type: printable(&filesystem.fs_type),
+            read_only: filesystem.read_only,
+            on_node,
+            unmounted: evidence
+                .unmounted_on_node(address)
+                .filter(|_| !on_node)
+                .map(|deed| evidence.deed(deed)),
+        });
+        let cause = filesystem
+            .dying
+            .then_some(Cause::StuckUnmount)
+            .or(filesystem.frozen.then_some(Cause::Frozen));
+        let holder = Holder::new(kind, cause);
+        if !self.expanded.insert(Target::Filesystem(address)) {
+            return holder;
+        }
+        let mut holder = holder.with(self.mounts(address, filesystem));
+        let contexts = evidence
+            .census
+            .uses_of(Target::Filesystem(address))
+            .iter()
+            .collect();
+        holder
+            .held_by
+            .extend(self.users(contexts, Some(Cause::DetachedTree)).0);
+        if let Some(task) = &filesystem.worker {
+            let via = if filesystem.dying {
+                Via::Unmounting
+            } else {
+                Via::Mounting
+            };
+            holder
+                .held_by
+                .push(Holder::new(Kind::Process(self.process(task, via)), None));
+        }
+        if holder.held_by.is_empty() && cause.is_none() {
+            holder.held_by.push(Holder::unexplained());
+        }
+        holder
+    }
+
+    pub fn namespace(&mut self, address: Address, namespace: &census::Namespace) -> Holder {
+        let evidence = self.evidence;
+        let kind = Kind::Namespace(report::Namespace {
+            inode: namespace.inode,
+            created: evidence.birth(namespace).map(|deed| evidence.deed(deed)),
+            is_workloads: namespace.has_whole_cgroup,
+        });
+        let (mut held_by, omitted) = self.users(
+            evidence
+                .census
+                .uses_of(Target::Namespace(address))
+                .iter()
+                .collect(),
+            None,
+        );
+        if held_by.is_empty() && omitted == 0 {
+            held_by.push(Holder::unexplained());
+        }
+        Holder::new(kind, None).with((held_by, omitted))
+    }
+
+    fn process(&self, task: &Task, via: Via) -> Process {
+        Process {
+            pid: task.pid,
+            tid: (task.tid != task.pid).then_some(task.tid),
+            command: printable(&task.command),
+            via,
+            fd: None,
+            file: None,
+            other_references: 0,
+            is_init: self.evidence.names.is_init(task),
+            workload: self.evidence.names.of_task(task),
+        }
+    }
+
+    /// One entry for each process, however many references it has, and for each other user.
+    /// `cause` is given to the processes.
+    pub fn users(&mut self, uses: Vec<&Use>, cause: Option<Cause>) -> Listed {
+        let mut entries: Vec<(&Use, usize)> = Vec::new();
+        let mut positions = FxHashMap::default();
+        for found in uses {
+            let position = match &found.user {
+                User::Task(task, _) => *positions.entry(task.pid).or_insert(entries.len()),
+                _ => entries.len(),
+            };
+            match entries.get_mut(position) {
+                Some((_, others)) => *others += 1,
+                None => entries.push((found, 0)),
+            }
+        }
+        // Members beyond the first few say nothing new, but any other holder outlasts them all.
+        let is_member = |found: &Use| matches!(found.user, User::Task(_, census::Via::Member));
+        let (mut members, before) = (0, entries.len());
+        entries.retain(|(found, _)| {
+            members += usize::from(is_member(found));
+            !is_member(found) || members <= MAX_PROCESSES || self.detail == Detail::All
+        });
+        let dropped = before - entries.len();
+        let (holders, omitted) = self.list(entries, |builder, (found, others)| {
+            builder.user(found, others, cause)
+        });
+        (holders, omitted + dropped)
+    }
+
+    fn user(&mut self, found: &Use, other_references: usize, cause: Option<Cause>) -> Holder {
+        let census = self.evidence.census;
+        let file = found.path.map(|path| {
+            let attached = census
+                .mounts
+                .get(path.mount)
+                .is_some_and(|mount| mount.parent != path.mount);
+            printable(&if attached {
+                census.mounts.path_of(path)
+            } else {
+                census.mounts.path_within(path.dentry)
+            })
+        });
+        match found.user {
+            User::Task(ref task, via) => {
+                let process = Process {
+                    fd: via.fd(),
+                    file,
+                    other_references,
+                    ..self.process(task, via.into())
+                };
+                Holder::new(Kind::Process(process), cause)
+            }
+            User::Loop(key) => self.device(key, Cause::LoopDevice, file),
+            User::SwapFile => Holder::new(
+                Kind::Swap {
+                    path: file.unwrap_or_default(),
+                },
+                Some(Cause::Swap),
+            ),
+            User::Overlay(overlay) => self.filesystem(overlay),
+            User::Bind(mount) => self.bind(mount),
+        }
+    }
+}
+
+impl From<census::Via> for Via {
+    fn from(via: census::Via) -> Self {
+        match via {
+            census::Via::Member => Self::Member,
+            census::Via::Fd(_) => Self::Fd,
+            census::Via::Cwd => Self::Cwd,
+            census::Via::Root => Self::Root,
+            census::Via::Executable => Self::Executable,
+            census::Via::Mapping => Self::Mapping,
+            census::Via::Socket(_) => Self::Socket,
+            census::Via::InFlight(_) => Self::InFlight,
+            census::Via::IoUring(_) => Self::IoUring,
+        }
+    }
+}
