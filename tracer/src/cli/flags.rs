@@ -1,0 +1,163 @@
+//! Flags and values that several subcommands share.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::SignedDuration;
+use regex_lite::Regex;
+use tracing::level_filters::LevelFilter;
+
+use crate::agent::protocol::DEFAULT_SOCKET;
+use crate::export::log;
+use crate::inspector::{Inspector, Settings, Spelling, namespace_at};
+use crate::kernel::NamespaceInode;
+use crate::text::printable;
+
+const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
+
+#[derive(clap::Args)]
+pub struct Device {
+    /// A map's name, a path, dm-N, MAJOR:MINOR, a WWID, VG/LV, a disk, a PV name or a volume handle
+    #[arg(value_name = "DEVICE")]
+    device: OsString,
+}
+
+impl Device {
+    pub fn spelling(&self) -> Spelling {
+        Spelling::of(self.device.as_bytes())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Socket {
+    /// The agent's socket
+    #[arg(long, value_name = "PATH", env = "BUSYMOUNT_SOCKET", default_value = DEFAULT_SOCKET)]
+    pub socket: PathBuf,
+}
+
+/// For whoever takes the census. An agent that answers goes by its own.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Census")]
+pub struct Census {
+    /// Raise nothing for devices whose name or dm-N matches
+    #[arg(long = "device.exclude", value_name = "REGEX", env = "BUSYMOUNT_DEVICE_EXCLUDE", value_parser = pattern)]
+    exclude: Option<Regex>,
+    /// Directories whose mounts count as volumes, besides kubelet's and Nomad's
+    #[arg(
+        long = "at-risk.paths",
+        value_name = "DIR,…",
+        env = "BUSYMOUNT_AT_RISK_PATHS",
+        value_delimiter = ','
+    )]
+    volume_directories: Vec<OsString>,
+    /// A mount namespace that counts as the node too: its file, or its inode number
+    #[arg(
+        long = "node.mount-namespace",
+        value_name = "NAMESPACE",
+        env = "BUSYMOUNT_NODE_MOUNT_NAMESPACE"
+    )]
+    node_namespace: Option<OsString>,
+    /// off, error, warn, info or debug
+    #[arg(
+        long = "log.level",
+        value_name = "LEVEL",
+        env = "BUSYMOUNT_LOG_LEVEL",
+        default_value = "info",
+        ignore_case = true
+    )]
+    pub log_level: LevelFilter,
+    #[arg(
+        long = "log.format",
+        value_name = "FORMAT",
+        env = "BUSYMOUNT_LOG_FORMAT",
+        default_value = "text",
+        help = "How each log line is written"
+    )]
+    pub log_format: log::Format,
+}
+
+impl Census {
+    /// Starts the log, too.
+    pub fn settings(self) -> Result<Settings> {
+        log::start(self.log_level, self.log_format);
+        let directories = self
+            .volume_directories
+            .into_iter()
+            .map(OsString::into_vec)
+            .filter(|path| !path.is_empty());
+        let volume_directories: Vec<_> = directories.collect();
+        for directory in &volume_directories {
+            ensure!(
+                directory.starts_with(b"/"),
+                "--at-risk.paths takes absolute paths, and {} is none",
+                printable(directory)
+            );
+        }
+        Ok(Settings {
+            node_namespace: self
+                .node_namespace
+                .filter(|word| !word.is_empty())
+                .map(|word| namespace(word.as_bytes()))
+                .transpose()?,
+            volume_directories,
+            // An empty variable is an unset one, not a pattern that matches everything.
+            exclude: self.exclude.filter(|pattern| !pattern.as_str().is_empty()),
+        })
+    }
+
+    pub fn inspector(self) -> Result<Inspector> {
+        Ok(Inspector::open(self.settings()?)?)
+    }
+}
+
+fn pattern(text: &str) -> Result<Regex, regex_lite::Error> {
+    Regex::new(text)
+}
+
+fn namespace(word: &[u8]) -> Result<NamespaceInode> {
+    let text = printable(word);
+    let number = text
+        .strip_prefix("mnt:[")
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(&text);
+    let found = number
+        .parse()
+        .ok()
+        .map(NamespaceInode)
+        .or_else(|| namespace_at(word));
+    found.with_context(|| format!("--node.mount-namespace: {text} is neither a namespace's file, like /proc/PID/ns/mnt, nor its inode number"))
+}
+
+/// `30s`, `1m30s`, `500ms`, or a bare `0`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = if text == "0" {
+        Ok(SignedDuration::ZERO)
+    } else {
+        text.parse::<SignedDuration>()
+    };
+    let duration = parsed
+        .ok()
+        .and_then(|parsed| Duration::try_from(parsed).ok());
+    duration
+        .filter(|&duration| duration <= MAX_DURATION)
+        .ok_or("write it like 500ms, 30s, 5m or 1h, and no longer than a year".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_has_a_unit_and_a_bound() {
+        assert_eq!(
+            ["0", "0s", "1m30s", "1.5s"].map(|text| duration(text).unwrap().as_millis()),
+            [0, 0, 90_000, 1500]
+        );
+        for text in ["", "30", "-1s", "soon", "9999999h"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The command line: one file for each subcommand.
+
+mod check;
+mod doctor;
+mod flags;
+mod history;
+mod release;
+mod run;
+mod trace;
+mod why;
+
+use std::io::{self, Write as _};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{CommandFactory, Parser};
+
+use crate::agent::protocol::{self, Answer, NoAgent, Request};
+use crate::export::log;
+
+const EXAMPLES: &str = "Examples:
+  busymount why mpatha          who holds a device, and what to do
+  busymount check --at-risk     before a drain: which workloads can block it
+  busymount release mpatha      the plan for removing left-behind copies";
+
+#[derive(Parser)]
+#[command(name = "busymount", version, about, after_help = EXAMPLES)]
+enum Command {
+    /// Watch the node for failed flushes and leaked mounts, and export them to Prometheus
+    Run(run::Arguments),
+    /// Say who holds a block device, why, and what to do
+    #[command(after_help = "Exit code: 0 free, 1 held, 2 error")]
+    Why(why::Arguments),
+    /// Report every device that is blocked or leaked
+    #[command(after_help = "Exit code: 0 none, 1 some, 2 error")]
+    Check(check::Arguments),
+    /// Show mounts, unmounts, namespace copies and removals as they happen
+    Trace(trace::Arguments),
+    /// List the agent's recent episodes of stuck devices, removed ones included
+    History(history::Arguments),
+    /// Unmount the left-behind copies of a device, and nothing else
+    #[command(after_help = "Exit code: 0 done or possible, 1 refused, 2 error")]
+    Release(release::Arguments),
+    /// Check what busymount needs of this node, and say how to mend what is missing
+    #[command(after_help = "Exit code: 0 fine, 1 degraded, 2 unusable")]
+    Doctor(doctor::Arguments),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(hide = true)]
+    Manual,
+    #[command(hide = true, name = crate::release::helper::SUBCOMMAND)]
+    ReleaseHelper,
+}
+
+pub fn main() -> ExitCode {
+    crate::kernel::share_heap();
+    let outcome = match Command::parse() {
+        Command::Run(arguments) => Ok(run::main(arguments)),
+        Command::Why(arguments) => why::main(arguments),
+        Command::Check(arguments) => check::main(arguments),
+        Command::Trace(arguments) => trace::main(arguments),
+        Command::History(arguments) => history::main(&arguments),
+        Command::Release(arguments) => release::main(arguments),
+        Command::Doctor(arguments) => doctor::main(arguments),
+        Command::Completions { shell } => completions(shell),
+        Command::Manual => manual(),
+        Command::ReleaseHelper => crate::release::helper::main()
+            .map(|()| 0)
+            .map_err(Into::into),
+    };
+    log::flush(Duration::from_secs(1));
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        note(format_args!("{error:#}"));
+        2
+    }))
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "busymount", &mut script);
+    print(&script).map(|()| 0)
+}
+
+/// One page, with a section for each subcommand.
+fn manual() -> Result<u8> {
+    let mut command = Command::command().disable_help_subcommand(true);
+    command.build();
+    let (mut page, main) = (Vec::new(), clap_mangen::Man::new(command.clone()));
+    main.render_title(&mut page)?;
+    main.render_name_section(&mut page)?;
+    main.render_synopsis_section(&mut page)?;
+    for subcommand in command
+        .get_subcommands()
+        .filter(|subcommand| !subcommand.is_hide_set())
+    {
+        let (mut section, part) = (Vec::new(), clap_mangen::Man::new(subcommand.clone()));
+        part.render_synopsis_section(&mut section)?;
+        part.render_description_section(&mut section)?;
+        part.render_options_section(&mut section)?;
+        writeln!(
+            page,
+            ".SH \"BUSYMOUNT {}\"",
+            subcommand.get_name().to_uppercase()
+        )?;
+        for line in String::from_utf8_lossy(&section).lines() {
+            writeln!(
+                page,
+                "{}",
+                if line.starts_with(".SH") { ".PP" } else { line }
+            )?;
+        }
+        writeln!(
+            page,
+            ".PP\n{}",
+            subcommand
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        )?;
+    }
+    print(&page).map(|()| 0)
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            bail!("cannot write the output: {error}")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn note(message: impl std::fmt::Display) {
+    // There is nowhere else to say it.
+    let _ = writeln!(io::stderr(), "busymount: {message}");
+}
+
+fn deliver(answer: Answer) -> Result<u8> {
+    if answer.code == 2 {
+        bail!(answer.text);
+    }
+    print(&answer.text).map(|()| answer.code)
+}
+
+/// The agent's answer. Without one, the command takes its own census.
+fn ask_if_possible(socket: &Path, request: &Request) -> Option<Answer> {
+    let answer = protocol::ask(socket, request);
+    if let Err(problem @ (NoAgent::Silent | NoAgent::OtherVersion(_))) = &answer {
+        note(format_args!("{problem}; going on without its history"));
+    }
+    answer.ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent_and_those_of_run_have_variables() {
+        let command = Command::command();
+        command.clone().debug_assert();
+        for flag in command.find_subcommand("run").unwrap().get_arguments() {
+            let expected = format!(
+                "BUSYMOUNT_{}",
+                flag.get_long()
+                    .unwrap()
+                    .replace(['.', '-'], "_")
+                    .to_uppercase()
+            );
+            assert_eq!(
+                flag.get_env().and_then(|name| name.to_str()),
+                Some(&*expected)
+            );
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! `busymount run`
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use super::flags::{self, Census, Socket};
+use crate::agent::{self, Options};
+use crate::export::http::ListenAddress;
+
+const DEFAULT_ADDRESS: &str = ":10116";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where to serve HTTP [default: :10116, or nowhere with --textfile.directory]
+    #[arg(
+        long = "web.listen-address",
+        value_name = "ADDRESS",
+        env = "BUSYMOUNT_WEB_LISTEN_ADDRESS"
+    )]
+    listen: Option<String>,
+    /// The path of the metrics
+    #[arg(long = "web.telemetry-path", value_name = "PATH", env = "BUSYMOUNT_WEB_TELEMETRY_PATH", default_value = "/metrics", value_parser = url_path)]
+    metrics_path: String,
+    /// Write the metrics to busymount.prom in this directory; implies --keep-running
+    #[arg(
+        long = "textfile.directory",
+        value_name = "DIR",
+        env = "BUSYMOUNT_TEXTFILE_DIRECTORY"
+    )]
+    textfile_directory: Option<OsString>,
+    /// How long a device must be leaked or at risk before it is exported
+    #[arg(long = "leak.grace", value_name = "DURATION", env = "BUSYMOUNT_LEAK_GRACE", default_value = "30s", value_parser = flags::duration)]
+    grace: Duration,
+    /// Stay up and export that it is down, where tracing is impossible
+    #[arg(long, env = "BUSYMOUNT_KEEP_RUNNING", value_parser = clap::builder::FalseyValueParser::new())]
+    keep_running: bool,
+    #[command(flatten)]
+    socket: Socket,
+    #[command(flatten)]
+    census: Census,
+}
+
+fn url_path(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.starts_with('/')
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && !b"?#".contains(&byte));
+    if is_plain && !["/healthz", "/readyz"].contains(&text) {
+        Ok(text.to_owned())
+    } else {
+        Err("write a path like /metrics, other than /healthz and /readyz")
+    }
+}
+
+pub fn main(arguments: Arguments) -> u8 {
+    let is_silent = arguments.census.log_level == tracing::level_filters::LevelFilter::OFF;
+    let Err(error) = options(arguments).and_then(|options| agent::run(&options)) else {
+        return 0;
+    };
+    tracing::error!(event = "failed", "{error:#}");
+    if is_silent {
+        super::note(format_args!("{error:#}"));
+    }
+    2
+}
+
+fn options(arguments: Arguments) -> anyhow::Result<Options> {
+    let settings = arguments.census.settings()?;
+    let textfile_directory = arguments.textfile_directory.filter(|path| !path.is_empty());
+    let default = textfile_directory.is_none().then_some(DEFAULT_ADDRESS);
+    let listen = arguments
+        .listen
+        .as_deref()
+        .filter(|address| !address.is_empty())
+        .or(default)
+        .map(|address| {
+            address
+                .parse::<ListenAddress>()
+                .map_err(|cause| anyhow::anyhow!("--web.listen-address {address:?}: {cause}"))
+        });
+    Ok(Options {
+        listen: listen.transpose()?,
+        metrics_path: arguments.metrics_path,
+        keep_running: arguments.keep_running || textfile_directory.is_some(),
+        textfile_directory: textfile_directory.map(Into::into),
+        socket: arguments.socket.socket,
+        grace: arguments.grace,
+        settings,
+    })
+}

@@ -1,0 +1,160 @@
+//! One entry for each parser of the project's own: any bytes in, and a panic only for a fault.
+//!
+//! `fuzz/` runs these under libFuzzer, and the unit tests run them on seeded bytes.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use crate::history::{Intent, Tool};
+use crate::identity::{self, Identifier};
+use crate::kernel::btf::Btf;
+use crate::kernel::event::{Event, What};
+use crate::kernel::layout::{Layout, Types as _};
+use crate::text::{printable, shell_word, shortened};
+
+fn assert_inert(text: &str) {
+    assert!(!text.contains(char::is_control), "{text:?}");
+}
+
+fn words(bytes: &[u8]) -> Vec<Vec<u8>> {
+    bytes.split(|&byte| byte == 0).map(<[u8]>::to_vec).collect()
+}
+
+/// Both as a whole file, and as the types behind a sound header.
+pub fn btf(bytes: &[u8]) {
+    let (length, strings) = (u32::try_from(bytes.len()).unwrap_or(0), b"\0a\0b\0c\0f\0");
+    let header = [0x1_eb9f, 24, 0, length, length, 9].map(u32::to_ne_bytes);
+    let files = [
+        bytes.to_vec(),
+        [header.as_flattened(), bytes, strings].concat(),
+    ];
+    for btf in files
+        .into_iter()
+        .flat_map(|file| Btf::default().extended(&file.into()))
+    {
+        assert!(btf.arguments_of(&["f"]).len() <= 1);
+        assert!(btf.offset("a.b.c").is_none() || btf.offset("a.b").is_some());
+        assert!(Layout::resolve(&btf).is_err() || bytes.len() > 1000);
+    }
+}
+
+pub fn record(bytes: &[u8]) {
+    if let Some(Event {
+        what: What::CommandStarted(command),
+        ..
+    }) = Event::decode(bytes)
+    {
+        assert!(command.arguments.iter().map(Vec::len).sum::<usize>() < bytes.len());
+    }
+}
+
+pub fn command_line(bytes: &[u8]) {
+    let words = words(bytes);
+    for program in Tool::ALL.map(Tool::name).into_iter().chain(["lvm"]) {
+        for script in [false, true] {
+            let intent = Intent::of(program.as_bytes(), &words, script);
+            assert!(intent.is_none_or(|intent| intent.wanted.len() <= words.len()));
+        }
+    }
+}
+
+pub fn kernel_tables(bytes: &[u8]) {
+    assert!(
+        crate::census::parse_swaps(bytes)
+            .iter()
+            .map(Vec::len)
+            .sum::<usize>()
+            <= bytes.len()
+    );
+    assert!(
+        !crate::kernel::dm::has_active_path(&String::from_utf8_lossy(bytes))
+            || bytes.contains(&b'A')
+    );
+}
+
+pub fn text(bytes: &[u8]) {
+    let text = printable(bytes);
+    assert_inert(&text);
+    assert_inert(&shell_word(&text));
+    assert!(shortened(&text, 20).len() <= 20);
+}
+
+/// Cgroup paths, and volumes' paths.
+pub fn paths(bytes: &[u8]) {
+    let (words, mut identifier) = (words(bytes), Identifier::new("/nonexistent".into()));
+    // With no time, it goes by the paths alone.
+    if let Some(workload) = identifier.workload(&words, Instant::now()) {
+        assert_inert(&format!("{workload} {:?}", workload.family()));
+    }
+    if let Some(volume) = identifier.volume(&words, Instant::now()) {
+        assert_inert(&volume.to_string());
+        assert!(
+            words
+                .iter()
+                .any(|path| identity::volume_path(path).is_some())
+        );
+    }
+}
+
+/// Every file that a runtime, kubelet or Nomad keeps, laid out under `root` with these bytes in it.
+pub fn runtime_files(root: &Path, bytes: &[u8]) {
+    let (id, uuid) = ("c".repeat(64), "1a2b3c4d-0000-4000-8000-00000000beef");
+    let staging = "/var/lib/kubelet/plugins/kubernetes.io/csi/pv/pvc-1";
+    for file in [
+        format!("run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/config.json"),
+        format!("run/containers/storage/overlay-containers/{id}/userdata/config.json"),
+        format!("var/lib/docker/containers/{id}/config.v2.json"),
+        format!(".{staging}/vol_data.json"),
+        "var/lib/containers/storage/overlay-containers/containers.json".into(),
+        "opt/nomad/data/client/state.db".into(),
+        "proc/1/mountinfo".into(),
+    ] {
+        let path = root.join(file);
+        fs::create_dir_all(path.parent().unwrap_or(root))
+            .and_then(|()| fs::write(&path, bytes))
+            .expect("the root should be writable");
+    }
+    let (mut identifier, deadline) = (
+        Identifier::new(root.into()),
+        Instant::now() + Duration::from_mins(1),
+    );
+    for cgroup in [
+        format!("/kubepods/pod{uuid}/{id}"),
+        format!("/kubepods/pod{uuid}/crio-{id}"),
+        format!("/system.slice/docker-{id}.scope"),
+        format!("/machine.slice/libpod-{id}.scope"),
+        format!("/nomad.slice/share.slice/{uuid}.task.scope"),
+    ] {
+        assert_inert(
+            &identifier
+                .workload(&[cgroup.into()], deadline)
+                .expect("a file costs no more than a name")
+                .to_string(),
+        );
+    }
+    assert!(
+        identifier
+            .volume(&[format!("{staging}/globalmount").into()], deadline)
+            .is_some()
+    );
+    // A look-up that panics on its own thread shows here.
+    assert!(!identifier.take_late());
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn every_parser_takes_any_bytes(bytes in prop::collection::vec(prop_oneof![any::<u8>(), Just(0), 45..58_u8], 0..400)) {
+            for parser in [super::btf, super::record, super::command_line, super::kernel_tables, super::text, super::paths] {
+                parser(&bytes);
+            }
+            super::runtime_files(tempfile::tempdir().unwrap().path(), &bytes);
+        }
+    }
+}
