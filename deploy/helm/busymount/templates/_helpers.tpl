@@ -1,0 +1,53 @@
+{{- define "busymount.name" -}}
+{{- default .Chart.Name .Values.nameOverride | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "busymount.fullname" -}}
+{{- $name := include "busymount.name" . -}}
+{{- $joined := ternary .Release.Name (printf "%s-%s" .Release.Name $name) (contains $name .Release.Name) -}}
+{{- default $joined .Values.fullnameOverride | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "busymount.selectorLabels" -}}
+app.kubernetes.io/name: {{ include "busymount.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- /* Takes the root context and more labels. Merged, so that no key appears twice. */ -}}
+{{- define "busymount.labels" -}}
+{{- $root := index . 0 -}}
+{{- $chart := dict
+      "app.kubernetes.io/version" $root.Chart.AppVersion
+      "app.kubernetes.io/managed-by" $root.Release.Service
+      "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") -}}
+{{- merge (include "busymount.selectorLabels" $root | fromYaml) (index . 1) $root.Values.commonLabels $chart | toYaml -}}
+{{- end -}}
+
+{{- define "busymount.image" -}}
+{{- $image := .Values.image -}}
+{{- with default $image.registry .Values.global.imageRegistry }}{{ . }}/{{ end -}}
+{{- $image.repository -}}
+{{- with $image.digest }}@{{ . }}{{ else }}:{{ default .Chart.AppVersion $image.tag }}{{ end -}}
+{{- end -}}
+
+{{- /* One list for the container and for the SCC that admits it. */ -}}
+{{- define "busymount.capabilities" -}}
+- BPF # load the probes and the memory reader
+- PERFMON # attach them, and let them read kernel memory
+- SYS_PTRACE # follow /proc/1/root, where the runtimes keep the names of pods and volumes
+- DAC_READ_SEARCH # read those files, whoever owns them
+{{- if .Values.unlimitedLockedMemory.enabled }}
+- SYS_RESOURCE # before Linux 5.11, lift the locked-memory limit for the BPF maps
+{{- end }}
+{{- if or .Values.release.enabled .Values.kprobes.enabled }}
+- SYS_ADMIN # attach kprobes; unmount a copy, for `release --apply`
+{{- end }}
+{{- if .Values.release.enabled }}
+- SYS_CHROOT # enter the copy's mount namespace
+{{- end }}
+{{- end -}}
+
+{{- /* An SCC belongs to the cluster, so its name has to tell namespaces apart. */ -}}
+{{- define "busymount.scc" -}}
+{{- printf "%s-%s" .Release.Namespace (include "busymount.fullname" .) -}}
+{{- end -}}

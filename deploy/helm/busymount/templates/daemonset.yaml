@@ -1,0 +1,106 @@
+{{- $appArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- $annotations := deepCopy .Values.podAnnotations }}
+{{- if not $appArmorField }}
+{{- $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/busymount" "unconfined" }}
+{{- end }}
+{{- if .Values.openshift.enabled }}
+{{- $_ := set $annotations "openshift.io/required-scc" (include "busymount.scc" .) }}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "busymount.fullname" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "busymount.labels" (list . dict) | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "busymount.selectorLabels" . | nindent 6 }}
+  updateStrategy:
+    {{- toYaml .Values.updateStrategy | nindent 4 }}
+  template:
+    metadata:
+      labels:
+        {{- include "busymount.labels" (list . .Values.podLabels) | nindent 8 }}
+      {{- with $annotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      # The node's files are read through /proc/1/root. A hostPath would copy the node's mounts,
+      # and could make busymount a holder itself.
+      hostPID: true
+      serviceAccountName: {{ include "busymount.fullname" . }}
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- with index $.Values $key }}
+      {{ $key }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: busymount
+          image: {{ include "busymount.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            - --web.listen-address=:{{ .Values.port }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.port }}
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            # A restart forgets the node's history, so be patient with a busy node.
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            # Kubernetes gives added capabilities to root alone.
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            {{- if not (or .Values.release.enabled .Values.kprobes.enabled) }}
+            allowPrivilegeEscalation: false
+            {{- end }}
+            capabilities:
+              drop:
+                - ALL
+              add:
+                {{- include "busymount.capabilities" . | nindent 16 }}
+            seccompProfile:
+              {{- toYaml .Values.seccompProfile | nindent 14 }}
+            {{- if $appArmorField }}
+            # The runtime's default profile denies /proc/1/root.
+            appArmorProfile:
+              type: Unconfined
+            {{- end }}
+            {{- if .Values.openshift.enabled }}
+            # container_t may neither load BPF programs nor read the node's files.
+            seLinuxOptions:
+              type: spc_t
+            {{- end }}
+          volumeMounts:
+            - name: socket
+              mountPath: /run/busymount
+      volumes:
+        - name: socket
+          emptyDir:
+            medium: Memory
+            sizeLimit: 1Mi

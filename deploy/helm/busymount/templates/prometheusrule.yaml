@@ -1,0 +1,34 @@
+{{- $options := .Values.prometheus.rule }}
+{{- if $options.enabled }}
+{{- $groups := list }}
+{{- $unknown := $options.disabled }}
+{{- range $group := (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+  {{- $rules := list }}
+  {{- range $rule := $group.rules }}
+    {{- $unknown = without $unknown $rule.alert }}
+    {{- $_ := mergeOverwrite $rule.labels $options.alertLabels }}
+    {{- with $options.runbookBaseUrl }}
+      {{- $_ := set $rule.annotations "runbook_url" (printf "%s/%s" (trimSuffix "/" .) (base $rule.annotations.runbook)) }}
+    {{- end }}
+    {{- if not (has $rule.alert $options.disabled) }}
+      {{- $rules = append $rules $rule }}
+    {{- end }}
+  {{- end }}
+  {{- if $rules }}
+    {{- $groups = append $groups (dict "name" $group.name "rules" $rules) }}
+  {{- end }}
+{{- end }}
+{{- with $unknown }}
+  {{- fail (printf "prometheus.rule.disabled: no alert is called %s" (join " or " .)) }}
+{{- end -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "busymount.fullname" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "busymount.labels" (list . $options.additionalLabels) | nindent 4 }}
+spec:
+  groups:
+    {{- toYaml $groups | nindent 4 }}
+{{- end }}

@@ -1,0 +1,30 @@
+{{- if .Values.openshift.enabled -}}
+apiVersion: security.openshift.io/v1
+kind: SecurityContextConstraints
+metadata:
+  name: {{ include "busymount.scc" . }}
+  labels:
+    {{- include "busymount.labels" (list . dict) | nindent 4 }}
+users:
+  - system:serviceaccount:{{ .Release.Namespace }}:{{ include "busymount.fullname" . }}
+allowHostPID: true
+allowHostDirVolumePlugin: false
+allowHostIPC: false
+allowHostNetwork: false
+allowHostPorts: false
+allowPrivilegedContainer: false
+allowPrivilegeEscalation: {{ or .Values.release.enabled .Values.kprobes.enabled }}
+allowedCapabilities:
+  {{- include "busymount.capabilities" . | nindent 2 }}
+readOnlyRootFilesystem: true
+runAsUser:
+  type: RunAsAny
+seLinuxContext:
+  type: RunAsAny
+fsGroup:
+  type: RunAsAny
+supplementalGroups:
+  type: RunAsAny
+seccompProfiles: ["*"]
+volumes: [emptyDir]
+{{- end }}

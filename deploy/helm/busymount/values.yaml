@@ -1,0 +1,93 @@
+image:
+  # No image is published. Push the archive from `cargo xtask dist` to your registry and name that
+  # here. `localhost` finds an image that was imported on the node, and never pulls a stranger's.
+  registry: localhost
+  repository: busymount
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # sha256:…, in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+global:
+  # Takes the place of image.registry.
+  imageRegistry: ""
+
+nameOverride: ""
+fullnameOverride: ""
+commonLabels: {}
+podLabels: {}
+podAnnotations: {}
+
+port: 10116
+# More flags for `busymount run`, such as --leak.grace=1m.
+extraArgs: []
+
+release:
+  # Lets `busymount release --apply` work through `kubectl exec`. Adds SYS_ADMIN and SYS_CHROOT.
+  enabled: false
+kprobes:
+  # Attaches dm_remove, which sees removals asked for by any program, not only by the usual tools.
+  # Adds SYS_ADMIN.
+  enabled: false
+unlimitedLockedMemory:
+  # Linux before 5.11 counts BPF maps as locked memory. Adds SYS_RESOURCE; newer kernels do without.
+  enabled: true
+# Use Unconfined where the runtime's default profile allows bpf(2) to SYS_ADMIN alone.
+seccompProfile:
+  type: RuntimeDefault
+
+# The limit leaves room for the agent's peak and a `busymount why` beside it. There is no CPU
+# limit: the agent is idle until something is stuck, and then it should be quick.
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 128Mi
+# It has to outlast the pods whose volumes it watches, under memory pressure and at shutdown.
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+  kubernetes.io/arch: amd64
+tolerations:
+  - operator: Exists
+affinity: {}
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
+
+prometheus:
+  podMonitor:
+    enabled: false
+    # kube-prometheus-stack selects by `release: ITS_RELEASE_NAME`.
+    additionalLabels: {}
+    interval: 30s
+    relabelings: []
+  rule:
+    enabled: false
+    additionalLabels: {}
+    # Names of alerts to leave out.
+    disabled: []
+    # Added to every alert, for routing.
+    alertLabels: {}
+    # Where you serve a copy of docs/runbooks. With it, every alert gets a runbook_url.
+    runbookBaseUrl: ""
+
+# One ConfigMap per dashboard, for Grafana's sidecar to pick up.
+dashboards:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+# Denies all egress, and all ingress but to the metrics port.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may scrape. Empty allows any.
+  from: []
+
+# Creates a SecurityContextConstraints for this pod alone, and runs it as SELinux type spc_t.
+openshift:
+  enabled: false

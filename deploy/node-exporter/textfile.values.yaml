@@ -1,0 +1,55 @@
+# Values for the prometheus-community/prometheus-node-exporter chart.
+# busymount runs as a sidecar, writes node_exporter's textfile directory, and opens no port.
+# Under kube-prometheus-stack, nest them below `prometheus-node-exporter:`.
+sidecars:
+  - name: busymount
+    # No image is published: name the one that you pushed.
+    image: localhost/busymount:0.1.0
+    args: [run, --textfile.directory=/run/prometheus]
+    # It has no probes: a pod is ready only while all its containers are, and node_exporter's
+    # readiness must not depend on busymount's.
+    resources:
+      requests:
+        cpu: 10m
+        memory: 32Mi
+      limits:
+        memory: 128Mi
+    securityContext:
+      # The pod runs as nobody, and Kubernetes gives added capabilities to root alone.
+      runAsUser: 0
+      runAsNonRoot: false
+      readOnlyRootFilesystem: true
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+        # docs/deploy.md gives the reason for each.
+        add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYS_RESOURCE]
+      seccompProfile:
+        type: RuntimeDefault
+      # The runtime's default profile denies /proc/1/root. The field needs Kubernetes 1.30.
+      appArmorProfile:
+        type: Unconfined
+    volumeMounts:
+      - name: busymount-socket
+        mountPath: /run/busymount
+
+extraVolumes:
+  - name: busymount-socket
+    emptyDir:
+      medium: Memory
+      sizeLimit: 1Mi
+
+# Both are that chart's defaults. Without the first, busymount cannot see the node's processes.
+# Without the second, node_exporter would hold a private copy of every volume.
+hostPID: true
+hostRootFsMount:
+  mountPropagation: HostToContainer
+
+sidecarVolumeMount:
+  - name: textfiles
+    mountPath: /run/prometheus
+    readOnly: false
+
+# Helm replaces lists, so keep any flags that you, or kube-prometheus-stack, already pass.
+extraArgs:
+  - --collector.textfile.directory=/run/prometheus

@@ -1,0 +1,88 @@
+# nomad job run -var image=REGISTRY/busymount:0.1.0 busymount.nomad.hcl
+#
+# Each client's Docker plugin must list the capabilities of `cap_add` in its `allow_caps`.
+
+variable "image" {
+  description = "No image is published: name the one that you pushed."
+  type        = string
+  default     = "localhost/busymount:0.1.0"
+}
+
+job "busymount" {
+  type      = "system"
+  node_pool = "all"
+  # It has to outlast the jobs whose volumes it watches.
+  priority = 90
+
+  constraint {
+    attribute = "${attr.kernel.name}"
+    value     = "linux"
+  }
+
+  constraint {
+    attribute = "${attr.cpu.arch}"
+    value     = "amd64"
+  }
+
+  group "agent" {
+    network {
+      port "metrics" {
+        static = 10116
+      }
+    }
+
+    service {
+      name     = "busymount"
+      provider = "nomad"
+      port     = "metrics"
+
+      check {
+        type     = "http"
+        path     = "/readyz"
+        interval = "30s"
+        timeout  = "5s"
+      }
+    }
+
+    task "busymount" {
+      driver = "docker"
+
+      config {
+        image        = var.image
+        args         = ["run", "--web.listen-address=:${NOMAD_PORT_metrics}"]
+        network_mode = "host"
+
+        # The node's files are read through /proc/1/root. A bind of the node's directories would
+        # copy its mounts, and could make busymount a holder itself.
+        pid_mode = "host"
+
+        cap_drop = ["all"]
+        cap_add = [
+          "bpf",             # load the probes and the memory reader
+          "perfmon",         # attach them, and let them read kernel memory
+          "sys_ptrace",      # follow /proc/1/root, for the names of tasks and volumes
+          "dac_read_search", # read the files there, whoever owns them
+        ]
+
+        # Linux before 5.11 counts BPF maps as locked memory.
+        ulimit {
+          memlock = "-1"
+        }
+
+        # Docker's default AppArmor profile denies /proc/1/root.
+        security_opt    = ["apparmor=unconfined", "no-new-privileges"]
+        readonly_rootfs = true
+
+        mount {
+          type   = "tmpfs"
+          target = "/run/busymount"
+        }
+      }
+
+      resources {
+        cpu    = 50
+        memory = 128
+      }
+    }
+  }
+}
