@@ -1,0 +1,36 @@
+//! What scenarios are written with.
+//!
+//! A scenario builds real kernel state, runs the real `busymount`, and reads only what a user
+//! can: its output, its log and its metrics. Everything here panics when it cannot do its job,
+//! and undoes itself when dropped, so declare a holder after the volume that it holds.
+
+mod agent;
+mod bystanders;
+mod container;
+mod disk;
+mod fleet;
+mod guard;
+mod metrics;
+mod multipathd;
+mod namespace;
+mod process;
+mod report;
+pub mod runtimes;
+mod shell;
+mod volume;
+mod wait;
+
+pub use agent::{Agent, http_get};
+pub use bystanders::Bystanders;
+pub use container::{Container, ContainerSpec};
+pub use disk::{LoopDisk, ScsiDisk, settle_udev};
+pub use fleet::{Fleet, live_and_die, stop_udev};
+pub use metrics::{Metrics, Sample};
+pub use multipathd::Multipathd;
+pub use namespace::{Namespace, NamespaceInode, Propagation};
+pub use process::{Pid, Process};
+pub use report::{Cause, Holder, Kind, Report, State, check, why};
+pub use rustix::process::Signal;
+pub use shell::{Cleanup, Outcome, Scratch, busymount, quote, sh, try_sh};
+pub use volume::{Filesystem, Volume, VolumeSpec};
+pub use wait::{eventually, throughout, wait_for, within};

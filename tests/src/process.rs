@@ -1,0 +1,162 @@
+//! Programs that keep running beside a scenario.
+
+use std::{
+    fmt, fs,
+    os::unix::process::CommandExt,
+    process::{Child, Command, ExitStatus, Stdio},
+    thread,
+};
+
+use rustix::{
+    mount::{MountPropagationFlags, mount_change},
+    process::{self, Signal},
+    thread::{UnshareFlags, unshare_unsafe},
+};
+use serde::Deserialize;
+
+use crate::{NamespaceInode, eventually, wait_for};
+
+/// A process's id on the node.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pid(pub u32);
+
+impl Pid {
+    /// Its `comm`, while it exists.
+    pub fn command(self) -> Option<String> {
+        let comm = fs::read(format!("/proc/{self}/comm")).ok()?;
+        Some(String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into_owned())
+    }
+
+    /// Whether it sleeps where no signal reaches it, as in I/O that does not end.
+    pub fn is_stuck(self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{self}/status"));
+        status.is_ok_and(|status| status.contains("State:\tD"))
+    }
+
+    /// A line of its `status` that is in KiB, such as `VmRSS`.
+    #[track_caller]
+    pub fn kib(self, name: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{self}/status")).expect("it should exist");
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        line.and_then(|line| line.trim().strip_suffix(" kB")?.parse().ok())
+            .expect("it should have that line")
+    }
+
+    /// Those that it keeps open, and not one that it is just reading.
+    pub fn open_files(self) -> usize {
+        let count = |_| {
+            thread::sleep(std::time::Duration::from_millis(50));
+            fs::read_dir(format!("/proc/{self}/fd")).map_or(0, Iterator::count)
+        };
+        (0..10).map(count).min().unwrap_or_default()
+    }
+
+    pub fn mount_namespace(self) -> NamespaceInode {
+        NamespaceInode::of(&format!("/proc/{self}/ns/mnt"))
+    }
+
+    #[track_caller]
+    pub fn signal(self, signal: Signal) {
+        process::kill_process(self.raw(), signal).expect("the process should exist");
+    }
+
+    fn raw(self) -> process::Pid {
+        process::Pid::from_raw(self.0.cast_signed()).expect("no process has id 0")
+    }
+}
+
+impl fmt::Display for Pid {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// A child process. Dropping it kills its whole process group, and waits for it.
+#[must_use]
+pub struct Process(Child);
+
+impl Process {
+    /// Starts a script. Begin its last command with `exec` for [`Self::pid`] to be that command's.
+    pub fn spawn(script: impl AsRef<str>) -> Self {
+        println!("$ {} &", script.as_ref());
+        Self::start(Command::new("sh").args(["-ec", script.as_ref()]))
+    }
+
+    pub fn start(command: &mut Command) -> Self {
+        let child = command.stdin(Stdio::null()).process_group(0).spawn();
+        Self(child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")))
+    }
+
+    /// A `sleep` that keeps what the script `setup` left it, as in `exec 3<FILE` or `cd DIR`.
+    /// Returns once it is asleep.
+    #[track_caller]
+    pub fn holding(setup: impl AsRef<str>) -> Self {
+        Self::spawn(format!("{}\nexec sleep inf", setup.as_ref())).once_named("sleep")
+    }
+
+    /// A process with one unusual kind of reference to `what`. `src/bin/hold.rs` lists the kinds.
+    #[track_caller]
+    pub fn holding_by(how: &str, what: &str) -> Self {
+        Self::spawn(format!("exec hold {how} {what}")).once_named("holding")
+    }
+
+    /// Starts `command` in a copy of this mount namespace, for a third of what `unshare` costs.
+    pub fn in_a_copy(propagation: MountPropagationFlags, command: &mut Command) -> Self {
+        let enter = move || {
+            // SAFETY: the child has one thread, and unshares no descriptors.
+            unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+            Ok(mount_change(
+                c"/",
+                propagation | MountPropagationFlags::REC,
+            )?)
+        };
+        // SAFETY: the closure makes two system calls, and allocates nothing.
+        Self::start(unsafe { command.pre_exec(enter) })
+    }
+
+    /// Waits until the process has executed `command`, or has taken that name.
+    #[track_caller]
+    pub fn once_named(mut self, command: &str) -> Self {
+        eventually(&format!("process {} to be {command}", self.pid()), || {
+            assert_eq!(self.status(), None, "it ended before it became {command}");
+            self.pid().command().is_some_and(|now| now == command)
+        });
+        self
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid(self.0.id())
+    }
+
+    #[track_caller]
+    pub fn signal(&self, signal: Signal) {
+        self.pid().signal(signal);
+    }
+
+    /// How it ended, if it has.
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        self.0.try_wait().expect("it should be our child")
+    }
+
+    /// Waits for it to end by itself.
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_for(&format!("process {} to end", self.pid()), || self.status())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let group = self.pid().raw();
+        // This fails only if all of them have ended already.
+        let _ = process::kill_process_group(group, Signal::KILL);
+        if !thread::panicking() {
+            self.wait();
+            eventually("its children to end", || {
+                process::test_kill_process_group(group).is_err()
+            });
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The chart and the image, under a real API server and kubelet.
+
+use scenarios::{Agent, Volume, sh, try_sh};
+use serde_json::json;
+
+use crate::{
+    VERSION,
+    capability::{SYS_ADMIN, SYS_CHROOT, SYS_RESOURCE, TO_WATCH},
+    cluster::{Cluster, Pod},
+    expect_confined, expect_tracing, fail_to_unstage,
+    monitoring::NODE_EXPORTER,
+    scrape_until,
+};
+
+const CHART: &str = "busymount /checkout/deploy/helm/busymount";
+
+/// One scenario, since a node takes long to join.
+#[test]
+fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
+    let cluster = Cluster::join(&format!(
+        "/opt/dist/busymount-{VERSION}-linux-amd64.oci.tar"
+    ));
+    let (earlier, volume) = (Volume::staged(), Volume::staged());
+    cluster.kubectl("label namespace busymount pod-security.kubernetes.io/enforce=privileged");
+    cluster.helm(&format!(
+        "install {CHART} --set networkPolicy.enabled=true,dashboards.enabled=true"
+    ));
+    let agent = cluster.ready_pod("busymount-");
+    let address = format!("{}:10116", agent.address);
+    expect_tracing(&address);
+    expect_confined(agent.pid("busymount"), TO_WATCH | SYS_RESOURCE);
+
+    earlier.unmount();
+    earlier.flush().expect_success();
+
+    start_tuned(&cluster);
+    fail_to_unstage(&volume);
+
+    let holder = [
+        ("device", volume.name()),
+        ("holder_namespace", "busymount"),
+        ("holder_pod", "tuned"),
+        ("holder_container", "daemon"),
+    ];
+    let metrics = scrape_until(&address, "busymount_device_holder_info", &holder);
+    assert_eq!(metrics.count("busymount_device_holder_info", &[]), 1);
+    inside(&agent, &format!("why {volume}"))
+        .expect_code(1)
+        .expect_text("blocked")
+        .expect_text("pod busymount/tuned")
+        .expect_text("HostToContainer");
+
+    release_needs_its_value(&cluster, &agent, &volume);
+
+    cluster.helm("uninstall busymount");
+    cluster.kubectl("apply --dry-run=server -f /checkout/deploy/kubernetes/busymount.yaml");
+    the_sidecar_values_run(&cluster);
+}
+
+/// A pod with `hostPath: /`. Its profile shows that the runtime does enforce AppArmor.
+fn start_tuned(cluster: &Cluster) {
+    cluster.create(&json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "tuned"},
+        "spec": {
+            "automountServiceAccountToken": false,
+            "hostNetwork": true,
+            "containers": [{
+                "name": "daemon",
+                "image": Cluster::SLEEPER,
+                "volumeMounts": [{"name": "host", "mountPath": "/host"}],
+            }],
+            "volumes": [{"name": "host", "hostPath": {"path": "/"}}],
+        },
+    }));
+    let pid = cluster.ready_pod("tuned").pid("daemon");
+    let profile = sh(format!("cat /proc/{pid}/attr/current"));
+    assert!(profile.ends_with("(enforce)"), "{profile}");
+}
+
+fn release_needs_its_value(cluster: &Cluster, agent: &Pod, volume: &Volume) {
+    let release = format!("release {volume} --apply");
+    let refusal = inside(agent, &release).expect_failure();
+    refusal.expect_text("SYS_ADMIN");
+
+    cluster.helm(&format!("upgrade {CHART} --set release.enabled=true"));
+    cluster.wait_until_gone(agent);
+    let agent = cluster.ready_pod("busymount-");
+    let capabilities = TO_WATCH | SYS_RESOURCE | SYS_ADMIN | SYS_CHROOT;
+    expect_confined(agent.pid("busymount"), capabilities);
+    let address = format!("{}:10116", agent.address);
+    let dm_remove = [("probe", "dm_remove")];
+    let metrics = scrape_until(&address, "busymount_probe_attached", &dm_remove);
+    assert_ne!(metrics.count("busymount_probe_attached", &dm_remove), 0);
+
+    inside(&agent, &release).expect_success();
+    volume.flush().expect_success();
+}
+
+fn the_sidecar_values_run(cluster: &Cluster) {
+    for (way, address) in [("textfile", NODE_EXPORTER), ("port", Agent::ADDRESS)] {
+        cluster.helm(&format!(
+            "install {way} /checkout/tests/tests/shipping/exporter-chart \
+             --values /checkout/deploy/node-exporter/{way}.values.yaml"
+        ));
+        let pod = cluster.ready_pod(way);
+        expect_confined(pod.pid("busymount"), TO_WATCH | SYS_RESOURCE);
+        scrape_until(address, "busymount_devices", &[]);
+        scenarios::eventually("the sidecar to trace", || {
+            scrape_until(address, "busymount_up", &[]).count("busymount_up", &[]) == 1
+        });
+        cluster.delete(&pod);
+    }
+}
+
+/// Runs busymount as the alert's `command` annotation says to.
+fn inside(agent: &Pod, arguments: &str) -> scenarios::Outcome {
+    try_sh(format!(
+        "kubectl exec -n busymount {} -c busymount -- busymount {arguments}",
+        agent.name
+    ))
+}

@@ -1,0 +1,78 @@
+//! What is shipped, under the programs that it is shipped for. The packages are in `/opt/dist`.
+
+mod alerts;
+mod cluster;
+mod dashboards;
+mod kubernetes;
+mod monitoring;
+mod packages;
+mod textfile;
+
+use scenarios::{Cleanup, Metrics, Pid, Volume, eventually, http_get, sh, wait_for};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Bits of a capability set.
+mod capability {
+    pub const DAC_READ_SEARCH: u64 = 1 << 2;
+    pub const SYS_CHROOT: u64 = 1 << 18;
+    pub const SYS_PTRACE: u64 = 1 << 19;
+    pub const SYS_ADMIN: u64 = 1 << 21;
+    pub const SYS_RESOURCE: u64 = 1 << 24;
+    pub const PERFMON: u64 = 1 << 38;
+    pub const BPF: u64 = 1 << 39;
+
+    pub const TO_WATCH: u64 = BPF | PERFMON | SYS_PTRACE | DAC_READ_SEARCH;
+}
+
+/// Asserts that an agent has these capabilities and can get no others, and has a seccomp filter.
+#[track_caller]
+fn expect_confined(pid: Pid, capabilities: u64) {
+    let status = sh(format!("cat /proc/{pid}/status"));
+    for line in [
+        format!("CapEff:\t{capabilities:016x}"),
+        format!("CapBnd:\t{capabilities:016x}"),
+        "Seccomp:\t2".to_owned(),
+    ] {
+        assert!(status.contains(&line), "no {line:?} in\n{status}");
+    }
+}
+
+/// The first scrape of `address` that has a series of `name` with `labels`.
+#[track_caller]
+fn scrape_until(address: &str, name: &str, labels: &[(&str, &str)]) -> Metrics {
+    wait_for(&format!("{name} with {labels:?} at {address}"), || {
+        let (_, body) = http_get(address, "/metrics")?;
+        Some(Metrics::parse(body)).filter(|metrics| metrics.has(name, labels))
+    })
+}
+
+/// Asserts that the agent at `address` traces with every probe that is not optional.
+#[track_caller]
+fn expect_tracing(address: &str) {
+    eventually("the agent to be ready", || {
+        matches!(http_get(address, "/readyz"), Some((200, _)))
+    });
+    let metrics = scrape_until(address, "busymount_up", &[]);
+    assert_eq!(metrics.count("busymount_up", &[]), 1);
+    for probe in metrics.series("busymount_probe_attached", &[]) {
+        assert!(
+            probe.value > 0.0 || probe.label("probe") == "dm_remove",
+            "{probe:?}"
+        );
+    }
+}
+
+/// The service `backup.service`, with a private copy of every mount that the node has now.
+fn start_backup_service() -> Cleanup {
+    sh("systemd-run --quiet --unit=backup --service-type=forking \
+        unshare --mount --propagation private sh -c 'sleep inf &'");
+    Cleanup::new("systemctl stop backup")
+}
+
+/// Does what a CSI driver does to unstage a volume, which must fail.
+#[track_caller]
+fn fail_to_unstage(volume: &Volume) {
+    volume.unmount();
+    volume.flush().expect_busy();
+}

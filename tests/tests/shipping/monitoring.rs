@@ -1,0 +1,182 @@
+//! Prometheus, Alertmanager and `node_exporter`, as Debian packages them.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Write as _,
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use regex_lite::{Captures, Regex};
+use scenarios::{Process, Scratch, eventually, http_get, wait_for};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub const RULES: &str = "/checkout/dashboards/alerts.yaml";
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Debug, Deserialize)]
+pub struct Series {
+    #[serde(rename = "metric")]
+    pub labels: Labels,
+    value: (f64, String),
+}
+
+impl Series {
+    pub fn value(&self) -> f64 {
+        self.value.1.parse().expect("a sample should be a number")
+    }
+}
+
+pub struct Prometheus {
+    _server: Process,
+}
+
+impl Prometheus {
+    const ADDRESS: &str = "127.0.0.1:9090";
+
+    /// Scrapes each job's one address, and returns once it has. It has the shipped rules, except
+    /// that an alert waits two seconds for each minute of its `for` and `keep_firing_for`.
+    pub fn start(jobs: &[(&str, &str)]) -> Self {
+        let directory = Scratch::new();
+        let rules = fs::read_to_string(RULES).expect("the rules should be readable");
+        let waits = Regex::new(r"for: (\d+)m\n").unwrap();
+        let rules = waits.replace_all(&rules, |wait: &Captures| {
+            format!("for: {}s\n", 2 * wait[1].parse::<u32>().unwrap())
+        });
+        let target = |address| json!([{"targets": [address]}]);
+        let scrapes = jobs
+            .iter()
+            .map(|(job, address)| json!({"job_name": job, "static_configs": target(*address)}));
+        let config = json!({
+            "global": {"scrape_interval": "3s", "evaluation_interval": "2s"},
+            "rule_files": [directory.write("rules.yaml", rules.as_bytes())],
+            "scrape_configs": scrapes.collect::<Vec<_>>(),
+            "alerting": {"alertmanagers": [{"static_configs": target(Alertmanager::ADDRESS)}]},
+        });
+        let config = directory.write("config.yaml", config.to_string());
+        let prometheus = Self {
+            _server: serve(
+                &format!("prometheus --config.file={config} --storage.tsdb.path={directory}/data"),
+                Self::ADDRESS,
+                "/-/ready",
+            ),
+        };
+        eventually("every target to be scraped", || {
+            prometheus.query("up == 1").len() == jobs.len()
+        });
+        prometheus
+    }
+
+    #[track_caller]
+    #[expect(clippy::unused_self, reason = "the server must be running")]
+    pub fn query(&self, expression: &str) -> Vec<Series> {
+        let mut path = "/api/v1/query?query=".to_owned();
+        for byte in expression.bytes() {
+            write!(path, "%{byte:02x}").unwrap();
+        }
+        let (status, body) = http_get(Self::ADDRESS, &path).expect("Prometheus should answer");
+        assert_eq!(status, 200, "{expression}: {body}");
+        let answer: Value = serde_json::from_str(&body).unwrap();
+        Vec::deserialize(&answer["data"]["result"]).unwrap()
+    }
+}
+
+/// An alert, as the webhook gets it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Notification {
+    pub status: String,
+    pub labels: Labels,
+    pub annotations: Labels,
+}
+
+/// Delivers every alert, ungrouped, to a webhook in this process.
+pub struct Alertmanager {
+    _server: Process,
+    delivered: Arc<Mutex<Vec<Notification>>>,
+}
+
+impl Alertmanager {
+    const ADDRESS: &str = "127.0.0.1:9093";
+
+    pub fn start() -> Self {
+        let webhook = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/", webhook.local_addr().unwrap());
+        let delivered = Arc::<Mutex<Vec<_>>>::default();
+        let inbox = delivered.clone();
+        thread::spawn(move || {
+            for request in webhook.incoming() {
+                let alerts = receive(&request.unwrap());
+                inbox.lock().unwrap().extend(alerts);
+            }
+        });
+
+        let directory = Scratch::new();
+        let route = json!({"receiver": "hook", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"});
+        let receiver = json!({"name": "hook", "webhook_configs": [{"url": url}]});
+        let config = json!({"route": route, "receivers": [receiver]});
+        let config = directory.write("config.yaml", config.to_string());
+        let command = format!(
+            "prometheus-alertmanager --config.file={config} --storage.path={directory} \
+             --cluster.listen-address="
+        );
+        Self {
+            _server: serve(&command, Self::ADDRESS, "/-/ready"),
+            delivered,
+        }
+    }
+
+    pub fn delivered(&self) -> Vec<Notification> {
+        self.delivered.lock().unwrap().clone()
+    }
+
+    /// Waits for a notification that `alert` is `firing` or `resolved`.
+    #[track_caller]
+    pub fn wait_for(&self, alert: &str, status: &str) -> Notification {
+        let found = wait_for(&format!("{alert} to be {status}"), || {
+            let mut all = self.delivered().into_iter();
+            all.find(|one| one.labels["alertname"] == alert && one.status == status)
+        });
+        println!("{found:?}");
+        found
+    }
+}
+
+fn receive(mut connection: &TcpStream) -> Vec<Notification> {
+    let mut request = BufReader::new(connection);
+    let headers = request.by_ref().lines().map(Result::unwrap);
+    let length = headers
+        .take_while(|line| !line.is_empty())
+        .filter_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok())
+        .last();
+    let body: Value = serde_json::from_reader(request.take(length.unwrap())).unwrap();
+    let answer = b"HTTP/1.0 204 No Content\r\n\r\n";
+    connection.write_all(answer).unwrap();
+    Vec::deserialize(&body["alerts"]).unwrap()
+}
+
+pub const NODE_EXPORTER: &str = "127.0.0.1:9100";
+
+/// Runs as `nobody`, as it does in Kubernetes, with the collectors that rules and panels use.
+pub fn start_node_exporter(textfiles: &Scratch) -> Process {
+    let command = format!(
+        "setpriv --reuid=nobody --regid=nogroup --clear-groups prometheus-node-exporter \
+         --web.disable-exporter-metrics --collector.disable-defaults --collector.diskstats \
+         --collector.uname --collector.textfile --collector.textfile.directory={textfiles}"
+    );
+    serve(&command, NODE_EXPORTER, "/")
+}
+
+fn serve(command: &str, address: &str, ready: &str) -> Process {
+    let flags = format!("--log.level=warn --web.listen-address={address}");
+    let mut server = Process::spawn(format!("exec {command} {flags}"));
+    eventually(&format!("{address} to be ready"), || {
+        assert_eq!(server.status(), None, "the server ended");
+        matches!(http_get(address, ready), Some((200, _)))
+    });
+    server
+}

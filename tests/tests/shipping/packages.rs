@@ -1,0 +1,110 @@
+//! The Debian package, the tarball, and the unit that both carry.
+
+use std::{fs, path::Path};
+
+use scenarios::{Agent, Cleanup, Pid, Volume, eventually, sh, try_sh};
+use serde_json::Value;
+
+use crate::{
+    VERSION, capability, expect_confined, expect_tracing, fail_to_unstage, scrape_until,
+    start_backup_service,
+};
+
+const INSTALLED: &str = "/usr/bin/busymount";
+
+#[test]
+fn the_debian_package_starts_a_confined_service_that_names_the_holder() {
+    let volume = Volume::staged();
+    sh(format!(
+        "dpkg --install /opt/dist/busymount_{VERSION}_amd64.deb"
+    ));
+    let _explanation = Journal;
+    expect_tracing(Agent::ADDRESS);
+    assert_eq!(sh("systemctl is-enabled busymount"), "enabled");
+    let pid = Pid(sh("systemctl show busymount -P MainPID").parse().unwrap());
+    expect_confined(pid, capability::TO_WATCH);
+    assert_eq!(sh(format!("stat -c %U /proc/{pid}")), "busymount");
+    assert_eq!(pid.mount_namespace(), Pid(1).mount_namespace());
+    assert_eq!(ask_as_the_problem_detector().0, 0);
+
+    let holder = start_backup_service();
+    fail_to_unstage(&volume);
+
+    let held = [("device", volume.name()), ("holder_unit", "backup.service")];
+    scrape_until(Agent::ADDRESS, "busymount_device_holder_info", &held);
+    let handle = volume.handle();
+    let named = [("volume_handle", handle.as_str())];
+    scrape_until(Agent::ADDRESS, "busymount_device_volume_info", &named);
+    // Only the agent knows of the flush.
+    let report = try_sh(format!("{INSTALLED} why {volume}")).expect_code(1);
+    report.expect_text("blocked").expect_text("backup.service");
+    let (code, message) = ask_as_the_problem_detector();
+    assert!(code == 1 && message.contains(volume.name()), "{message}");
+    drop(holder);
+    volume.flush().expect_success();
+
+    switch_to_the_textfile();
+
+    sh("dpkg --purge busymount");
+    assert_eq!(pid.command(), None);
+    try_sh("systemctl is-active busymount").expect_failure();
+    assert_eq!(sh("find /etc/default /etc/systemd -name 'busymount*'"), "");
+}
+
+/// Follows docs/deploy.md.
+fn switch_to_the_textfile() {
+    let directory = "/var/lib/prometheus/node-exporter";
+    sh(format!(
+        "chgrp busymount {directory} && chmod g+w {directory}
+         echo BUSYMOUNT_TEXTFILE_DIRECTORY={directory} >>/etc/default/busymount
+         systemctl restart busymount"
+    ));
+    eventually("the textfile", || {
+        let text = fs::read_to_string(format!("{directory}/busymount.prom"));
+        text.is_ok_and(|text| text.contains("busymount_up 1"))
+    });
+}
+
+/// The exit code of the shipped plugin's command, and as much output as the detector keeps.
+fn ask_as_the_problem_detector() -> (i32, String) {
+    let config = fs::read("/checkout/deploy/node-problem-detector/busymount.json").unwrap();
+    let config: Value = serde_json::from_slice(&config).unwrap();
+    let rule = &config["rules"][0];
+    let outcome = try_sh(format!("{} {}", rule["path"], rule["args"][0]));
+    let kept = config["pluginConfig"]["max_output_length"]
+        .as_u64()
+        .unwrap();
+    let message = outcome.stdout.chars().take(kept.try_into().unwrap());
+    (outcome.code, message.collect())
+}
+
+#[test]
+fn the_tarball_has_a_static_binary_with_its_manual_and_completions() {
+    let root = format!("/srv/busymount-{VERSION}-linux-amd64");
+    let _removal = Cleanup::new(format!("rm -r {root}"));
+    sh("cd /opt/dist; sha256sum --check SHA256SUMS; tar -xf ./*.tar.gz -C /srv");
+
+    // There is no C library in this root.
+    try_sh(format!("chroot {root} {INSTALLED} --version")).expect_text(VERSION);
+    let share = format!("{root}/usr/share");
+    let manual = sh(format!("zcat {share}/man/man1/busymount.1.gz"));
+    assert!(manual.contains(".TH") && manual.contains("why"), "{manual}");
+    sh(format!(
+        "bash -ec '. {share}/bash-completion/completions/busymount; complete -p busymount'
+         grep -q '^#compdef busymount' {share}/zsh/vendor-completions/_busymount
+         grep -q '^complete -c busymount' {share}/fish/vendor_completions.d/busymount.fish"
+    ));
+    let runbook = format!("{share}/doc/busymount/docs/runbooks/BusymountFlushBlocked.md");
+    assert!(Path::new(&runbook).exists());
+}
+
+/// Prints the service's log if the scenario fails.
+struct Journal;
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("{}", try_sh("journalctl --unit busymount --output cat"));
+        }
+    }
+}

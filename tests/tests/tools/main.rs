@@ -1,0 +1,7 @@
+//! What depends on other programs and on busymount's own command line, but not on the kernel.
+
+mod others;
+mod refusals;
+mod spellings;
+mod versions;
+mod why;

@@ -1,0 +1,32 @@
+#!/busybox sh
+# shellcheck shell=dash
+# Mounts the disks and the shares, lays the overlay over the root, and starts the image's init.
+set -e
+
+/busybox mkdir -p /bin /dev /proc /new
+/busybox --install -s /bin
+export PATH=/bin
+mount -t devtmpfs devtmpfs /dev
+for module in /*.ko; do
+    insmod "$module"
+done
+
+mount -t ext4 -o noatime,noinit_itable /dev/vda /new
+mkdir -p /new/usr/lib/modules /new/share /new/checkout
+mount -t ext4 -o ro /dev/vdb /new/usr/lib/modules
+mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 share /new/share
+mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,ro checkout /new/checkout
+chroot /new /bin/tar --extract --touch --keep-directory-symlink --no-overwrite-dir \
+    --record-size=256K --file /share/overlay.tar
+echo node >/new/etc/hostname
+mount -o move /dev /new/dev
+
+if [ -e /new/share/job.service ]; then
+    units=/new/etc/systemd/system
+    cp /new/share/job.service $units
+    mkdir -p $units/multi-user.target.wants
+    ln -s ../job.service $units/multi-user.target.wants
+    exec switch_root /new /lib/systemd/systemd
+fi
+cp /new/share/init /new/init
+exec switch_root /new /init

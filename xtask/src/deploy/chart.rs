@@ -1,0 +1,136 @@
+//! The Helm chart, the copies that it carries, and the plain manifest that is made from it.
+
+use std::{fs, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+use super::alerts;
+use crate::host::{self, Run, checkout, conda};
+
+const CHART: &str = "deploy/helm/busymount";
+
+const EVERY_OPTION: &str = "--set=prometheus.podMonitor.enabled=true,prometheus.rule.enabled=true,\
+    dashboards.enabled=true,networkPolicy.enabled=true,openshift.enabled=true,\
+    release.enabled=true,kprobes.enabled=true";
+
+const MANIFEST_HEAD: &str = "\
+# Made from deploy/helm/busymount by `cargo xtask manifests`. It needs Kubernetes 1.30 or later.
+# No image is published: put the name of the one that you pushed under `image`.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: busymount
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+";
+
+pub fn generate() -> Result<()> {
+    let mut files = generated()?.into_iter();
+    files.try_for_each(|(path, text)| host::write(&checkout().join(path), text))
+}
+
+pub fn check() -> Result<()> {
+    for (path, text) in generated()? {
+        ensure!(
+            fs::read_to_string(checkout().join(&path)).is_ok_and(|found| found == text),
+            "{path} is out of date: run `cargo xtask manifests`"
+        );
+    }
+    for options in [&[][..], &[EVERY_OPTION]] {
+        let lint = ["lint", "--strict", CHART];
+        helm()?.args(lint).args(options).read()?;
+    }
+    options_have_their_effect()?;
+    the_rules_survive_templating()
+}
+
+/// Each generated file's path, and what it should hold.
+fn generated() -> Result<Vec<(String, String)>> {
+    let mut files = Vec::new();
+    // Helm reads no file outside a chart.
+    for name in ["alerts.yaml", "fleet.json", "node.json"] {
+        let text = fs::read_to_string(checkout().join("dashboards").join(name))?;
+        files.push((format!("{CHART}/files/{name}"), text));
+    }
+    let rendered = render(&["--kube-version=1.30.0"])?;
+    let of_helm = [
+        "# Source:",
+        "helm.sh/chart:",
+        "app.kubernetes.io/managed-by:",
+    ];
+    let lines = rendered.split_inclusive('\n').filter(|line| {
+        let line = line.trim();
+        !line.is_empty() && !of_helm.iter().any(|start| line.starts_with(start))
+    });
+    let manifest = [MANIFEST_HEAD].into_iter().chain(lines).collect();
+    files.push(("deploy/kubernetes/busymount.yaml".to_owned(), manifest));
+    Ok(files)
+}
+
+fn options_have_their_effect() -> Result<()> {
+    let digest = format!("--set=image.digest=sha256:{:064}", 0);
+    let old_apparmor = "container.apparmor.security.beta.kubernetes.io/busymount: unconfined";
+    // An option, then what must and what must not be rendered with it.
+    for (option, present, absent) in [
+        (
+            EVERY_OPTION,
+            "kind: SecurityContextConstraints",
+            "hostPath:",
+        ),
+        ("--set=release.enabled=false", "- BPF", "- SYS_ADMIN"),
+        ("--set=kprobes.enabled=true", "- SYS_ADMIN", "- SYS_CHROOT"),
+        ("--kube-version=1.29.0", old_apparmor, "appArmorProfile"),
+        (
+            "--set=global.imageRegistry=own",
+            "own/busymount:",
+            "localhost",
+        ),
+        (&digest, "busymount@sha256:", "localhost/busymount:"),
+    ] {
+        let rendered = render(&[option])?;
+        ensure!(
+            rendered.contains(present) && !rendered.contains(absent),
+            "with {option}, the chart should have {present:?} and not {absent:?}:\n{rendered}"
+        );
+    }
+    for mistake in [
+        "--set=release.enable=true",
+        "--set=prometheus.rule.enabled=true,prometheus.rule.disabled={NoSuchAlert}",
+    ] {
+        ensure!(render(&[mistake]).is_err(), "the chart accepts {mistake}");
+    }
+    Ok(())
+}
+
+fn the_rules_survive_templating() -> Result<()> {
+    let rendered = render(&[
+        "--show-only=templates/prometheusrule.yaml",
+        "--set=prometheus.rule.enabled=true,prometheus.rule.runbookBaseUrl=/books/",
+        "--set=prometheus.rule.disabled={BusymountMountStorm},prometheus.rule.alertLabels.team=a",
+    ])?;
+    let (_, groups) = rendered
+        .split_once("\nspec:\n")
+        .context("the PrometheusRule has no spec")?;
+    ensure!(
+        groups.contains("runbook_url: /books/BusymountFlushBlocked.md")
+            && groups.contains("team: a")
+            && !groups.contains("BusymountMountStorm"),
+        "the PrometheusRule ignores an option:\n{groups}"
+    );
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, groups)?;
+    alerts::lint(file.path())
+}
+
+fn render(options: &[&str]) -> Result<String> {
+    helm()?
+        .args(["template", "busymount", CHART, "--namespace=busymount"])
+        .args(options)
+        .read()
+}
+
+fn helm() -> Result<Command> {
+    let mut helm = Command::new(conda::package("kubernetes-helm=4")?.join("bin/helm"));
+    helm.current_dir(checkout());
+    Ok(helm)
+}

@@ -1,0 +1,71 @@
+//! The files that the packages install.
+
+use std::{path::Path, process::Command};
+
+use anyhow::Result;
+
+use crate::host::{self, Run, checkout, files_below};
+
+const DOC: &str = "usr/share/doc/busymount";
+
+/// Where each goes, and the arguments that make the binary print it.
+const GENERATED: &[(&str, &str)] = &[
+    ("usr/share/man/man1/busymount.1", "manual"),
+    (
+        "usr/share/bash-completion/completions/busymount",
+        "completions bash",
+    ),
+    (
+        "usr/share/fish/vendor_completions.d/busymount.fish",
+        "completions fish",
+    ),
+    (
+        "usr/share/zsh/vendor-completions/_busymount",
+        "completions zsh",
+    ),
+];
+
+/// Where each goes, and its name in `deploy/systemd`.
+const SERVICE: &[(&str, &str)] = &[
+    ("etc/default/busymount", "busymount.default"),
+    (
+        "usr/lib/systemd/system/busymount.service",
+        "busymount.service",
+    ),
+    ("usr/lib/sysusers.d/busymount.conf", "busymount.sysusers"),
+];
+
+/// The binary and its licences: all that the image holds.
+pub fn lay_out_program(binary: &Path, root: &Path) -> Result<()> {
+    host::copy(binary, &root.join("usr/bin/busymount"))?;
+    let doc = root.join(DOC);
+    for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        host::copy(&checkout().join(licence), &doc.join(licence))?;
+    }
+    let copyright = checkout().join("deploy/debian/copyright");
+    host::copy(&copyright, &doc.join("copyright"))
+}
+
+/// All that a machine gets.
+pub fn lay_out(binary: &Path, root: &Path) -> Result<()> {
+    lay_out_program(binary, root)?;
+    for (path, arguments) in GENERATED {
+        let text = Command::new(binary).args(arguments.split(' ')).read()?;
+        host::write(&root.join(path), text)?;
+    }
+    Command::new("gzip")
+        .args(["--best", "--no-name", "--recursive"])
+        .arg(root.join("usr/share/man"))
+        .run()?;
+    for (path, name) in SERVICE {
+        let source = checkout().join("deploy/systemd").join(name);
+        host::copy(&source, &root.join(path))?;
+    }
+    // They keep their places, so that the links between them still lead somewhere.
+    for directory in ["dashboards", "deploy", "docs"] {
+        for file in files_below(&checkout().join(directory))? {
+            host::copy(&file, &root.join(DOC).join(file.strip_prefix(checkout())?))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! A throw-away Kubernetes control plane for one guest, whose kubelet is its only node.
+//!
+//! It runs on the host's loopback, since an emulated CPU would need minutes to start it.
+
+use std::{
+    fs,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::network::Network;
+use crate::host::{self, Run, conda, tool};
+
+/// Where the guest finds the API server. QEMU relays this address and no other.
+const ADDRESS_IN_GUEST: &str = "10.0.2.100";
+
+/// Fetches all that [`start`] needs.
+pub fn prepare() -> Result<()> {
+    host::install(&["curl", "openssl", "socat"])?;
+    etcd().and(kubernetes()).map(drop)
+}
+
+/// Leaves `kubeconfig`, `cert.pem`, `kubelet-port` and the servers' logs in `share/control-plane`.
+pub fn start(share: &Path) -> Result<Network> {
+    let directory = share.join("control-plane");
+    let [etcd_port, peer_port, api_port, kubelet_port] = free_ports()?;
+    host::write(&directory.join("kubelet-port"), kubelet_port.to_string())?;
+    write_kubeconfig(&directory.join("kubeconfig"), ADDRESS_IN_GUEST, 6443)?;
+    write_kubeconfig(&directory.join("loopback"), "127.0.0.1", api_port)?;
+    make_certificate(&directory)?;
+
+    let mut network = Network::default();
+    let etcd_url = format!("http://127.0.0.1:{etcd_port}");
+    let storage = format!(
+        "--listen-client-urls={etcd_url} --advertise-client-urls={etcd_url}
+         --listen-peer-urls=http://127.0.0.1:{peer_port} --unsafe-no-fsync"
+    );
+    network.serve(&directory, &etcd()?, &storage)?;
+
+    // The node calls itself `localhost`, so `kubectl exec` arrives at its forwarded port. No
+    // controller here would take the taint off a new node.
+    let api = format!(
+        "--bind-address=127.0.0.1 --secure-port={api_port} --etcd-servers={etcd_url}
+         --advertise-address={ADDRESS_IN_GUEST} --endpoint-reconciler-type=none
+         --service-cluster-ip-range=10.96.0.0/24 --authorization-mode=RBAC
+         --tls-cert-file=cert.pem --tls-private-key-file=key.pem --client-ca-file=cert.pem
+         --kubelet-client-certificate=cert.pem --kubelet-client-key=key.pem
+         --service-account-key-file=cert.pem --service-account-signing-key-file=key.pem
+         --service-account-issuer=test --kubelet-preferred-address-types=Hostname
+         --disable-admission-plugins=TaintNodesByCondition"
+    );
+    let bin = kubernetes()?;
+    network.serve(&directory, &bin.join("kube-apiserver"), &api)?;
+    wait_until_ready(&mut network, &directory, api_port)?;
+
+    let client = "--kubeconfig=loopback --leader-elect=false --secure-port=0";
+    let controllers = format!("{client} --controllers=daemonset,garbagecollector,serviceaccount");
+    network.serve(&directory, &bin.join("kube-scheduler"), client)?;
+    network.serve(
+        &directory,
+        &bin.join("kube-controller-manager"),
+        &controllers,
+    )?;
+
+    network.forwards = vec![
+        format!("guestfwd=tcp:{ADDRESS_IN_GUEST}:6443-cmd:socat - TCP:127.0.0.1:{api_port}"),
+        format!("hostfwd=tcp:127.0.0.1:{kubelet_port}-:{kubelet_port}"),
+    ];
+    Ok(network)
+}
+
+fn etcd() -> Result<PathBuf> {
+    Ok(conda::package("etcd")?.join("bin/etcd"))
+}
+
+fn kubernetes() -> Result<PathBuf> {
+    Ok(conda::package("kubernetes-server=1.34")?.join("bin"))
+}
+
+/// Takes them from below the range that the kernel hands to outgoing connections, which could
+/// otherwise get one before its server does.
+fn free_ports() -> Result<[u16; 4]> {
+    let first = 20_000 + u16::try_from(std::process::id() % 1000)? * 10;
+    let free = (first..32_000).filter(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+    let ports: Vec<_> = free.take(4).collect();
+    ports.try_into().ok().context("no free port on loopback")
+}
+
+/// One certificate is the authority, every server and every client.
+fn make_certificate(directory: &Path) -> Result<()> {
+    tool("openssl", "openssl")?
+        .args(["req", "-x509", "-nodes", "-days", "1", "-newkey", "ec"])
+        .args(["-pkeyopt", "ec_paramgen_curve:P-256"])
+        .args(["-subj", "/CN=admin/O=system:masters", "-addext"])
+        .arg(format!("subjectAltName=IP:127.0.0.1,IP:{ADDRESS_IN_GUEST}"))
+        .args(["-keyout", "key.pem", "-out", "cert.pem"])
+        .current_dir(directory)
+        .read()
+        .map(drop)
+}
+
+fn write_kubeconfig(path: &Path, address: &str, port: u16) -> Result<()> {
+    let server = format!("https://{address}:{port}");
+    let cluster = json!({"server": server, "certificate-authority": "cert.pem"});
+    let user = json!({"client-certificate": "cert.pem", "client-key": "key.pem"});
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": user}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    });
+    host::write(path, kubeconfig.to_string())
+}
+
+fn wait_until_ready(network: &mut Network, directory: &Path, port: u16) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_mins(2);
+    let mut curl = tool("curl", "curl")?;
+    curl.args(["--fail", "--silent", "--show-error", "--max-time", "10"])
+        .args(["--noproxy", "*", "--cacert", "cert.pem"])
+        .arg(format!("https://127.0.0.1:{port}/readyz"))
+        .current_dir(directory);
+    loop {
+        match curl.read() {
+            Ok(_) => return Ok(()),
+            Err(_) if network.is_serving() && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(250));
+            }
+            Err(error) => {
+                let log = fs::read_to_string(directory.join("kube-apiserver.log"))?;
+                return Err(error.context(format!("the API server did not start:\n{log}")));
+            }
+        }
+    }
+}

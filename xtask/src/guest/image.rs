@@ -1,0 +1,146 @@
+//! Turns the description of a root disk into one.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+
+use crate::host::{
+    self, Run, as_root, cache, conda,
+    debian::{self, Variant},
+    step,
+};
+
+/// Arguments of `mke2fs`, up to the source directory. The oldest kernel must mount the result,
+/// whatever the defaults of this machine's e2fsprogs.
+pub(super) const EXT4: [&str; 6] = [
+    "-q",
+    "-t",
+    "ext4",
+    "-O",
+    "none,ext_attr,filetype,extent,flex_bg,sparse_super,large_file,huge_file,dir_index",
+    "-d",
+];
+
+/// A root disk: Debian bookworm and what is listed here. Any change builds a new one.
+#[derive(Debug)]
+pub struct Image {
+    pub name: &'static str,
+    pub init: Init,
+    /// Debian packages, in groups so that images can share some.
+    pub packages: &'static [&'static [&'static str]],
+    pub chroots: &'static [Chroot],
+    pub conda: &'static [Conda],
+    /// Absolute paths and their contents. A file that starts with `#!` is executable.
+    pub files: &'static [(&'static str, &'static str)],
+    /// Commands for `sh -e`, run last, in a chroot of the image.
+    pub setup: &'static [&'static str],
+}
+
+/// What runs as PID 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Init {
+    /// A script that mounts the kernel's filesystems and starts udev.
+    Script,
+    /// systemd, which must be among the packages.
+    Systemd,
+}
+
+/// Packages of another Debian release, unpacked below `path`.
+#[derive(Debug)]
+pub struct Chroot {
+    pub path: &'static str,
+    pub release: &'static str,
+    pub packages: &'static [&'static str],
+}
+
+/// Programs of a conda-forge package, put in `/usr/local/bin`.
+#[derive(Debug)]
+pub struct Conda {
+    pub package: &'static str,
+    pub programs: &'static [&'static str],
+}
+
+impl Image {
+    /// The path of the disk, which is built on first use.
+    pub fn build(&self) -> Result<PathBuf> {
+        let name = format!("image-{}", self.name);
+        let entry = cache::entry(&name, &format!("{self:?}"), |entry| {
+            host::install(&["e2fsprogs"])?;
+            let (tree, disk) = (entry.join("tree"), entry.join("root.img"));
+            self.unpack_debian(&tree)?;
+            step(format_args!("Assembling the guest image `{}`", self.name));
+            self.customise(&tree)?;
+            // Made here, so that it belongs to the user and not to root.
+            File::create(&disk)?.set_len(8 << 30)?;
+            as_root("mke2fs").args(EXT4).args([&tree, &disk]).read()?;
+            cache::remove_as_root(&tree)
+        })?;
+        Ok(entry.join("root.img"))
+    }
+
+    fn unpack_debian(&self, tree: &Path) -> Result<()> {
+        let mut packages = self.packages.concat();
+        packages.sort_unstable();
+        packages.dedup();
+        untar(
+            &debian::system("bookworm", Variant::Installed, &packages)?,
+            tree,
+        )?;
+        self.chroots.iter().try_for_each(|chroot| {
+            let system = debian::system(chroot.release, Variant::Unpacked, chroot.packages)?;
+            untar(&system, &below(tree, chroot.path))
+        })
+    }
+
+    fn customise(&self, tree: &Path) -> Result<()> {
+        let extras = tempfile::tempdir()?;
+        for Conda { package, programs } in self.conda {
+            let bin = conda::package(package)?.join("bin");
+            for program in *programs {
+                let installed = extras.path().join("usr/local/bin").join(program);
+                host::copy(&bin.join(program), &installed)?;
+            }
+        }
+        for (path, contents) in self.files {
+            host::write(&below(extras.path(), path), contents)?;
+        }
+        for file in host::files_below(extras.path())? {
+            let installed = tree.join(file.strip_prefix(extras.path())?);
+            let executable = std::os::unix::fs::MetadataExt::mode(&file.metadata()?) & 0o100 != 0;
+            as_root("install")
+                .args(["-D", "--mode", if executable { "755" } else { "644" }])
+                .args([file, installed])
+                .run()?;
+        }
+        self.setup.iter().try_for_each(|command| {
+            as_root("chroot")
+                .arg(tree)
+                .args(["/bin/sh", "-ec", command])
+                .read()
+                .map(drop)
+        })
+    }
+}
+
+fn below(tree: &Path, absolute: &str) -> PathBuf {
+    tree.join(absolute.trim_start_matches('/'))
+}
+
+fn untar(archive: &Path, tree: &Path) -> Result<()> {
+    as_root("mkdir").arg("-p").arg(tree).run()?;
+    // Not every machine lets root make device nodes, and the guest mounts its own /dev.
+    as_root("tar")
+        .args([
+            "--extract",
+            "--numeric-owner",
+            "--exclude=./dev/*",
+            "--file",
+        ])
+        .arg(archive)
+        .arg("--directory")
+        .arg(tree)
+        .run()
+}

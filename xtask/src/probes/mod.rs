@@ -1,0 +1,119 @@
+//! `cargo xtask probes`: compiles the eBPF programs into the objects that busymount embeds.
+//!
+//! The objects are committed, so that installing busymount takes nothing but stable Rust. They
+//! come out the same on any machine, which lets a test hold them to their source.
+
+mod toolchain;
+
+use std::{env, fs, path::PathBuf, process::Command};
+
+use anyhow::{Result, ensure};
+
+use self::toolchain::Toolchain;
+use crate::{
+    cargo::target_directory,
+    host::{self, Run, checkout, step},
+};
+
+const PROGRAMS: [&str; 2] = ["probes", "reader"];
+const OBJECTS: &str = "tracer/bpf/x86_64";
+const TARGET: &str = "bpfel-unknown-none";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Change nothing, and fail if the committed objects differ from their source
+    #[arg(long)]
+    pub check: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let toolchain = Toolchain::install()?;
+    step("Compiling the probes");
+    cargo(&toolchain, "build").run()?;
+    for program in PROGRAMS {
+        let object = object(&toolchain, program)?;
+        let name = format!("{OBJECTS}/{program}.o");
+        let path = checkout().join(&name);
+        if fs::read(&path).is_ok_and(|committed| committed == object) {
+            step(format_args!("{name} matches its source"));
+            continue;
+        }
+        ensure!(
+            !options.check,
+            "{name} differs from its source: run `cargo xtask probes`"
+        );
+        host::write(&path, &object)?;
+        step(format_args!("Wrote {name}, {} bytes", object.len()));
+    }
+    Ok(())
+}
+
+/// Runs clippy on the programs, which build for no other target.
+pub fn lint() -> Result<()> {
+    cargo(&Toolchain::install()?, "clippy")
+        .args(["--", "-D", "warnings"])
+        .run()
+}
+
+fn cargo(toolchain: &Toolchain, subcommand: &str) -> Command {
+    let mut flags = vec![
+        "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
+        "-Clink-arg=--btf".to_owned(),
+    ];
+    flags.extend(
+        local_paths(toolchain)
+            .map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display())),
+    );
+    let mut cargo = toolchain.cargo();
+    cargo
+        .args([subcommand, "--package", "tracer-ebpf", "--bins"])
+        .args(["--features", "programs", "--profile", "probes"])
+        .args(["--target", TARGET, "-Zbuild-std=core", "--target-dir"])
+        .arg(build_directory())
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    cargo
+}
+
+/// Apart from the other builds, whose build scripts `RUSTC_BOOTSTRAP` would run again.
+fn build_directory() -> PathBuf {
+    target_directory().join("bpf")
+}
+
+/// The directories that `.BTF` would record, and what it records instead. The last match wins.
+fn local_paths(toolchain: &Toolchain) -> impl Iterator<Item = (PathBuf, &'static str)> {
+    let cargo_home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cargo")))
+        .unwrap_or_default();
+    // Each registry's directory is named after its host, which differs behind a mirror.
+    let registries = fs::read_dir(cargo_home.join("registry/src"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|registry| (registry.path(), "crates"));
+    [(checkout(), "busymount"), (cargo_home, "cargo")]
+        .into_iter()
+        .chain(registries)
+        .chain([(toolchain.library(), "library")])
+}
+
+/// The compiled program without its DWARF, which the linker needed only to make BTF from.
+fn object(toolchain: &Toolchain, program: &str) -> Result<Vec<u8>> {
+    let linked = build_directory().join(TARGET).join("probes").join(program);
+    let stripped = linked.with_extension("o");
+    toolchain
+        .objcopy()
+        .arg("--strip-debug")
+        .args([&linked, &stripped])
+        .run()?;
+    let object = fs::read(stripped)?;
+    let text = String::from_utf8_lossy(&object);
+    for (path, _) in local_paths(toolchain) {
+        let path = path.display();
+        ensure!(
+            !text.contains(&format!("\0{path}/")),
+            "{program}.o holds {path}, a path of this machine"
+        );
+    }
+    Ok(object)
+}

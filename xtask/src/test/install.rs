@@ -1,0 +1,50 @@
+//! Installs busymount as a user would, for the `install` suite to try.
+
+use std::{path::Path, process::Command};
+
+use anyhow::Result;
+
+use crate::{
+    cargo::{statically, target_directory},
+    host::{self, Run, checkout, step},
+};
+
+/// Replaces the guest's busymount with what `cargo install` makes of the working tree.
+pub fn with_cargo(overlay: &Path) -> Result<()> {
+    step("Installing with `cargo install --git`");
+    let (root, repository) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    // The checkout's own history may be shallow, or absent.
+    let git = || {
+        let mut git = Command::new("git");
+        git.current_dir(repository.path()).args([
+            "-c",
+            "user.name=xtask",
+            "-c",
+            "user.email=",
+            "-c",
+            "commit.gpgsign=false",
+        ]);
+        git
+    };
+    git().arg("init").read()?;
+    git()
+        .arg("--work-tree")
+        .arg(checkout())
+        .args(["add", "--all"])
+        .read()?;
+    git()
+        .args(["commit", "--no-verify", "--message=The working tree"])
+        .read()?;
+    // Static only because this machine's C library may be newer than the guest's.
+    statically("install")
+        .arg("--git")
+        .arg(format!("file://{}", repository.path().display()))
+        .args(["busymount", "--quiet", "--root"])
+        .arg(root.path())
+        .arg("--target-dir")
+        .arg(target_directory())
+        .env_remove("RUSTC_BOOTSTRAP")
+        .run()?;
+    let installed = root.path().join("bin/busymount");
+    host::copy(&installed, &overlay.join("usr/local/bin/busymount"))
+}

@@ -1,0 +1,161 @@
+//! `cargo xtask test`: the checks that need no guest, then the scenarios.
+
+mod checks;
+mod install;
+mod job;
+mod suites;
+
+use std::{
+    cmp::Reverse,
+    num::NonZero,
+    process::{Command, ExitCode},
+    sync::Mutex,
+    thread,
+};
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+
+use self::{
+    job::{Job, Tally},
+    suites::{SUITES, Suite},
+};
+use crate::{
+    cargo::Programs,
+    guest::kernel::Kernel,
+    host::{Run, step},
+};
+
+/// With any option, only scenarios run: no lints and no unit tests.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only on this kernel; may be repeated
+    #[arg(long)]
+    kernel: Vec<Kernel>,
+    /// Only this suite; may be repeated
+    #[arg(long, value_parser = PossibleValuesParser::new(SUITES.iter().map(|suite| suite.name)))]
+    suite: Vec<String>,
+    /// Only the scenarios with this in their name; may be repeated
+    #[arg(long, value_name = "SUBSTRING")]
+    scenario: Vec<String>,
+    /// Show what the scenarios print as they run, and not only when they fail
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+impl Options {
+    fn is_narrowed(&self) -> bool {
+        !(self.kernel.is_empty() && self.suite.is_empty() && self.scenario.is_empty())
+    }
+
+    fn kernels(&self, suite: &Suite) -> Vec<Kernel> {
+        let named = self.suite.iter().any(|name| name == suite.name);
+        if named && !self.kernel.is_empty() {
+            // Naming both runs a suite on a kernel that it does not usually get.
+            self.kernel.clone()
+        } else if named || self.suite.is_empty() {
+            let wanted = |kernel: &_| self.kernel.is_empty() || self.kernel.contains(kernel);
+            suite.kernels.iter().copied().filter(wanted).collect()
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn wants(&self, scenario: &str) -> bool {
+        self.scenario.is_empty() || self.scenario.iter().any(|part| scenario.contains(part))
+    }
+}
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    if !options.is_narrowed() {
+        // Making a guest mostly waits for downloads and for one core, so it goes on beside the checks.
+        thread::scope(|scope| {
+            let guests = scope.spawn(prepare_guests);
+            checks::run()?;
+            guests
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
+    }
+    let jobs = plan(options)?;
+    ensure!(!jobs.is_empty(), "no scenario matches");
+    let tally = run_side_by_side(jobs, options.verbose);
+    step("Done");
+    for failure in &tally.failed {
+        println!("FAILED {failure}");
+    }
+    println!("{} passed, {} failed", tally.passed, tally.failed.len());
+    Ok(u8::from(!tally.failed.is_empty()).into())
+}
+
+fn prepare_guests() -> Result<()> {
+    SUITES.iter().try_for_each(|suite| {
+        suite
+            .kernels
+            .iter()
+            .try_for_each(|&kernel| suite.machine.prepare(kernel))
+    })
+}
+
+/// Builds all that the chosen scenarios need, and returns their jobs, longest first.
+fn plan(options: &Options) -> Result<Vec<Job>> {
+    let mut suites: Vec<_> = SUITES
+        .iter()
+        .filter(|suite| !options.kernels(suite).is_empty())
+        .collect();
+    suites.sort_by_key(|suite| Reverse(suite.seconds));
+    let programs = Programs::build(&suites.iter().map(|suite| suite.name).collect::<Vec<_>>())?;
+
+    let mut jobs = Vec::new();
+    for suite in suites {
+        let listing = Command::new(programs.suite(suite.name)?)
+            .args(["--list", "--format=terse"])
+            .read()?;
+        ensure!(!listing.is_empty(), "{} has no scenarios", suite.name);
+        let scenarios: Vec<_> = listing
+            .lines()
+            .filter_map(|line| line.strip_suffix(": test"))
+            .filter(|scenario| options.wants(scenario))
+            .map(str::to_owned)
+            .collect();
+        if scenarios.is_empty() {
+            continue;
+        }
+        let overlay = std::sync::Arc::new(tempfile::tempdir()?);
+        programs.install(overlay.path(), Some(suite.name))?;
+        (suite.prepare)(overlay.path())?;
+        for kernel in options.kernels(suite) {
+            suite.machine.prepare(kernel)?;
+            jobs.push(Job {
+                suite,
+                kernel,
+                scenarios: scenarios.clone().into(),
+                overlay: overlay.clone(),
+            });
+        }
+    }
+    Ok(jobs)
+}
+
+fn run_side_by_side(jobs: Vec<Job>, verbose: bool) -> Tally {
+    // An emulated guest fills one core.
+    let guests = thread::available_parallelism()
+        .map_or(1, NonZero::get)
+        .min(4);
+    let scenarios: usize = jobs.iter().map(|job| job.scenarios.len()).sum();
+    step(format_args!("Running {scenarios} scenarios"));
+    let queue = Mutex::new(jobs.into_iter());
+    let next = || queue.lock().ok()?.next();
+    thread::scope(|scope| {
+        let work = || {
+            std::iter::from_fn(next)
+                .map(|job| job.run(verbose))
+                .collect::<Tally>()
+        };
+        let workers: Vec<_> = (0..guests).map(|_| scope.spawn(work)).collect();
+        let finished = workers.into_iter().map(thread::ScopedJoinHandle::join);
+        finished
+            .map(|tally| tally.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
