@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, process::Command, sync::Barrier, thread};
 
-use scenarios::{Agent, Fleet, Process, check, eventually, live_and_die, stop_udev};
+use scenarios::{Agent, Fleet, Process, check, eventually, live_and_die, sh, stop_udev};
 use serde_json::Value;
 
 const CROWD: usize = 200;
@@ -139,6 +139,16 @@ fn two_hundred_unmounts_are_refused_at_once_and_then_hang_at_once() {
         }
     });
     assert_eq!(counts(), [400, 200]);
+}
+
+#[test]
+fn the_kernel_may_not_pad_the_agents_heap_into_huge_pages() {
+    let agent = Agent::start();
+
+    sh(format!(
+        "grep '^THP_enabled:.0$' /proc/{}/status",
+        agent.pid()
+    ));
 }
 
 #[test]

@@ -46,6 +46,7 @@ pub struct Options {
 
 /// Runs until SIGTERM or SIGINT.
 pub fn run(options: &Options) -> Result<()> {
+    crate::kernel::refuse_huge_pages();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();

@@ -85,6 +85,13 @@ pub fn share_heap() {
     }
 }
 
+/// Keeps the kernel from filling the holes that [`trim_heap`] leaves, to make huge pages. That
+/// doubles the heap of an idle agent within minutes.
+pub fn refuse_huge_pages() {
+    // A refusal costs only memory.
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
+}
+
 /// Gives freed memory back to the system: parsing BTF, or a large census, leaves megabytes.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]

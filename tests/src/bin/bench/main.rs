@@ -11,6 +11,7 @@ mod overhead;
 
 use std::{
     fs,
+    thread::sleep,
     time::{Duration, Instant},
 };
 
@@ -84,10 +85,11 @@ fn lifetimes() {
     row(&["Lifetimes", "Heap", "Open files", "Series"]);
     row(&["---"; 4]);
     let mut lived = 0;
-    for total in [0, 1000, 10_000] {
+    for total in [0, 1000, 4000, 7000, 10_000] {
         live_and_die(total - lived, || agent.catch_up());
         lived = total;
-        agent.catch_up();
+        // The agent gives memory back after its next census.
+        sleep(Duration::from_mins(2));
         let (pid, series) = (agent.pid(), agent.metrics().samples().len());
         row(&[
             &total.to_string(),
