@@ -75,7 +75,7 @@ impl BusyUnmounts {
         let device_of = |mount: &Mount| {
             let mut devices = survey.devices.values();
             let found = devices.find(|device| {
-                device.mounted.contains_key(&mount.filesystem)
+                (device.mounts.iter()).any(|own| own.filesystem == mount.filesystem)
                     || mount.device == Some(device.info.key.number)
             });
             found

@@ -9,7 +9,7 @@ use super::worker::Worker;
 use crate::census::{DeviceKey, Scope, Surveyed};
 use crate::diagnosis::{Clock, Detail, Standing};
 use crate::export::status::LastCensus;
-use crate::inspector::{BATCH, Finding};
+use crate::inspector::{BATCH, Finding, Staged};
 use crate::kernel::{self, BootTime};
 
 /// A census of the whole node, taken a batch at a time so that a failed flush need not wait.
@@ -18,8 +18,8 @@ pub(super) struct Round {
     unnamed: Vec<Surveyed>,
     /// Those that still need a census.
     suspects: Vec<DeviceKey>,
-    /// Those that need one only if a glance leaves doubt.
-    volumes: Vec<DeviceKey>,
+    /// Those that need one only if the screen leaves doubt.
+    volumes: Vec<Staged>,
     cost: Duration,
     complete: bool,
 }
@@ -61,8 +61,8 @@ impl Worker {
             .into_iter()
             .chain(self.watch.all())
             .collect();
-        let mut volumes = inspector.mounted_volumes(&survey);
-        volumes.retain(|key| !suspects.contains(key));
+        let mut volumes = inspector.staged(&survey);
+        volumes.retain(|volume| !suspects.contains(&volume.key));
 
         let (clock, complete) = (Clock::now(), survey.gaps.is_empty());
         if complete {
@@ -87,7 +87,7 @@ impl Worker {
             unnamed: survey
                 .devices
                 .into_values()
-                .filter(Surveyed::has_paths)
+                .filter(|device| device.paths().next().is_some())
                 .collect(),
             suspects: suspects.into_iter().collect(),
             volumes,

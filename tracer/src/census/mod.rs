@@ -18,6 +18,7 @@ mod namespaces;
 mod node;
 mod overlay;
 mod pass;
+mod screen;
 mod superblocks;
 mod surroundings;
 mod survey;
@@ -27,15 +28,14 @@ mod walk;
 
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashSet;
-
 pub use catalog::{Catalog, DeviceInfo, DeviceKey, DeviceKind};
 pub use cgroups::{Cgroups, cgroups_of};
 pub use model::*;
 pub use mount_table::{Dentry, Mount, MountTable, Place};
 pub use mounts::directory_path;
 pub use node::{Node, NodeChoice, NodeNamespace};
-pub use survey::{Survey, Surveyed};
+pub use screen::Screen;
+pub use survey::{NodeMount, Survey, Surveyed};
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use uses::in_kernel::parse_swaps;
 
@@ -62,14 +62,6 @@ pub enum Scope {
 }
 
 impl Census {
-    /// One pass, in which any holder may be a passer-by. It serves only to rule trouble out.
-    pub fn glance(sources: &Sources, subjects: &[DeviceKey]) -> Self {
-        walk::from_devices(
-            pass::Pass::new(sources, Scope::Holders),
-            subjects,
-            Some(FxHashSet::default()),
-        )
-    }
     /// Finds everything that holds `subjects`, directly or not.
     pub fn take(
         sources: &Sources,

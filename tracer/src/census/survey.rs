@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::pass::Pass;
-use super::{DeviceInfo, DeviceKey, NodeNamespace, Scope, Sources};
+use super::{Census, DeviceInfo, DeviceKey, NodeNamespace, Scope, Sources};
 use crate::kernel::{Address, DeviceNumber, NamespaceInode};
 
 /// A volume has a handful of mounts on the node; the root filesystem may have thousands.
@@ -29,19 +29,29 @@ pub struct Survey {
 pub struct Surveyed {
     pub info: Arc<DeviceInfo>,
     pub open_count: u32,
-    /// The filesystems on it that the node has mounted, each with the directories that it is on.
-    pub mounted: BTreeMap<Address, Vec<Address>>,
+    /// The node's mounts of its filesystems, a filesystem at a time.
+    pub mounts: Vec<NodeMount>,
     /// Whether it has a filesystem that the node has not.
     pub orphaned: bool,
-    /// Where the node has those filesystems mounted.
-    pub paths: Vec<Vec<u8>>,
     /// Where the node has the device's own node bound, as for a block volume.
     pub bound_at: Vec<Vec<u8>>,
 }
 
+#[derive(Clone, Debug)]
+pub struct NodeMount {
+    pub address: Address,
+    pub filesystem: Address,
+    pub mountpoint: Address,
+    /// The peer group in which its unmount is repeated, or zero.
+    pub parent_group: u32,
+    pub path: Vec<u8>,
+}
+
 impl Surveyed {
-    pub fn has_paths(&self) -> bool {
-        !(self.paths.is_empty() && self.bound_at.is_empty())
+    /// Where the node has it mounted or bound.
+    pub fn paths(&self) -> impl Iterator<Item = &Vec<u8>> {
+        let mounted = self.mounts.iter().map(|mount| &mount.path);
+        mounted.chain(&self.bound_at)
     }
 }
 
@@ -63,38 +73,18 @@ impl Survey {
         };
         let mut devices: BTreeMap<_, _> = sources.catalog.all().map(unopened).collect();
         for (key, bdev) in bdevs {
-            let (mounted, orphans): (Vec<_>, Vec<_>) = bdev
-                .filesystems
-                .iter()
-                .partition(|&&filesystem| !census.node.mounts_of(filesystem).is_empty());
-            let mounts = mounted
-                .iter()
-                .flat_map(|&filesystem| census.node.mounts_of(filesystem));
-            devices.insert(
-                key,
-                Surveyed {
-                    info: bdev.info,
-                    open_count: bdev.open_count,
-                    paths: mounts
-                        .take(MAX_PATHS)
-                        .map(|&mount| census.mounts.path(mount))
-                        .collect(),
-                    mounted: mounted
-                        .iter()
-                        .map(|&filesystem| {
-                            (
-                                filesystem,
-                                census
-                                    .node_mountpoints(filesystem)
-                                    .take(MAX_PATHS)
-                                    .collect(),
-                            )
-                        })
-                        .collect(),
-                    orphaned: !orphans.is_empty(),
-                    bound_at: Vec::new(),
-                },
-            );
+            let filesystems = || bdev.filesystems.iter().copied();
+            let device = Surveyed {
+                open_count: bdev.open_count,
+                mounts: filesystems()
+                    .flat_map(|filesystem| node_mounts(&census, filesystem))
+                    .collect(),
+                orphaned: filesystems()
+                    .any(|filesystem| census.node.mounts_of(filesystem).is_empty()),
+                info: bdev.info,
+                bound_at: Vec::new(),
+            };
+            devices.insert(key, device);
         }
         for device in devices
             .values_mut()
@@ -115,6 +105,21 @@ impl Survey {
             gaps: census.gaps,
         }
     }
+}
+
+fn node_mounts(census: &Census, filesystem: Address) -> impl Iterator<Item = NodeMount> {
+    let table = &census.mounts;
+    let mounts = census.node.mounts_of(filesystem).iter().take(MAX_PATHS);
+    mounts.filter_map(move |&address| {
+        let mount = table.get(address)?;
+        Some(NodeMount {
+            address,
+            filesystem,
+            mountpoint: mount.mountpoint,
+            parent_group: table.get(mount.parent).map_or(0, |parent| parent.group),
+            path: table.path(address),
+        })
+    })
 }
 
 /// The node's mounts whose root is a block device's node, by that device.

@@ -96,6 +96,27 @@ fn a_list_that_goes_in_circles_makes_the_census_incomplete() {
 }
 
 #[test]
+fn the_screen_does_not_clear_a_volume_whose_mounts_cannot_be_read() {
+    let mut node = FakeNode::new();
+    let copy = node.copy(70, Propagation::Slave);
+    assert!(node.passes_the_screen());
+
+    let link = copy.volume.member(node.at.mount_superblock_link);
+    node.pages().set(link, &[(0, link.0)]);
+
+    assert!(!node.passes_the_screen());
+}
+
+#[test]
+fn the_screen_does_not_clear_a_copy_that_follows_another_group() {
+    let mut node = FakeNode::new();
+    let copy = node.copy(70, Propagation::Private);
+    node.pages().set(copy.root, &[(node.at.mount_group, 2)]);
+
+    assert!(!node.passes_the_screen());
+}
+
+#[test]
 fn a_device_is_not_called_free_because_nothing_could_be_read() {
     let node = FakeNode::new();
     node.pages().current_task = Address::NULL;

@@ -65,11 +65,9 @@ fn alone(inspector: &mut Inspector, at_risk: bool) -> Result<Vec<Finding>> {
         Vec::from_iter(survey.gaps).join("; ")
     );
     let mut suspects = inspector.orphans(&survey);
-    suspects.extend(if at_risk {
-        inspector.mounted_volumes(&survey)
-    } else {
-        Vec::new()
-    });
+    if at_risk {
+        suspects.extend(inspector.doubtful(&inspector.staged(&survey)));
+    }
     suspects.sort_unstable();
     suspects.dedup();
 

@@ -151,6 +151,7 @@ proptest! {
         let before = report_on(&node.census(), &history);
         prop_assert_eq!(before.state, if expected.is_empty() { State::InUse } else { State::AtRisk });
         prop_assert_eq!(&named(&before), &expected);
+        prop_assert_eq!(node.passes_the_screen(), expected.is_empty());
         prop_assume!(!expected.is_empty());
 
         for mount in followers.into_iter().chain([node.own.volume]) {

@@ -3,6 +3,7 @@
 mod lookup;
 mod namer;
 mod paths;
+mod suspects;
 mod targets;
 mod volumes;
 
@@ -16,14 +17,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use lookup::{Spelling, Unknown};
 pub use paths::{NAME_ONLY, NODE_ROOT, namespace_at, namespace_of, reach_node_root};
+pub use suspects::Staged;
 pub use targets::{Aim, names_map};
 
 use crate::census::{
     Catalog, Census, DeviceInfo, DeviceKey, NodeChoice, NodeNamespace, Scope, Sources, Survey,
 };
-use crate::diagnosis::{
-    Clock, Detail, Endangerer, Evidence, Report, Standing, State, is_risky_path, openers, report,
-};
+use crate::diagnosis::{Clock, Detail, Endangerer, Evidence, Report, Standing, openers, report};
 use crate::history::{Deed, History};
 use crate::identity::Volume;
 use crate::kernel::{self, BootTime, Kernel, NamespaceInode};
@@ -164,64 +164,13 @@ impl Inspector {
             });
         }
         for (key, device) in &survey.devices {
-            for (&filesystem, mountpoints) in &device.mounted {
+            for mounts in device.mounts.chunk_by(|a, b| a.filesystem == b.filesystem) {
+                let mountpoints = mounts.iter().map(|mount| mount.mountpoint);
                 self.history
-                    .saw(filesystem, key.number, mountpoints.iter().copied());
+                    .saw(mounts[0].filesystem, key.number, mountpoints);
             }
         }
         survey
-    }
-
-    /// The devices that may be leaked: each with a filesystem that the node has not, and its disk.
-    pub fn orphans(&self, survey: &Survey) -> Vec<DeviceKey> {
-        let orphans = survey.devices.values().filter(|device| device.orphaned);
-        let disks = |info: &DeviceInfo| {
-            if info.is_partition() {
-                self.catalog.below(info)
-            } else {
-                Vec::new()
-            }
-        };
-        let all =
-            orphans.flat_map(|device| disks(&device.info).into_iter().chain([device.info.clone()]));
-        let mut keys: Vec<_> = all
-            .filter(|info| !self.is_excluded(info))
-            .map(|info| info.key)
-            .collect();
-        keys.sort_unstable();
-        keys.dedup();
-        keys
-    }
-
-    /// The devices that may be at risk.
-    pub fn mounted_volumes(&self, survey: &Survey) -> Vec<DeviceKey> {
-        let is_risky = |path: &Vec<u8>| is_risky_path(path, &self.settings.volume_directories);
-        let volumes = survey
-            .devices
-            .values()
-            .filter(|device| device.paths.iter().any(is_risky));
-        volumes
-            .filter(|device| !self.is_excluded(&device.info))
-            .map(|device| device.info.key)
-            .collect()
-    }
-
-    /// Those of `subjects` that one quick pass does not show to be in ordinary use.
-    pub fn doubtful(&self, subjects: &[DeviceKey]) -> Vec<DeviceKey> {
-        let census = Census::glance(&self.sources(), subjects);
-        self.with_evidence(&census, |evidence| {
-            let is_ordinary = |key| {
-                census
-                    .devices
-                    .get(key)
-                    .is_some_and(|device| evidence.standing(device).state() == State::InUse)
-            };
-            subjects
-                .iter()
-                .filter(|key| !census.gaps.is_empty() || !is_ordinary(key))
-                .copied()
-                .collect()
-        })
     }
 
     pub fn census(&mut self, subjects: &[DeviceKey], scope: Scope) -> Census {

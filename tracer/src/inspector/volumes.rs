@@ -31,10 +31,8 @@ impl Inspector {
     pub fn name_volumes<'a>(&mut self, devices: impl IntoIterator<Item = &'a Surveyed>) {
         self.namer.start();
         for device in devices {
-            self.learn_volume(
-                device.info.key,
-                &[&device.paths[..], &device.bound_at].concat(),
-            );
+            let paths: Vec<_> = device.paths().cloned().collect();
+            self.learn_volume(device.info.key, &paths);
         }
     }
 

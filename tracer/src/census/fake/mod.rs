@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 pub use memory::Pages;
 
 use super::superblocks::magic;
-use super::{Catalog, Census, Device, NodeChoice, Scope, Sources};
+use super::{Catalog, Census, Device, NodeChoice, Scope, Screen, Sources, Survey};
 use crate::kernel::layout::Layout;
 use crate::kernel::{Address, DeviceNumber, Kernel};
 
@@ -325,23 +325,31 @@ impl FakeNode {
             .set(self.bdev, &[(self.at.bdev_openers, count.into())]);
     }
 
-    pub fn census(&self) -> Census {
+    fn with_sources<T>(&self, look: impl FnOnce(&Sources) -> T) -> T {
         let kernel = Kernel::new(Box::new(self.memory.clone()), self.at.clone());
         let mut catalog = Catalog::new(self.sysfs.path());
         catalog.refresh().unwrap();
-        let sources = Sources {
+        look(&Sources {
             kernel: &kernel,
             catalog: &catalog,
             node: &NodeChoice::default(),
-        };
-        let subjects = [catalog.by_number(NUMBER).unwrap().key];
-        // Doubt is given up after a few passes, which keeps the damaged cases quick.
-        Census::take(
-            &sources,
-            &subjects,
-            Scope::Holders,
-            Instant::now() + Duration::from_millis(5),
-        )
+        })
+    }
+
+    pub fn census(&self) -> Census {
+        self.with_sources(|sources| {
+            let subjects = [sources.catalog.by_number(NUMBER).unwrap().key];
+            // Doubt is given up after a few passes, which keeps the damaged cases quick.
+            let deadline = Instant::now() + Duration::from_millis(5);
+            Census::take(sources, &subjects, Scope::Holders, deadline)
+        })
+    }
+
+    pub fn passes_the_screen(&self) -> bool {
+        self.with_sources(|sources| {
+            let (survey, mut screen) = (Survey::take(sources), Screen::new(sources.kernel));
+            (survey.devices.values()).all(|device| screen.clears(&device.mounts))
+        })
     }
 }
 

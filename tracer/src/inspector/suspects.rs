@@ -1,0 +1,60 @@
+//! Which devices of a survey deserve a census.
+
+use super::Inspector;
+use crate::census::{DeviceInfo, DeviceKey, NodeMount, Screen, Survey};
+use crate::diagnosis::is_risky_path;
+
+/// A volume, with those of the node's mounts of it whose copies could be left behind.
+pub struct Staged {
+    pub key: DeviceKey,
+    mounts: Vec<NodeMount>,
+}
+
+impl Inspector {
+    /// The devices that may be leaked: each with a filesystem that the node has not, and its disk.
+    pub fn orphans(&self, survey: &Survey) -> Vec<DeviceKey> {
+        let orphans = survey.devices.values().filter(|device| device.orphaned);
+        let disks = |info: &DeviceInfo| {
+            if info.is_partition() {
+                self.catalog.below(info)
+            } else {
+                Vec::new()
+            }
+        };
+        let all =
+            orphans.flat_map(|device| disks(&device.info).into_iter().chain([device.info.clone()]));
+        let mut keys: Vec<_> = all
+            .filter(|info| !self.is_excluded(info))
+            .map(|info| info.key)
+            .collect();
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+
+    /// The devices that may be at risk.
+    pub fn staged(&self, survey: &Survey) -> Vec<Staged> {
+        let is_risky =
+            |mount: &&NodeMount| is_risky_path(&mount.path, &self.settings.volume_directories);
+        let volumes = survey.devices.values().map(|device| {
+            let mounts: Vec<_> = device.mounts.iter().filter(is_risky).cloned().collect();
+            (&device.info, mounts)
+        });
+        volumes
+            .filter(|(info, mounts)| !mounts.is_empty() && !self.is_excluded(info))
+            .map(|(info, mounts)| Staged {
+                key: info.key,
+                mounts,
+            })
+            .collect()
+    }
+
+    /// Those that only a census can show to be safe.
+    pub fn doubtful(&self, volumes: &[Staged]) -> Vec<DeviceKey> {
+        let mut screen = Screen::new(&self.kernel);
+        let doubtful = volumes
+            .iter()
+            .filter(|volume| !screen.clears(&volume.mounts));
+        doubtful.map(|volume| volume.key).collect()
+    }
+}
