@@ -18,7 +18,7 @@ use clap::builder::PossibleValuesParser;
 
 use self::{
     job::{Job, Tally},
-    suites::{SUITES, Suite},
+    suites::{SUITES, Suite, USUAL},
 };
 use crate::{
     cargo::Programs,
@@ -32,7 +32,7 @@ pub struct Options {
     /// Only on this kernel; may be repeated
     #[arg(long)]
     kernel: Vec<Kernel>,
-    /// Only this suite; may be repeated
+    /// Only this suite, with its heavy scenarios on every kernel; may be repeated
     #[arg(long, value_parser = PossibleValuesParser::new(SUITES.iter().map(|suite| suite.name)))]
     suite: Vec<String>,
     /// Only the scenarios with this in their name; may be repeated
@@ -61,6 +61,14 @@ impl Options {
         }
     }
 
+    /// Whatever is asked for by name runs, however heavy.
+    fn spares(&self, suite: &Suite, scenario: &str, kernel: Kernel) -> bool {
+        self.suite.is_empty()
+            && self.scenario.is_empty()
+            && kernel != USUAL
+            && suite.heavy.iter().any(|start| scenario.starts_with(start))
+    }
+
     fn wants(&self, scenario: &str) -> bool {
         self.scenario.is_empty() || self.scenario.iter().any(|part| scenario.contains(part))
     }
@@ -68,10 +76,12 @@ impl Options {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     if !options.is_narrowed() {
-        // Making a guest mostly waits for downloads and for one core, so it goes on beside the checks.
+        // Making a guest mostly waits for downloads and for one core, so it goes on beside the
+        // checks and the build.
         thread::scope(|scope| {
             let guests = scope.spawn(prepare_guests);
             checks::run()?;
+            Programs::build(&SUITES.iter().map(|suite| suite.name).collect::<Vec<_>>())?;
             guests
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -112,6 +122,10 @@ fn plan(options: &Options) -> Result<Vec<Job>> {
             .args(["--list", "--format=terse"])
             .read()?;
         ensure!(!listing.is_empty(), "{} has no scenarios", suite.name);
+        for start in suite.heavy {
+            let exists = listing.lines().any(|line| line.starts_with(start));
+            ensure!(exists, "{} has no heavy scenario `{start}`", suite.name);
+        }
         let scenarios: Vec<_> = listing
             .lines()
             .filter_map(|line| line.strip_suffix(": test"))
@@ -126,10 +140,13 @@ fn plan(options: &Options) -> Result<Vec<Job>> {
         (suite.prepare)(overlay.path())?;
         for kernel in options.kernels(suite) {
             suite.machine.prepare(kernel)?;
+            let due = scenarios
+                .iter()
+                .filter(|scenario| !options.spares(suite, scenario, kernel));
             jobs.push(Job {
                 suite,
                 kernel,
-                scenarios: scenarios.clone().into(),
+                scenarios: due.cloned().collect(),
                 overlay: overlay.clone(),
             });
         }

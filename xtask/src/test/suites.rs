@@ -14,6 +14,9 @@ pub struct Suite {
     pub name: &'static str,
     pub machine: Machine,
     pub kernels: &'static [Kernel],
+    /// Slow scenarios that do not depend on the kernel, by the start of their names. They run on
+    /// [`USUAL`] alone, unless they or the suite are asked for by name.
+    pub heavy: &'static [&'static str],
     /// About how long one kernel takes under emulation. The longest suites start first.
     pub seconds: u32,
     /// The longest that one scenario may take.
@@ -22,10 +25,14 @@ pub struct Suite {
     pub prepare: fn(&Path) -> Result<()>,
 }
 
+/// The kernel for whatever needs only one.
+pub const USUAL: Kernel = Kernel::Linux6_1;
+
 const EVERY_KERNEL: Suite = Suite {
     name: "",
     machine: Machine::BASE,
     kernels: Kernel::ALL,
+    heavy: &[],
     seconds: 60,
     scenario_deadline: Duration::from_mins(3),
     prepare: |_| Ok(()),
@@ -33,29 +40,39 @@ const EVERY_KERNEL: Suite = Suite {
 
 /// For what depends on other programs rather than on the kernel.
 const ONE_KERNEL: Suite = Suite {
-    kernels: &[Kernel::Linux6_1],
+    kernels: &[USUAL],
     ..EVERY_KERNEL
 };
 
 pub const SUITES: &[Suite] = &[
     Suite {
         name: "flush",
-        seconds: 120,
+        heavy: &[
+            "commands::a_flush_that",
+            "commands::a_map_that",
+            "commands::a_sweep",
+            "commands::dmsetup_counts_once",
+            "wrappers::",
+        ],
+        seconds: 90,
         ..EVERY_KERNEL
     },
     Suite {
         name: "held",
-        seconds: 150,
+        heavy: &["manners::hostile_names", "manners::many_holders"],
+        seconds: 140,
         ..EVERY_KERNEL
     },
     Suite {
         name: "risk",
-        seconds: 100,
+        heavy: &["at_risk::a_leak_is_exported", "at_risk::a_pod_with"],
+        seconds: 85,
         ..EVERY_KERNEL
     },
     Suite {
         name: "release",
-        seconds: 80,
+        heavy: &["races::a_helper_that_blocks"],
+        seconds: 70,
         ..EVERY_KERNEL
     },
     Suite {
