@@ -222,14 +222,7 @@ impl Tracer {
             device,
             result: result.to_owned(),
             particulars: Particulars::Removal { tool, holders },
-            ..Traced::new(
-                "remove",
-                self.observer.inspector.name(&Deed {
-                    time: removal.ended,
-                    ..removal.deed.clone()
-                }),
-                0,
-            )
+            ..Traced::new("remove", self.observer.inspector.name(&removal.end()), 0)
         };
         if !failed.is_empty() {
             let reports = findings

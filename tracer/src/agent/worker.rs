@@ -10,8 +10,7 @@ use super::schedule::{RECHECKS, ROUNDS, Schedule};
 use super::socket::Inbox;
 use super::watch::Watch;
 use super::{Options, journal};
-use crate::export::status::{Board, Counts, Status};
-use crate::history::Deed;
+use crate::export::status::{Board, Status};
 use crate::inspector::{self, BATCH};
 use crate::kernel::event::{Event, What};
 use crate::kernel::{self, Address, BootTime, DeviceNumber, Probe};
@@ -26,7 +25,6 @@ pub(super) struct Worker {
     pub watch: Watch,
     board: Arc<Board>,
     pub status: Status,
-    counts: Counts,
     pub rounds: Schedule,
     pub round: Option<Round>,
     pub rechecks: Schedule,
@@ -50,7 +48,6 @@ impl Worker {
             watch: Watch::new(options.grace),
             board,
             status: Status::default(),
-            counts: Counts::default(),
             rounds: Schedule::new(ROUNDS),
             round: None,
             rechecks: Schedule::new(RECHECKS),
@@ -129,11 +126,12 @@ impl Worker {
         {
             self.rounds.prompt(now);
         }
-        if std::mem::replace(&mut self.counts.lost, self.observer.lost()) != self.counts.lost {
+        let lost = self.observer.lost();
+        if std::mem::replace(&mut self.status.counts.lost, lost) != lost {
             self.rounds.prompt(now);
             self.rechecks.prompt(now);
             if self.losses.allows(now) {
-                journal::events_lost(self.counts.lost);
+                journal::events_lost(lost);
             }
         }
         let verdicts = self.observer.judge(at_once);
@@ -153,8 +151,8 @@ impl Worker {
             What::Unmounted {
                 mount, privileged, ..
             } => {
-                self.counts.unmounts += 1;
-                self.counts.unmount_failures += u64::from(mount.result != 0);
+                self.status.counts.unmounts += 1;
+                self.status.counts.unmount_failures += u64::from(mount.result != 0);
                 // Any user can make unmounts fail in a namespace of their own.
                 if mount.result == -libc::EBUSY && privileged {
                     self.busy_unmounts.add(mount, self.observer.deed(event));
@@ -180,7 +178,9 @@ impl Worker {
                     self.rechecks.prompt(now);
                 }
             }
-            What::NamespaceCopied(copy) => self.counts.namespaces += u64::from(copy.result == 0),
+            What::NamespaceCopied(copy) => {
+                self.status.counts.namespaces += u64::from(copy.result == 0);
+            }
             // The last sign of a stuck device's holder comes just before the device is closed.
             What::Released { .. } | What::DeviceGone(_) => {
                 self.rechecks.by(now + RECHECKS.debounce);
@@ -204,8 +204,8 @@ impl Worker {
         self.take_in(findings);
         for verdict in verdicts {
             let (tool, failures) = (verdict.removal.intent.tool, verdict.failed.len() as u64);
-            *self.counts.flushes.entry(tool).or_default() += failures.max(1);
-            *self.counts.flush_failures.entry(tool).or_default() += failures;
+            *self.status.counts.flushes.entry(tool).or_default() += failures.max(1);
+            *self.status.counts.flush_failures.entry(tool).or_default() += failures;
         }
         for (finding, mut is_retry) in findings.iter().zip(was_blocked) {
             let (key, Some(report)) = (finding.info.key, &finding.report) else {
@@ -216,10 +216,7 @@ impl Worker {
                 .filter(|verdict| verdict.failed.contains(&key))
                 .map(|verdict| &verdict.removal)
             {
-                let by = self.observer.inspector.name(&Deed {
-                    time: removal.ended,
-                    ..removal.deed.clone()
-                });
+                let by = self.observer.inspector.name(&removal.end());
                 journal::flush_failed(
                     report,
                     removal.intent.tool,
@@ -263,7 +260,6 @@ impl Worker {
             journal::probes(&changed.cloned().collect::<Vec<_>>());
             self.status.probes = self.observer.probes.status().into();
         }
-        self.status.counts.clone_from(&self.counts);
         self.status.devices = self.watch.picture();
         (self.status.largest_namespace, self.status.mount_limit) =
             (self.storms.largest, self.storms.limit);

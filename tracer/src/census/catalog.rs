@@ -84,8 +84,7 @@ impl DeviceInfo {
             "_tdata", "_tmeta", "_rimage", "_rmeta", "_mimage", "_mlog", "_corig", "_wcorig",
             "_iorig", "_imeta",
         ];
-        let name = self.name.replace("--", "\0");
-        let mut parts = name.split('-').map(|part| part.replace('\0', "-"));
+        let mut parts = self.lvm_names()?.into_iter();
         let (group, mut volume) = (parts.next()?, parts.next()?);
         volume.truncate(
             INNER
@@ -94,15 +93,24 @@ impl DeviceInfo {
                 .min()
                 .unwrap_or(volume.len()),
         );
-        (self.kind == DeviceKind::Lvm).then_some((group, volume))
+        Some((group, volume))
     }
 
-    /// The volume group and logical volume. In the map's name, their own hyphens are doubled.
+    /// The volume group and logical volume.
     pub fn logical_volume(&self) -> Option<(String, String)> {
-        let name = self.name.replace("--", "\0");
-        let mut parts = name.split('-').map(|part| part.replace('\0', "-"));
+        let mut parts = self.lvm_names()?.into_iter();
         let names = (parts.next()?, parts.next()?);
-        (self.kind == DeviceKind::Lvm && parts.next().is_none()).then_some(names)
+        parts.next().is_none().then_some(names)
+    }
+
+    /// The parts of an LVM map's name, in which their own hyphens are doubled.
+    fn lvm_names(&self) -> Option<Vec<String>> {
+        (self.kind == DeviceKind::Lvm).then(|| {
+            let name = self.name.replace("--", "\0");
+            name.split('-')
+                .map(|part| part.replace('\0', "-"))
+                .collect()
+        })
     }
 }
 

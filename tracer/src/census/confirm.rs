@@ -62,8 +62,7 @@ impl Sightings {
         }
         let mut filesystems = std::mem::take(&mut census.filesystems);
         for (address, filesystem) in &mut filesystems {
-            let on_node = |mounts: &[Address]| mounts.iter().any(|&mount| census.is_on_node(mount));
-            let state = |mounts: &[Address]| (mounts.is_empty(), on_node(mounts));
+            let state = |mounts: &[Address]| (mounts.is_empty(), census.node_has_any(mounts));
             let before = state(&filesystem.mounts);
             filesystem
                 .mounts
@@ -133,11 +132,11 @@ impl Sightings {
 }
 
 fn is_unkept(census: &Census, mount: Address) -> bool {
-    match census.namespace_of(mount) {
-        Some((address, namespace)) if !namespace.anonymous => {
+    match census.attached_to(mount) {
+        Some((address, namespace)) => {
             !census.node.has(namespace.serial)
                 && census.uses_of(Target::Namespace(address)).is_empty()
         }
-        _ => census.keepers_of(mount).is_empty(),
+        None => census.keepers_of(mount).is_empty(),
     }
 }

@@ -42,6 +42,13 @@ pub struct Device {
     pub health: Health,
 }
 
+impl Device {
+    /// The devices directly on top of it: those stacked on it, then its partitions.
+    pub fn uppers(&self) -> impl Iterator<Item = DeviceKey> {
+        self.above.iter().chain(&self.partitions).copied()
+    }
+}
+
 /// Whether I/O to a device would get through, judged down to the bottom of its stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Health {
@@ -252,20 +259,26 @@ impl Census {
             .is_some_and(|(_, namespace)| self.node.has(namespace.serial))
     }
 
-    /// Whether the mount is in a namespace that can be entered.
-    pub fn is_attached(&self, mount: Address) -> bool {
+    pub fn node_has_any(&self, mounts: &[Address]) -> bool {
+        mounts.iter().any(|&mount| self.is_on_node(mount))
+    }
+
+    /// The namespace that the mount is in, if that can be entered.
+    pub fn attached_to(&self, mount: Address) -> Option<(Address, &Namespace)> {
         self.namespace_of(mount)
-            .is_some_and(|(_, namespace)| !namespace.anonymous)
+            .filter(|(_, namespace)| !namespace.anonymous)
+    }
+
+    pub fn is_attached(&self, mount: Address) -> bool {
+        self.attached_to(mount).is_some()
     }
 
     /// The references that keep a mount alive: those to its namespace, or where it is in none, to
     /// itself and to the mounts that it hangs from.
     pub fn keepers_of(&self, mount: Address) -> Vec<&Use> {
-        match self.namespace_of(mount) {
-            Some((address, namespace)) if !namespace.anonymous => {
-                self.uses_of(Target::Namespace(address)).iter().collect()
-            }
-            _ => self
+        match self.attached_to(mount) {
+            Some((address, _)) => self.uses_of(Target::Namespace(address)).iter().collect(),
+            None => self
                 .mounts
                 .lineage(mount)
                 .flat_map(|(at, _)| self.uses_of(Target::Mount(at)))

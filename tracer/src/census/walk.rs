@@ -164,7 +164,7 @@ impl Walk<'_> {
             },
             info,
         };
-        for &upper in device.above.iter().chain(&device.partitions) {
+        for upper in device.uppers() {
             self.visit(Step::Device(upper));
         }
         for &filesystem in &device.filesystems {
@@ -182,9 +182,7 @@ impl Walk<'_> {
             return;
         };
         let mounts = &filesystem.mounts;
-        let left = !mounts
-            .iter()
-            .any(|&mount| self.pass.census.is_on_node(mount));
+        let left = !self.pass.census.node_has_any(mounts);
         self.pass.load_surroundings(address, mounts, left);
         for &mount in mounts {
             self.mount(mount, left);
@@ -207,12 +205,7 @@ impl Walk<'_> {
         if self.pass.census.is_on_node(mount) {
             return self.record(Target::Mount(mount), self.pass.scope == Scope::NodeUsers);
         }
-        if let Some((namespace, _)) = self
-            .pass
-            .census
-            .namespace_of(mount)
-            .filter(|_| self.pass.census.is_attached(mount))
-        {
+        if let Some((namespace, _)) = self.pass.census.attached_to(mount) {
             self.visit(Step::Namespace { namespace, left });
             return self.record(
                 Target::Mount(mount),

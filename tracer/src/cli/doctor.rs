@@ -8,8 +8,8 @@ use crate::agent::protocol::{self, NoAgent, Request};
 use crate::diagnosis::plan::Witness;
 use crate::export::text::some_of;
 use crate::inspector::{Inspector, NODE_ROOT, reach_node_root};
-use crate::kernel::privileges::{self, CapabilitySet};
-use crate::kernel::{self, Probe, Probes};
+use crate::kernel::{self, Probe, Probes, privileges};
+use crate::release;
 use crate::text::counted;
 
 #[derive(clap::Args)]
@@ -98,7 +98,7 @@ pub fn main(Arguments { socket, census }: Arguments) -> Result<u8> {
             }
         }
     }
-    match privileges::missing(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT) {
+    match privileges::missing(release::CAPABILITIES) {
         None => chart.add(Grade::Ok, "release", "may enter namespaces"),
         Some(missing) => chart.add(
             Grade::Note,

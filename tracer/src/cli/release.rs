@@ -10,8 +10,8 @@ use super::{ask_if_possible, print};
 use crate::agent::protocol::{self, Request};
 use crate::diagnosis::plan::Witness;
 use crate::export::{self, log};
-use crate::kernel::privileges::{self, CapabilitySet};
-use crate::release::{Outcome, Release, plan_text, result_text};
+use crate::kernel::privileges;
+use crate::release::{self, Outcome, Release, plan_text, result_text};
 
 /// How many actions go to the agent's log, which keeps the request within its limit.
 const MAX_FORWARDED: usize = 100;
@@ -60,9 +60,7 @@ pub fn main(
 
     let mut text = plan_text(&release, apply);
     if apply && release.outcome == Outcome::Planned {
-        if let Some(missing) =
-            privileges::missing(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT)
-        {
+        if let Some(missing) = privileges::missing(release::CAPABILITIES) {
             bail!(
                 "--apply needs {missing}. Run it as root on the node, or set the chart's release.enabled"
             );

@@ -145,10 +145,8 @@ impl<'a> Evidence<'a> {
         let mut index = 0;
         while let Some(&lower) = stack.get(index) {
             for upper in lower
-                .above
-                .iter()
-                .chain(&lower.partitions)
-                .filter_map(|key| self.census.devices.get(key))
+                .uppers()
+                .filter_map(|key| self.census.devices.get(&key))
             {
                 if !stack.iter().any(|known| known.info.key == upper.info.key) {
                     stack.push(upper);

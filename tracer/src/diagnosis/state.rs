@@ -92,10 +92,7 @@ impl Evidence<'_> {
     }
 
     pub fn node_has(&self, filesystem: &Filesystem) -> bool {
-        filesystem
-            .mounts
-            .iter()
-            .any(|&mount| self.census.is_on_node(mount))
+        self.census.node_has_any(&filesystem.mounts)
     }
 
     /// Whether the node has mounted the device, or anything on top of it.
@@ -113,10 +110,8 @@ impl Evidence<'_> {
                 .any(|(address, found)| self.is_leak(device, address, found))
         };
         let partitions = device
-            .above
-            .iter()
-            .chain(&device.partitions)
-            .filter_map(|key| self.census.devices.get(key));
+            .uppers()
+            .filter_map(|key| self.census.devices.get(&key));
         has_leak(device)
             || partitions
                 .filter(|upper| upper.info.is_partition())

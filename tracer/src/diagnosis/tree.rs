@@ -115,12 +115,7 @@ impl<'a> Builder<'a> {
             .iter()
             .map(|&address| self.filesystem(address))
             .collect();
-        let above = device
-            .above
-            .iter()
-            .chain(&device.partitions)
-            .copied()
-            .collect();
+        let above = device.uppers().collect();
         let (above, mut omitted) = self.list(above, |builder, key| {
             builder.device(key, Cause::StackedDevice, None)
         });

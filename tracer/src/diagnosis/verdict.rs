@@ -11,14 +11,7 @@ fn direct(census: &Census, device: &Device) -> Vec<Opener> {
         .map(|found| Opener::File(found.file));
     let kernel = device.swap_opens > 0 || census.unexplained_opens(device) > 0;
     let mut openers: Vec<_> = (device.filesystems.iter().copied().map(Opener::Filesystem))
-        .chain(
-            device
-                .above
-                .iter()
-                .chain(&device.partitions)
-                .copied()
-                .map(Opener::Device),
-        )
+        .chain(device.uppers().map(Opener::Device))
         .chain(kernel.then_some(Opener::Kernel))
         .chain(files)
         .collect();
@@ -93,13 +86,9 @@ impl Evidence<'_> {
                 return None;
             }
         }
-        let deed = Deed {
-            time: removal.ended,
-            ..removal.deed.clone()
-        };
         Some(Attempt {
             tool,
-            deed,
+            deed: removal.end(),
             openers: in_the_way,
             passers,
             transient,

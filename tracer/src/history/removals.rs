@@ -53,6 +53,14 @@ impl Removal {
         }
     }
 
+    /// Who ran it, at the time that it ended.
+    pub fn end(&self) -> Deed {
+        Deed {
+            time: self.ended,
+            ..self.deed.clone()
+        }
+    }
+
     /// Whether it exited with an error, or was killed.
     pub fn complained(&self) -> bool {
         self.status != 0

@@ -85,13 +85,6 @@ impl DeviceNumber {
             minor: packed & 0xf_ffff,
         }
     }
-
-    pub fn from_stat(packed: u64) -> Self {
-        Self {
-            major: rustix::fs::major(packed),
-            minor: rustix::fs::minor(packed),
-        }
-    }
 }
 
 impl fmt::Display for DeviceNumber {

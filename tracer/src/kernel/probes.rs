@@ -100,14 +100,12 @@ impl Probes {
         let _ = self.crowded.set(0, mounts, 0);
     }
 
-    /// Follows device-mapper's module as it loads and unloads. Returns whether it had.
-    pub fn follow_dm(&mut self) -> bool {
+    /// Follows device-mapper's module as it loads and unloads.
+    pub fn follow_dm(&mut self) {
         let module = dm_module();
-        let changed = module != self.dm_module;
-        if changed {
+        if module != self.dm_module {
             self.attach_to_dm(module);
         }
-        changed
     }
 
     fn attach_to_dm(&mut self, module: Option<u64>) {

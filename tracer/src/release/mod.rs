@@ -16,6 +16,10 @@ use crate::census::{Census, DeviceInfo, Scope};
 use crate::diagnosis::plan::{Plan, Reason, Refusal, Step, Witness};
 use crate::diagnosis::{Detail, Report, report};
 use crate::inspector::{Inspector, Spelling, Unknown};
+use crate::kernel::privileges::CapabilitySet;
+
+/// What entering a namespace and unmounting there takes.
+pub const CAPABILITIES: CapabilitySet = CapabilitySet::SYS_ADMIN.union(CapabilitySet::SYS_CHROOT);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -51,6 +55,12 @@ pub struct Action {
     #[serde(flatten)]
     pub step: Step,
     pub result: StepResult,
+}
+
+impl Action {
+    fn is_done(&self) -> bool {
+        matches!(self.result, StepResult::Unmounted | StepResult::AlreadyGone)
+    }
 }
 
 /// A release, exactly as `--json` prints it.
@@ -232,14 +242,8 @@ impl Release {
             }
             self.error = Some(error.to_string());
         }
-        let is_done = |action: &Action| {
-            matches!(
-                action.result,
-                StepResult::Unmounted | StepResult::AlreadyGone
-            )
-        };
         self.outcome = match () {
-            () if self.steps.iter().all(is_done) => Outcome::Released,
+            () if self.steps.iter().all(Action::is_done) => Outcome::Released,
             () if self.error.is_none()
                 && self
                     .steps

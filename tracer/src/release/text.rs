@@ -88,12 +88,7 @@ pub fn plan_text(release: &Release, applying: bool) -> String {
 
 pub fn result_text(release: &Release) -> String {
     let name = &release.device.name;
-    let done = release.steps.iter().filter(|action| {
-        matches!(
-            action.result,
-            StepResult::Unmounted | StepResult::AlreadyGone
-        )
-    });
+    let done = release.steps.iter().filter(|action| action.is_done());
     let (done, all) = (done.count(), release.steps.len());
     let now = if release.free {
         "is free"

@@ -206,9 +206,7 @@ impl Evidence<'_> {
                 .or(declared)
                 .or(step.is_none().then_some(Reason::Unreachable));
             if let Some(reason) = reason {
-                let namespace = census
-                    .namespace_of(mount)
-                    .filter(|_| census.is_attached(mount));
+                let namespace = census.attached_to(mount);
                 let path = namespace.map(|_| printable(&census.mounts.path(mount)));
                 plan.refusals.push(Refusal {
                     path,
@@ -224,10 +222,7 @@ impl Evidence<'_> {
     fn step(&self, address: Address) -> Option<Step> {
         let table = &self.census.mounts;
         let mount = table.get(address)?;
-        let (at, namespace) = self
-            .census
-            .namespace_of(address)
-            .filter(|(_, found)| !found.anonymous)?;
+        let (at, namespace) = self.census.attached_to(address)?;
         let task = self.census.first_task_of(at);
         let path = table.path(address);
         let is_buried = |(at, _): (Address, _)| {
