@@ -2,12 +2,7 @@
 
 use std::{path::Path, sync::Once};
 
-use crate::{Cleanup, Scratch, sh};
-
-/// Waits until udev is idle. It opens a device for a moment after each change to it.
-pub fn settle_udev() {
-    sh("udevadm settle");
-}
+use crate::{Cleanup, Scratch, settle_udev, sh};
 
 /// A loop device on a file of its own.
 #[must_use]

@@ -9,18 +9,11 @@ use std::{
 
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, unmount};
 
-use crate::{Outcome, Process, Scratch, Volume, sh, shell::serial_number, shell::write};
+use crate::{Outcome, Process, Scratch, Volume, sh, shell::serial_number, shell::write, stop_udev};
 
 const LOOP_CTL_GET_FREE: libc::Ioctl = 0x4c82;
 const LOOP_CONFIGURE: libc::Ioctl = 0x4c0a;
 const LO_FLAGS_AUTOCLEAR: u32 = 4;
-
-/// udev would spend minutes on these devices. libdevmapper makes the nodes itself once it is gone.
-pub fn stop_udev() {
-    sh(
-        "if test -e /run/udev/control; then udevadm settle; udevadm control --exit; rm -f /run/udev/control /run/udev/queue; fi",
-    );
-}
 
 fn dmsetup(arguments: &[&str], names: &[String]) -> Outcome {
     let output = Command::new("dmsetup")

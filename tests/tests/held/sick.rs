@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use scenarios::{Agent, Cause, Kind, Process, Report, Scratch, Signal, Volume, eventually, sh};
+use scenarios::{
+    Agent, Cause, Kind, Process, Report, Scratch, Signal, Volume, eventually, pause_udev,
+    resume_udev, settle_udev, sh,
+};
 
 use crate::advice::{expect_sound_advice, follow};
 
@@ -53,7 +56,7 @@ fn stuck_reader(volume: &Volume) -> Process {
 fn a_reader_behind_dead_paths_or_a_suspended_map_cannot_be_killed() {
     let volume = Volume::unmounted();
     // udev would read the map when its path fails, and be stuck too.
-    sh("udevadm control --stop-exec-queue");
+    pause_udev();
     let agent = Agent::start();
 
     for (sicken, io) in [
@@ -81,7 +84,8 @@ fn a_reader_behind_dead_paths_or_a_suspended_map_cannot_be_killed() {
         ));
         reader.wait();
     }
-    sh("udevadm control --start-exec-queue; udevadm settle");
+    resume_udev();
+    settle_udev();
     volume.flush().expect_success();
 }
 
@@ -90,7 +94,7 @@ fn a_holder_that_was_killed_is_stuck_in_its_unmount() {
     let volume = Volume::mounted();
     let holder = volume.leak();
     let agent = Agent::start();
-    sh("udevadm control --stop-exec-queue");
+    pause_udev();
     volume.lose_path();
     expect_no_restart(&promptly(&agent, &volume));
 
@@ -110,10 +114,8 @@ fn a_holder_that_was_killed_is_stuck_in_its_unmount() {
         "{report}"
     );
     expect_no_restart(&report);
-    sh(format!(
-        "{}; udevadm control --start-exec-queue",
-        report.commands()[0]
-    ));
+    sh(report.commands()[0]);
+    resume_udev();
     volume.restore_path();
     follow(&report, &volume);
 }
@@ -124,11 +126,12 @@ fn any_dead_device_that_an_unmount_would_write_to_rules_out_ending_the_holder() 
     let image = sh(format!(
         "mkfs.ext4 -q -b 4096 -O journal_dev {1} >&2; mkfs.ext4 -qF -b 4096 -J device={1} {0} >&2; mount -o journal_path={1} {0} {2}
          truncate -s 1M {2}/image; mkfs.vfat {2}/image >/dev/null; image=$(losetup --find --show {2}/image)
-         mount $image {directory}; udevadm settle; udevadm control --stop-exec-queue; echo $image",
+         mount $image {directory}; udevadm settle; echo $image",
         main.path(),
         journal.path(),
         main.mount_point()
     ));
+    pause_udev();
     let holder = scenarios::Namespace::copy(scenarios::Propagation::Private);
     sh(format!("umount {directory}"));
 
@@ -144,9 +147,10 @@ fn any_dead_device_that_an_unmount_would_write_to_rules_out_ending_the_holder() 
     expect_no_restart(&scenarios::why(&image));
 
     sh(format!(
-        "dmsetup message {main} 0 reinstate_path {}; udevadm control --start-exec-queue",
+        "dmsetup message {main} 0 reinstate_path {}",
         main.disk()
     ));
+    resume_udev();
     drop(holder);
     sh(format!(
         "udevadm settle; losetup --detach {image}; udevadm settle"

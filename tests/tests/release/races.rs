@@ -3,7 +3,8 @@
 use std::fs;
 
 use scenarios::{
-    Namespace, Pid, Process, Propagation, Scratch, Signal, Volume, eventually, sh, wait_for,
+    Namespace, Pid, Process, Propagation, Scratch, Signal, Volume, eventually, pause_udev,
+    resume_udev, sh, wait_for,
 };
 use serde_json::Value;
 
@@ -111,7 +112,7 @@ fn a_mount_made_between_the_check_and_the_unmount_is_reported_as_hit() {
 fn a_helper_that_blocks_is_given_up_at_the_deadline() {
     let volume = Volume::mounted();
     let _holder = volume.leak();
-    sh("udevadm control --stop-exec-queue");
+    pause_udev();
     let release = Paused::before("umount2", &volume, "--timeout 8s");
     volume.lose_path();
 
@@ -124,7 +125,8 @@ fn a_helper_that_blocks_is_given_up_at_the_deadline() {
     assert!(result["error"].to_string().contains("deadline"));
     assert_eq!(result["report"]["holders"][0]["cause"], "stuck_unmount");
     sh(format!(
-        "dmsetup message {volume} 0 reinstate_path {}; udevadm control --start-exec-queue",
+        "dmsetup message {volume} 0 reinstate_path {}",
         volume.disk()
     ));
+    resume_udev();
 }

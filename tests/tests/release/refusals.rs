@@ -1,6 +1,9 @@
 //! Each reason to refuse. A copy that could go stands by, to show that nothing at all is done.
 
-use scenarios::{Cleanup, Container, Namespace, Process, Propagation, Scratch, Volume, sh, why};
+use scenarios::{
+    Cleanup, Container, Namespace, Process, Propagation, Scratch, Volume, pause_udev, resume_udev,
+    settle_udev, sh, why,
+};
 
 use crate::{all_mounts, each, json, release};
 
@@ -25,7 +28,7 @@ fn the_node_has_it_mounted_or_its_storage_does_not_answer() {
     expect_refusal(&volume, "node_mounted");
     volume.unmount();
 
-    sh("udevadm control --stop-exec-queue");
+    pause_udev();
     volume.lose_path();
     expect_refusal(&volume, "no_paths");
     sh(format!(
@@ -33,9 +36,9 @@ fn the_node_has_it_mounted_or_its_storage_does_not_answer() {
         volume.disk()
     ));
     expect_refusal(&volume, "suspended");
-    sh(format!(
-        "dmsetup resume --noudevsync {volume}; udevadm control --start-exec-queue; udevadm settle"
-    ));
+    sh(format!("dmsetup resume --noudevsync {volume}"));
+    resume_udev();
+    settle_udev();
 }
 
 #[test]
