@@ -6,7 +6,7 @@ use crate::census::Scope;
 use crate::diagnosis::plan::Witness;
 use crate::diagnosis::{Clock, Detail, State};
 use crate::export::{self, text};
-use crate::inspector::{Finding, Spelling, Unknown};
+use crate::inspector::{DeviceQuery, Finding, Unknown};
 use crate::text::printable;
 
 impl Answer {
@@ -127,7 +127,7 @@ impl Worker {
         findings
     }
 
-    fn witness(&mut self, device: Option<&Spelling>) -> Witness {
+    fn witness(&mut self, device: Option<&DeviceQuery>) -> Witness {
         let inspector = &mut self.observer.inspector;
         let key = device
             .and_then(|device| inspector.find(device).ok())

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use super::journal;
 use crate::census::{DeviceInfo, DeviceKey};
-use crate::diagnosis::report::Occasion;
+use crate::diagnosis::report::HistoryKind;
 use crate::diagnosis::{Clock, Report, State};
 use crate::export::episode::{Episode, Outcome};
 use crate::export::status::Stuck;
-use crate::inspector::Spelling;
+use crate::inspector::DeviceQuery;
 
 const MAX_ENDED: usize = 256;
 const MAX_HOLDERS: usize = 20;
@@ -77,13 +77,14 @@ impl Episodes {
         let Some((info, episode)) = self.open.remove(&key) else {
             return;
         };
-        let mut happenings = report.into_iter().flat_map(|report| &report.history);
-        let released = happenings
-            .rfind(|found| found.event == Occasion::Released && found.deed.time >= episode.started);
+        let mut entries = report.into_iter().flat_map(|report| &report.history);
+        let released = entries.rfind(|found| {
+            found.event == HistoryKind::Released && found.actor.time >= episode.started
+        });
         let episode = Episode {
             ended: Some(clock.at(clock.boot)),
             outcome: Some(outcome),
-            released: released.map(|found| found.deed.clone()),
+            released: released.map(|found| found.actor.clone()),
             ..lasting_until(episode, clock)
         };
         journal::resolved(&episode);
@@ -94,7 +95,7 @@ impl Episodes {
     }
 
     /// Oldest first.
-    pub fn list(&self, device: Option<&Spelling>, clock: Clock) -> Vec<Episode> {
+    pub fn list(&self, device: Option<&DeviceQuery>, clock: Clock) -> Vec<Episode> {
         let open = self
             .open
             .values()

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::journal;
 use crate::census::Scope;
-use crate::history::Deed;
+use crate::history::Actor;
 use crate::inspector::Inspector;
 use crate::kernel::event::Mount;
 use crate::kernel::{BootTime, NamespaceInode};
@@ -42,7 +42,7 @@ impl Throttle {
 
 #[derive(Default)]
 pub(super) struct BusyUnmounts {
-    pending: Vec<(Mount, Deed)>,
+    pending: Vec<(Mount, Actor)>,
     /// Hashes of what has been logged, oldest first.
     logged: VecDeque<(u64, BootTime)>,
     /// A retry loop must not keep the agent taking censuses.
@@ -50,14 +50,14 @@ pub(super) struct BusyUnmounts {
 }
 
 impl BusyUnmounts {
-    pub fn add(&mut self, mount: Mount, deed: Deed) {
+    pub fn add(&mut self, mount: Mount, actor: Actor) {
         if self.pending.len() < MAX_UNMOUNTS
             && self
                 .pending
                 .iter()
                 .all(|(known, _)| known.address != mount.address)
         {
-            self.pending.push((mount, deed));
+            self.pending.push((mount, actor));
         }
     }
 
@@ -71,9 +71,9 @@ impl BusyUnmounts {
             return;
         }
         // A btrfs mount does not say which devices it is on.
-        let survey = inspector.survey();
+        let summary = inspector.summary();
         let device_of = |mount: &Mount| {
-            let mut devices = survey.devices.values();
+            let mut devices = summary.devices.values();
             let found = devices.find(|device| {
                 (device.mounts.iter()).any(|own| own.filesystem == mount.filesystem)
                     || mount.device == Some(device.info.key.number)
@@ -84,14 +84,14 @@ impl BusyUnmounts {
         };
         let failures: Vec<_> = pending
             .into_iter()
-            .filter_map(|(mount, deed)| Some((device_of(&mount)?, mount, deed)))
+            .filter_map(|(mount, actor)| Some((device_of(&mount)?, mount, actor)))
             .collect();
         let subjects: Vec<_> = failures.iter().map(|(info, ..)| info.key).collect();
         let census = inspector.census(&subjects, Scope::NodeUsers);
         self.logged
             .retain(|&(_, time)| start.since(time) < SAME_UNMOUNT);
         inspector.with_evidence(&census, |evidence| {
-            for (info, mount, deed) in failures {
+            for (info, mount, actor) in failures {
                 let busy = evidence.busy_mount(&mount).unwrap_or_default();
                 let pids: Vec<_> = busy.holders.iter().map(|holder| holder.pid).collect();
                 let hash = FxBuildHasher.hash_one((
@@ -103,7 +103,7 @@ impl BusyUnmounts {
                 ));
                 if self.logged.iter().all(|&(known, _)| known != hash) {
                     self.logged.push_back((hash, start));
-                    journal::unmount_failed(&info.name, &busy, &evidence.deed(&deed));
+                    journal::unmount_failed(&info.name, &busy, &evidence.actor(&actor));
                 }
             }
         });
@@ -120,7 +120,7 @@ pub(super) struct Storms {
     throttle: Throttle,
     /// Whether the present storm has been logged.
     is_known: bool,
-    /// Whether the last survey saw a storm too.
+    /// Whether the last summary saw a storm too.
     was_seen: bool,
 }
 
@@ -153,7 +153,7 @@ impl Storms {
         is_news
     }
 
-    /// A survey can see a storm before the event that names its maker has been read, so only a
+    /// A summary can see a storm before the event that names its maker has been read, so only a
     /// second one logs it. Returns whether a second one is wanted.
     pub fn surveyed(&mut self, (namespace, mounts): (NamespaceInode, u32), now: BootTime) -> bool {
         let limit = std::fs::read_to_string("/proc/sys/fs/mount-max").ok();

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use crate::diagnosis::report::{Deed, Topic};
-use crate::diagnosis::{BusyMount, Culprit, Report, culprits};
+use crate::diagnosis::report::{Actor, Topic};
+use crate::diagnosis::{BusyMount, HolderSummary, Report, culprits};
 use crate::export::episode::Episode;
 use crate::export::json_line;
 use crate::export::text::{doer, some_of};
@@ -16,7 +16,7 @@ use crate::text::{counted, roughly};
 
 const MAX_HOLDERS: usize = 20;
 
-fn named(holders: &[Culprit]) -> String {
+fn named(holders: &[HolderSummary]) -> String {
     let each = holders.iter().map(|holder| {
         let namespace = holder
             .mount_namespace
@@ -36,7 +36,7 @@ fn named(holders: &[Culprit]) -> String {
     }
 }
 
-fn listed(holders: &[Culprit]) -> String {
+fn listed(holders: &[HolderSummary]) -> String {
     json_line(&&holders[..holders.len().min(MAX_HOLDERS)])
 }
 
@@ -65,7 +65,7 @@ pub(super) fn probes(status: &[ProbeStatus]) {
 pub(super) fn flush_failed(
     report: &Report,
     tool: Tool,
-    by: &Deed,
+    by: &Actor,
     episode: Option<&str>,
     is_retry: bool,
 ) {
@@ -142,7 +142,7 @@ pub(super) fn resolved(episode: &Episode) {
     let released = episode
         .released
         .as_ref()
-        .map(|deed| format!("; released by {}", doer(deed)))
+        .map(|actor| format!("; released by {}", doer(actor)))
         .unwrap_or_default();
     about!(
         info,
@@ -174,7 +174,7 @@ pub(super) fn trapped(report: &Report) {
     );
 }
 
-pub(super) fn unmount_failed(device: &str, busy: &BusyMount, by: &Deed) {
+pub(super) fn unmount_failed(device: &str, busy: &BusyMount, by: &Actor) {
     let BusyMount {
         path,
         holders,
@@ -202,7 +202,7 @@ pub(super) fn unmount_failed(device: &str, busy: &BusyMount, by: &Deed) {
     );
 }
 
-pub(super) fn storm(namespace: NamespaceInode, mounts: u32, limit: u32, by: Option<&Deed>) {
+pub(super) fn storm(namespace: NamespaceInode, mounts: u32, limit: u32, by: Option<&Actor>) {
     let maker = by.map_or("who made them is unknown".to_owned(), |by| {
         format!("the latest was made by {}", doer(by))
     });

@@ -25,7 +25,7 @@ use tokio::sync::oneshot;
 use self::socket::{Inbox, Socket};
 use self::worker::Worker;
 use crate::export::http::{self, ListenAddress};
-use crate::export::status::{Board, Status};
+use crate::export::status::{SharedStatus, Status};
 use crate::export::textfile::Textfile;
 use crate::inspector::Settings;
 
@@ -57,23 +57,23 @@ pub fn run(options: &Options) -> Result<()> {
                 signal(SignalKind::terminate())?,
                 signal(SignalKind::interrupt())?,
             );
-            let board = Arc::new(Board::default());
-            serve_http(options, &board)?;
+            let shared = Arc::new(SharedStatus::default());
+            serve_http(options, &shared)?;
             let directory = options.textfile_directory.clone();
             let _textfile = directory
-                .map(|directory| Textfile::start(directory, board.clone()))
+                .map(|directory| Textfile::start(directory, shared.clone()))
                 .transpose()?;
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
-                error = trace_or_idle(options, &board) => return Err(error),
+                error = trace_or_idle(options, &shared) => return Err(error),
             }
             tracing::info!(event = "stopped", "busymount is stopping");
             Ok(())
         })
 }
 
-fn serve_http(options: &Options, board: &Arc<Board>) -> Result<()> {
+fn serve_http(options: &Options, shared: &Arc<SharedStatus>) -> Result<()> {
     let Some(address) = options.listen.clone() else {
         return Ok(());
     };
@@ -84,11 +84,11 @@ fn serve_http(options: &Options, board: &Arc<Board>) -> Result<()> {
         }
         bound => Some(bound?),
     };
-    let (path, board) = (options.metrics_path.as_str().into(), board.clone());
+    let (path, shared) = (options.metrics_path.as_str().into(), shared.clone());
     tokio::spawn(async move {
         loop {
             if let Some(listener) = listener {
-                return http::serve(listener, path, board).await;
+                return http::serve(listener, path, shared).await;
             }
             tokio::time::sleep(LISTEN_RETRY).await;
             listener = address.bind().ok();
@@ -97,8 +97,8 @@ fn serve_http(options: &Options, board: &Arc<Board>) -> Result<()> {
     Ok(())
 }
 
-async fn trace_or_idle(options: &Options, board: &Arc<Board>) -> anyhow::Error {
-    let Err(error) = trace(options, board).await;
+async fn trace_or_idle(options: &Options, shared: &Arc<SharedStatus>) -> anyhow::Error {
+    let Err(error) = trace(options, shared).await;
     if !options.keep_running {
         return error;
     }
@@ -106,7 +106,7 @@ async fn trace_or_idle(options: &Options, board: &Arc<Board>) -> anyhow::Error {
         event = "not_tracing",
         "{error:#}. Staying up, with busymount_up 0"
     );
-    board.post(Status {
+    shared.post(Status {
         problem: Some(format!("{error:#}")),
         ..Status::default()
     });
@@ -114,7 +114,7 @@ async fn trace_or_idle(options: &Options, board: &Arc<Board>) -> anyhow::Error {
 }
 
 /// Ends only if the worker cannot start, or dies.
-async fn trace(options: &Options, board: &Arc<Board>) -> Result<std::convert::Infallible> {
+async fn trace(options: &Options, shared: &Arc<SharedStatus>) -> Result<std::convert::Infallible> {
     let inbox = Arc::new(Inbox::new()?);
     let socket = Socket::bind(&options.socket);
     let (failure, failed) = oneshot::channel();
@@ -124,10 +124,10 @@ async fn trace(options: &Options, board: &Arc<Board>) -> Result<std::convert::In
             options.socket.display()
         )
     });
-    let (options, board, questions) = (options.clone(), board.clone(), inbox.clone());
+    let (options, shared, questions) = (options.clone(), shared.clone(), inbox.clone());
     thread::Builder::new()
         .name("census".into())
-        .spawn(move || match Worker::start(&options, board) {
+        .spawn(move || match Worker::start(&options, shared) {
             Ok(worker) => {
                 if let Some(problem) = problem {
                     tracing::warn!(event = "socket_failed", "{problem}");

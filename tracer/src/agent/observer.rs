@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::census::{Census, Cgroups, DeviceKey, Scope, cgroups_of, directory_path};
 use crate::diagnosis::Detail;
-use crate::history::{Attempt, Deed, Opener, Removal, Removals};
-use crate::inspector::{self, Aim, Finding, Inspector, Settings};
+use crate::history::{Actor, Attempt, Opener, Removal, Removals};
+use crate::inspector::{self, Finding, Inspector, RemovalTarget, Settings};
 use crate::kernel::event::{Event, What};
 use crate::kernel::{self, Address, BootTime, Pid, Probes};
 
@@ -90,7 +90,7 @@ impl Observer {
         std::mem::take(&mut self.unread)
     }
 
-    pub fn deed(&mut self, event: &Event) -> Deed {
+    pub fn actor(&mut self, event: &Event) -> Actor {
         if event.time > self.cgroups_expire {
             (self.cgroups, self.cgroups_expire) =
                 (FxHashMap::default(), event.time + CGROUPS_GOOD_FOR);
@@ -108,7 +108,7 @@ impl Observer {
             .entry((origin.cgroups, origin.cgroup_id))
             .or_insert_with(read)
             .clone();
-        Deed {
+        Actor {
             time: event.time,
             pid: origin.pid,
             command: origin.command,
@@ -120,22 +120,24 @@ impl Observer {
         let mut events = self.probes.drain();
         let (mut new_devices, mut places) = (false, FxHashMap::default());
         for event in &events {
-            let deed = self.deed(event);
+            let actor = self.actor(event);
             match &event.what {
                 What::CommandStarted(command) => {
                     let directories = || {
                         [command.root, command.cwd]
                             .map(|at| directory_path(&self.inspector.kernel, at))
                     };
-                    self.removals.started(deed, command, directories);
+                    self.removals.started(actor, command, directories);
                 }
-                &What::CommandEnded { status } => self.removals.ended(deed.pid, deed.time, status),
+                &What::CommandEnded { status } => {
+                    self.removals.ended(actor.pid, actor.time, status)
+                }
                 What::Removal {
                     name,
                     refused,
                     deferred,
-                } => self.removals.decided(deed, name, *refused && !*deferred),
-                what => self.inspector.history.record(what, deed),
+                } => self.removals.decided(actor, name, *refused && !*deferred),
+                what => self.inspector.history.record(what, actor),
             }
             match &event.what {
                 What::Place { path, .. } => drop(places.insert(event.origin.tid, path)),
@@ -180,8 +182,12 @@ impl Observer {
         if removals.is_empty() {
             return Verdicts::default();
         }
-        let aims = self.aims(&removals);
-        let mut subjects: Vec<_> = aims.iter().flatten().map(|aim| aim.info.key).collect();
+        let targets = self.targets(&removals);
+        let mut subjects: Vec<_> = targets
+            .iter()
+            .flatten()
+            .map(|target| target.info.key)
+            .collect();
         subjects.sort_unstable();
         subjects.dedup();
         let census = if subjects.is_empty() {
@@ -193,13 +199,16 @@ impl Observer {
         self.drain();
 
         let mut verdicts = Vec::new();
-        for (removal, aims) in removals.into_iter().zip(aims) {
+        for (removal, targets) in removals.into_iter().zip(targets) {
             let failures: Vec<_> = self.inspector.with_evidence(&census, |evidence| {
-                let held = aims
+                let held = targets
                     .iter()
-                    .filter_map(|aim| Some((aim, census.devices.get(&aim.info.key)?)));
-                held.filter_map(|(aim, device)| {
-                    Some((aim.info.key, evidence.verdict(&removal, device, aim.sweep)?))
+                    .filter_map(|target| Some((target, census.devices.get(&target.info.key)?)));
+                held.filter_map(|(target, device)| {
+                    Some((
+                        target.info.key,
+                        evidence.verdict(&removal, device, target.sweep)?,
+                    ))
                 })
                 .collect()
             });
@@ -226,21 +235,21 @@ impl Observer {
         }
     }
 
-    fn aims(&mut self, removals: &[Removal]) -> Vec<Vec<Aim>> {
+    fn targets(&mut self, removals: &[Removal]) -> Vec<Vec<RemovalTarget>> {
         self.inspector.refresh();
-        let mut aims: Vec<_> = removals
+        let mut targets: Vec<_> = removals
             .iter()
-            .map(|removal| self.inspector.aims(removal))
+            .map(|removal| self.inspector.targets(removal))
             .collect();
         // A sweep can fail only on a leaked device, so the others need no census.
-        if aims.iter().flatten().any(|aim| aim.sweep) {
-            let survey = self.inspector.survey();
-            let orphans = self.inspector.orphans(&survey);
-            for aims in &mut aims {
-                aims.retain(|aim| !aim.sweep || orphans.contains(&aim.info.key));
+        if targets.iter().flatten().any(|target| target.sweep) {
+            let summary = self.inspector.summary();
+            let orphans = self.inspector.orphans(&summary);
+            for targets in &mut targets {
+                targets.retain(|target| !target.sweep || orphans.contains(&target.info.key));
             }
         }
-        aims
+        targets
     }
 
     /// Whether all that was in the way had only just opened the device, as udev's helpers do.
@@ -256,7 +265,7 @@ impl Observer {
         let is_young = |opener: &Opener| {
             opens().any(|open| {
                 Opener::File(open.file) == *opener
-                    && attempt.deed.time.since(open.deed.time) < JUST_OPENED
+                    && attempt.actor.time.since(open.actor.time) < JUST_OPENED
             })
         };
         !attempt.openers.is_empty() && attempt.openers.iter().all(is_young)

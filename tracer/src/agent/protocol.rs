@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::deadline;
 use crate::diagnosis::Detail;
 use crate::export::json_line;
-use crate::inspector::Spelling;
+use crate::inspector::DeviceQuery;
 use crate::text::{printable, shortened};
 
 pub const DEFAULT_SOCKET: &str = "/run/busymount/agent.sock";
@@ -26,7 +26,7 @@ pub(super) const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Why {
-        device: Spelling,
+        device: DeviceQuery,
         detail: Detail,
         json: bool,
     },
@@ -35,12 +35,12 @@ pub enum Request {
         json: bool,
     },
     History {
-        device: Option<Spelling>,
+        device: Option<DeviceQuery>,
         json: bool,
     },
     /// Answered with a [`Witness`](crate::diagnosis::plan::Witness), as JSON.
     Witness {
-        device: Option<Spelling>,
+        device: Option<DeviceQuery>,
     },
     /// Has the agent log what `release` did, where it outlives the terminal.
     Released {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::journal;
 use super::schedule::{ROUNDS, effort};
 use super::worker::Worker;
-use crate::census::{DeviceKey, Scope, Surveyed};
-use crate::diagnosis::{Clock, Detail, Standing};
+use crate::census::{DeviceKey, DeviceSummary, Scope};
+use crate::diagnosis::{Assessment, Clock, Detail};
 use crate::export::status::LastCensus;
 use crate::inspector::{BATCH, Finding, Staged};
 use crate::kernel::{self, BootTime};
@@ -15,7 +15,7 @@ use crate::kernel::{self, BootTime};
 /// A census of the whole node, taken a batch at a time so that a failed flush need not wait.
 pub(super) struct Round {
     /// The devices whose paths may say which volume they are.
-    unnamed: Vec<Surveyed>,
+    unnamed: Vec<DeviceSummary>,
     /// Those that still need a census.
     suspects: Vec<DeviceKey>,
     /// Those that need one only if the screen leaves doubt.
@@ -37,7 +37,7 @@ impl Worker {
         let new = self
             .maybe_trapped
             .drain(..)
-            .filter_map(|number| inspector.catalog.by_number(number));
+            .filter_map(|number| inspector.sysfs.by_number(number));
         let mut subjects: Vec<_> = new
             .filter(|info| !inspector.is_excluded(info))
             .map(|info| info.key)
@@ -55,18 +55,18 @@ impl Worker {
         let start = effort();
         self.rounds.begin();
         let inspector = &mut self.observer.inspector;
-        let survey = inspector.survey();
+        let summary = inspector.summary();
         let suspects: BTreeSet<_> = inspector
-            .orphans(&survey)
+            .orphans(&summary)
             .into_iter()
             .chain(self.watch.all())
             .collect();
-        let mut volumes = inspector.staged(&survey);
+        let mut volumes = inspector.staged(&summary);
         volumes.retain(|volume| !suspects.contains(&volume.key));
 
-        let (clock, complete) = (Clock::now(), survey.gaps.is_empty());
+        let (clock, complete) = (Clock::now(), summary.gaps.is_empty());
         if complete {
-            let included = survey
+            let included = summary
                 .devices
                 .iter()
                 .filter(|(_, device)| !inspector.is_excluded(&device.info));
@@ -77,14 +77,14 @@ impl Worker {
                 clock,
             );
         }
-        if self.storms.surveyed(survey.largest, clock.boot) {
+        if self.storms.surveyed(summary.largest, clock.boot) {
             self.rounds.prompt(clock.boot);
         }
         self.observer
             .probes
             .report_crowds_from(self.storms.threshold().unwrap_or(0));
         self.round = Some(Round {
-            unnamed: survey
+            unnamed: summary
                 .devices
                 .into_values()
                 .filter(|device| device.paths().next().is_some())
@@ -153,11 +153,11 @@ impl Worker {
     /// Brings the watch on these devices up to date. Returns whether the census was complete.
     fn examine(&mut self, subjects: &[DeviceKey]) -> bool {
         let census = self.observer.inspector.census(subjects, Scope::Holders);
-        let needs_report = |key, standing: &Standing| {
+        let needs_report = |key, standing: &Assessment| {
             standing.leaked || standing.blocked || self.watch.is_stuck(key)
         };
         let detail =
-            |key, standing: &Standing| needs_report(key, standing).then_some(Detail::Grouped);
+            |key, standing: &Assessment| needs_report(key, standing).then_some(Detail::Grouped);
         let mut findings = self.observer.inspector.findings(&census, subjects, detail);
         if census.gaps.is_empty() {
             for &key in subjects

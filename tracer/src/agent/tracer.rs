@@ -10,7 +10,7 @@ use super::observer::{Observer, Verdict, Verdicts};
 use crate::census::{DeviceInfo, Scope};
 use crate::diagnosis::culprits;
 use crate::export::traced::{Particulars, Traced};
-use crate::history::{Deed, Wanted};
+use crate::history::{Actor, Wanted};
 use crate::inspector::names_map;
 use crate::kernel::event::{Event, Mount, What};
 use crate::kernel::{BootTime, DeviceNumber, NamespaceInode, Pid};
@@ -49,7 +49,7 @@ impl Tracer {
         self.devices.extend(
             self.observer
                 .inspector
-                .catalog
+                .sysfs
                 .all()
                 .map(|info| (info.key.number, info.clone())),
         );
@@ -87,12 +87,12 @@ impl Tracer {
                 .as_ref()
                 .is_none_or(|only| line.device.as_ref() == Some(&only.name))
         });
-        lines.sort_by_key(|line| line.deed.time);
+        lines.sort_by_key(|line| line.actor.time);
         let lost = self.observer.lost() - std::mem::replace(&mut self.lost, self.observer.lost());
         if lost > 0 {
-            let now = self.observer.inspector.name(&Deed {
+            let now = self.observer.inspector.name(&Actor {
                 time: BootTime::now(),
-                ..Deed::default()
+                ..Actor::default()
             });
             lines.push(Traced {
                 particulars: Particulars::Lost { lost },
@@ -136,8 +136,8 @@ impl Tracer {
 
     fn line(&mut self, event: &Event, homes: &FxHashSet<NamespaceInode>) -> Option<Traced> {
         let new = |tracer: &mut Self, name, result| {
-            let deed = tracer.observer.deed(event);
-            Traced::new(name, tracer.observer.inspector.name(&deed), result)
+            let actor = tracer.observer.actor(event);
+            Traced::new(name, tracer.observer.inspector.name(&actor), result)
         };
         let of_mount = |tracer: &mut Self, name, mount: &Mount| {
             let (on, path) = tracer.places.remove(&event.origin.tid).unzip();

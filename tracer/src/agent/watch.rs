@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use super::episodes::Episodes;
 use crate::census::{DeviceInfo, DeviceKey};
 use crate::diagnosis::report::Kind;
-use crate::diagnosis::{Clock, Endangerer, Report, State, culprits};
+use crate::diagnosis::{Clock, Report, RiskyNamespace, State, culprits};
 use crate::export::episode::Outcome;
-use crate::export::status::{Devices, Party, Stuck};
+use crate::export::status::{Devices, HolderLabels, Stuck};
 use crate::inspector::Finding;
 use crate::kernel::{BootTime, Pid};
 
@@ -44,7 +44,7 @@ struct Troubled {
 }
 
 struct Suspect {
-    party: Party,
+    labels: HolderLabels,
     since: BootTime,
     /// Whether a census has found it again after the grace.
     confirmed: bool,
@@ -147,7 +147,7 @@ impl Watch {
             .min()
     }
 
-    pub fn is_confirmed(&self, endangerer: &Endangerer) -> bool {
+    pub fn is_confirmed(&self, endangerer: &RiskyNamespace) -> bool {
         self.endangerers
             .get(&endangerer.serial)
             .is_some_and(|suspect| suspect.confirmed)
@@ -169,7 +169,7 @@ impl Watch {
                 .get(&endangerer.serial)
                 .map_or(clock.boot, |known| known.since);
             let suspect = Suspect {
-                party: (&endangerer.culprit).into(),
+                labels: (&endangerer.culprit).into(),
                 since,
                 confirmed: has_outlasted(since),
             };
@@ -238,14 +238,14 @@ impl Watch {
         self.picture.clone().unwrap_or_default()
     }
 
-    fn confirmed<'a>(&'a self, troubled: &'a Troubled) -> impl Iterator<Item = &'a Party> {
+    fn confirmed<'a>(&'a self, troubled: &'a Troubled) -> impl Iterator<Item = &'a HolderLabels> {
         let suspects = troubled
             .endangered_by
             .iter()
             .filter_map(|serial| self.endangerers.get(serial));
         suspects
             .filter(|suspect| suspect.confirmed)
-            .map(|suspect| &suspect.party)
+            .map(|suspect| &suspect.labels)
     }
 
     /// The state that metrics and `check` show.
@@ -267,10 +267,10 @@ impl Watch {
         for &key in self.held.keys() {
             *by_state.entry(self.state(key)).or_default() += 1;
         }
-        let mut parties: BTreeMap<&Party, usize> = BTreeMap::new();
+        let mut parties: BTreeMap<&HolderLabels, usize> = BTreeMap::new();
         for troubled in self.troubled.values() {
-            for party in self.confirmed(troubled).collect::<BTreeSet<_>>() {
-                *parties.entry(party).or_default() += 1;
+            for labels in self.confirmed(troubled).collect::<BTreeSet<_>>() {
+                *parties.entry(labels).or_default() += 1;
             }
         }
         let mut at_risk: Vec<_> = parties.into_iter().collect();
@@ -278,7 +278,7 @@ impl Watch {
         let at_risk = at_risk
             .into_iter()
             .take(MAX_PARTIES)
-            .map(|(party, count)| (party.clone(), count))
+            .map(|(labels, count)| (labels.clone(), count))
             .collect();
         Devices {
             by_state,

@@ -10,7 +10,7 @@ use super::schedule::{RECHECKS, ROUNDS, Schedule};
 use super::socket::Inbox;
 use super::watch::Watch;
 use super::{Options, journal};
-use crate::export::status::{Board, Status};
+use crate::export::status::{SharedStatus, Status};
 use crate::inspector::{self, BATCH};
 use crate::kernel::event::{Event, What};
 use crate::kernel::{self, Address, BootTime, DeviceNumber, Probe};
@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_secs(4);
 pub(super) struct Worker {
     pub observer: Observer,
     pub watch: Watch,
-    board: Arc<Board>,
+    shared: Arc<SharedStatus>,
     pub status: Status,
     pub rounds: Schedule,
     pub round: Option<Round>,
@@ -41,12 +41,12 @@ pub(super) struct Worker {
 
 impl Worker {
     /// Attaches the probes, and takes the first census.
-    pub fn start(options: &Options, board: Arc<Board>) -> Result<Self, inspector::Error> {
+    pub fn start(options: &Options, shared: Arc<SharedStatus>) -> Result<Self, inspector::Error> {
         let observer = Observer::attach(options.settings.clone(), kernel::Options::default())?;
         let mut worker = Self {
             observer,
             watch: Watch::new(options.grace),
-            board,
+            shared,
             status: Status::default(),
             rounds: Schedule::new(ROUNDS),
             round: None,
@@ -155,17 +155,17 @@ impl Worker {
                 self.status.counts.unmount_failures += u64::from(mount.result != 0);
                 // Any user can make unmounts fail in a namespace of their own.
                 if mount.result == -libc::EBUSY && privileged {
-                    self.busy_unmounts.add(mount, self.observer.deed(event));
+                    self.busy_unmounts.add(mount, self.observer.actor(event));
                 }
             }
             What::Mounted {
                 mount,
                 namespace_mounts,
             } if self.storms.mounted(namespace_mounts, now) => {
-                let deed = self.observer.deed(event);
+                let actor = self.observer.actor(event);
                 let (limit, by) = (
                     self.storms.limit.unwrap_or_default(),
-                    self.observer.inspector.name(&deed),
+                    self.observer.inspector.name(&actor),
                 );
                 journal::storm(mount.namespace, namespace_mounts, limit, Some(&by));
             }
@@ -263,8 +263,8 @@ impl Worker {
         self.status.devices = self.watch.picture();
         (self.status.largest_namespace, self.status.mount_limit) =
             (self.storms.largest, self.storms.limit);
-        if *self.board.read() != self.status {
-            self.board.post(self.status.clone());
+        if *self.shared.read() != self.status {
+            self.shared.post(self.status.clone());
         }
     }
 }

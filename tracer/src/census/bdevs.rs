@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::superblocks::{Superblocks, btrfs_id, magic};
-use super::{Catalog, DeviceInfo, DeviceKey};
-use crate::kernel::{Address, Derailed, DeviceNumber, Kernel, Word};
+use super::{DeviceInfo, DeviceKey, Sysfs};
+use crate::kernel::{Address, DeviceNumber, Kernel, ListChanged, Word};
 use crate::text::printable;
 
 const S_SWAPFILE: u32 = 1 << 8;
@@ -35,24 +35,24 @@ pub(super) fn is_swap(inode_flags: u32) -> bool {
 /// Each device that has been opened, and each that has gone from under a filesystem.
 pub(super) fn all(
     kernel: &Kernel,
-    catalog: &Catalog,
+    sysfs: &Sysfs,
     superblocks: &Superblocks,
-) -> Result<Bdevs, Derailed> {
-    let at = &kernel.layout;
-    let owner = superblocks.of_kind(magic::BDEV).next().ok_or(Derailed)?;
-    let inodes = kernel.list(owner.member(at.superblock_inodes), at.inode_link)?;
+) -> Result<Bdevs, ListChanged> {
+    let layout = &kernel.layout;
+    let owner = superblocks.of_kind(magic::BDEV).next().ok_or(ListChanged)?;
+    let inodes = kernel.list(owner.member(layout.superblock_inodes), layout.inode_link)?;
     let addresses: Vec<_> = inodes
         .iter()
-        .map(|inode| inode.container(at.bdev_inode))
+        .map(|inode| inode.container(layout.bdev_inode))
         .collect();
-    let inode = at.bdev_inode;
+    let inode = layout.bdev_inode;
     let members = [
-        at.bdev_device,
-        at.bdev_openers,
-        at.bdev_disk,
-        at.bdev_holder,
-        inode + at.inode_hashed,
-        inode + at.inode_flags,
+        layout.bdev_device,
+        layout.bdev_openers,
+        layout.bdev_disk,
+        layout.bdev_holder,
+        inode + layout.inode_hashed,
+        inode + layout.inode_flags,
     ];
     let on_devices: BTreeMap<_, _> = superblocks
         .on_devices()
@@ -72,7 +72,7 @@ pub(super) fn all(
         let info = if hashed.address() == Address::NULL {
             filesystem.map(|found| detached(kernel, number, found.address))
         } else {
-            catalog.by_number(number).cloned()
+            sysfs.by_number(number).cloned()
         };
         let Some(info) = info else { continue };
         bdevs.insert(
@@ -83,7 +83,7 @@ pub(super) fn all(
                 open_count: open_count.u32(),
                 disk: disk.address(),
                 holder: holder.address(),
-                mapping: address.member(inode + at.inode_data),
+                mapping: address.member(inode + layout.inode_data),
                 is_swap: is_swap(flags.u32()),
                 behind: Vec::new(),
                 filesystems: filesystem.map(|found| found.address).into_iter().collect(),
@@ -91,7 +91,7 @@ pub(super) fn all(
         );
     }
     add_extra_devices(kernel, superblocks, &mut bdevs);
-    add_btrfs_members(kernel, catalog, superblocks, &mut bdevs);
+    add_btrfs_members(kernel, sysfs, superblocks, &mut bdevs);
     Ok(bdevs)
 }
 
@@ -112,16 +112,16 @@ fn detached(kernel: &Kernel, number: DeviceNumber, filesystem: Address) -> Arc<D
 /// Journals, logs and further data devices. A filesystem claims them in the name of its
 /// superblock, of its private data (XFS before 6.6), or of its type (f2fs and erofs, likewise).
 fn add_extra_devices(kernel: &Kernel, superblocks: &Superblocks, bdevs: &mut Bdevs) {
-    let at = &kernel.layout;
+    let layout = &kernel.layout;
     let filesystems: Vec<_> = superblocks
         .on_devices()
         .map(|found| found.address)
         .collect();
     let mut claimants: BTreeMap<Address, Vec<Address>> = BTreeMap::new();
-    for (&filesystem, row) in filesystems
-        .iter()
-        .zip(kernel.rows(&filesystems, [at.superblock_info, at.superblock_type]))
-    {
+    for (&filesystem, row) in filesystems.iter().zip(kernel.rows(
+        &filesystems,
+        [layout.superblock_info, layout.superblock_type],
+    )) {
         for name in row
             .into_iter()
             .flatten()
@@ -141,14 +141,9 @@ fn add_extra_devices(kernel: &Kernel, superblocks: &Superblocks, bdevs: &mut Bde
     }
 }
 
-fn add_btrfs_members(
-    kernel: &Kernel,
-    catalog: &Catalog,
-    superblocks: &Superblocks,
-    bdevs: &mut Bdevs,
-) {
+fn add_btrfs_members(kernel: &Kernel, sysfs: &Sysfs, superblocks: &Superblocks, bdevs: &mut Bdevs) {
     for filesystem in superblocks.of_kind(magic::BTRFS) {
-        let members = btrfs_id(kernel, filesystem).map(|id| catalog.btrfs_members(&id));
+        let members = btrfs_id(kernel, filesystem).map(|id| sysfs.btrfs_members(&id));
         for member in members.unwrap_or_default() {
             if let Some(bdev) = bdevs.get_mut(&member.key) {
                 bdev.filesystems.push(filesystem);

@@ -13,21 +13,21 @@ pub type Cgroups = Arc<[Vec<u8>]>;
 
 /// The cgroups of the `css_set` at `set`; none if `id` shows that its memory has been reused.
 pub fn cgroups_of(kernel: &Kernel, set: Address, id: Option<u32>) -> Cgroups {
-    let at = &kernel.layout;
+    let layout = &kernel.layout;
     if let Some(id) = id {
-        let unified = kernel.pointer(set, &[at.cgroups_unified, at.cgroup_node]);
-        let found = unified.and_then(|node| kernel.row(node, [at.kernfs_id]));
+        let unified = kernel.pointer(set, &[layout.cgroups_unified, layout.cgroup_node]);
+        let found = unified.and_then(|node| kernel.row(node, [layout.kernfs_id]));
         if found.is_none_or(|[found]| found.u32() != id) {
             return Arc::default();
         }
     }
     let mut links = kernel
-        .list(set.member(at.cgroups_links), at.cgroup_link_link)
+        .list(set.member(layout.cgroups_links), layout.cgroup_link_link)
         .unwrap_or_default();
     links.truncate(MAX_HIERARCHIES);
     let nodes = kernel.pointers(
-        &kernel.pointers(&links, at.cgroup_link_cgroup),
-        at.cgroup_node,
+        &kernel.pointers(&links, layout.cgroup_link_cgroup),
+        layout.cgroup_node,
     );
     let mut paths: Vec<_> = nodes
         .into_iter()

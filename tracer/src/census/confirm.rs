@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Census, Namespace, Target, Use, User};
+use super::{Census, Namespace, Reference, Referrer, Target};
 use crate::kernel::Address;
 
 /// How many passes in a row have seen each finding, by its hash.
@@ -31,17 +31,17 @@ fn mount_key(census: &Census, address: Address) -> u64 {
         census
             .mounts
             .get(address)
-            .map(|mount| (mount.serial, mount.place)),
+            .map(|mount| (mount.serial, mount.attachment)),
         namespace,
     ))
 }
 
-fn use_key(target: Target, found: &Use) -> u64 {
-    let user = match &found.user {
-        User::Task(task, via) => key((task.tid, via)),
-        User::Loop(device) => key(device),
-        User::Overlay(address) | User::Bind(address) => key(address),
-        User::SwapFile => 0,
+fn use_key(target: Target, found: &Reference) -> u64 {
+    let user = match &found.referrer {
+        Referrer::Task(task, via) => key((task.tid, via)),
+        Referrer::Loop(device) => key(device),
+        Referrer::Overlay(address) | Referrer::Bind(address) => key(address),
+        Referrer::SwapFile => 0,
     };
     key((target, found.file, user))
 }
@@ -79,8 +79,8 @@ impl Sightings {
         self.churning = namespaces
             .map(has_moved)
             .fold(self.churning, |any, moved| any || moved);
-        for (&target, uses) in &mut census.uses {
-            uses.retain(|found| seen_again(use_key(target, found)));
+        for (&target, references) in &mut census.references {
+            references.retain(|found| seen_again(use_key(target, found)));
         }
         self.changed = changed;
     }
@@ -135,7 +135,7 @@ fn is_unkept(census: &Census, mount: Address) -> bool {
     match census.attached_to(mount) {
         Some((address, namespace)) => {
             !census.node.has(namespace.serial)
-                && census.uses_of(Target::Namespace(address)).is_empty()
+                && census.references_to(Target::Namespace(address)).is_empty()
         }
         None => census.keepers_of(mount).is_empty(),
     }

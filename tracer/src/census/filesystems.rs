@@ -1,6 +1,6 @@
 //! One filesystem: its mounts, and how far through its life it is.
 
-use super::pass::{Pass, or_gap};
+use super::context::{Context, or_gap};
 use super::superblocks::mounts_of;
 use super::{Filesystem, Health, health};
 use crate::kernel::Address;
@@ -10,14 +10,14 @@ const SB_BORN: u64 = 1 << 29;
 /// The low bits of a semaphore's owner are flags.
 const OWNER_FLAGS: u64 = 7;
 
-impl Pass<'_> {
+impl Context<'_> {
     pub(super) fn read_filesystem(&mut self, address: Address) -> Option<Filesystem> {
-        let (kernel, at) = (self.kernel, &self.kernel.layout);
+        let (kernel, layout) = (self.kernel, &self.kernel.layout);
         let members = [
-            at.superblock_flags,
-            at.superblock_active,
-            at.superblock_frozen,
-            at.superblock_locker,
+            layout.superblock_flags,
+            layout.superblock_active,
+            layout.superblock_frozen,
+            layout.superblock_locker,
         ];
         let [flags, active, frozen, locker] = kernel.row(address, members)?;
         let mounts = mounts_of(kernel, address);
@@ -40,7 +40,7 @@ impl Pass<'_> {
             .tasks
             .iter()
             .find(|task| (dying || unborn) && task.address == locker);
-        let name = kernel.pointer(address, &[at.superblock_type, at.fs_type_name]);
+        let name = kernel.pointer(address, &[layout.superblock_type, layout.fs_type_name]);
         Some(Filesystem {
             fs_type: name.map(|name| kernel.string(name, 32)).unwrap_or_default(),
             device: self
@@ -60,7 +60,7 @@ impl Pass<'_> {
 
     /// Of a filesystem that has more than one device. That of a lone device is the device's own.
     fn health_of_others(&self, filesystem: Address) -> Health {
-        let Pass { sources, bdevs, .. } = self;
+        let Context { sources, bdevs, .. } = self;
         let devices = || {
             bdevs
                 .values()

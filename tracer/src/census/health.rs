@@ -9,9 +9,7 @@ use crate::kernel::dm::Paths;
 const MAX_DEPTH: usize = 64;
 
 pub(super) fn of(sources: &Sources, bdevs: &Bdevs, info: &Arc<DeviceInfo>, depth: usize) -> Health {
-    let Sources {
-        kernel, catalog, ..
-    } = sources;
+    let Sources { kernel, sysfs, .. } = sources;
     let dead = |queueing| Health::NoPaths {
         device: info.clone(),
         queueing,
@@ -20,14 +18,14 @@ pub(super) fn of(sources: &Sources, bdevs: &Bdevs, info: &Arc<DeviceInfo>, depth
         return dead(false);
     }
     if info.is_map()
-        && catalog
+        && sysfs
             .attribute(info, "dm/suspended")
             .is_some_and(|flag| flag == "1")
     {
         return Health::Suspended(info.clone());
     }
     if info.kind == DeviceKind::Disk {
-        return match catalog.attribute(info, "device/state").as_deref() {
+        return match sysfs.attribute(info, "device/state").as_deref() {
             Some("blocked" | "connecting") => dead(true),
             Some("offline" | "transport-offline" | "dead") => dead(false),
             _ => Health::Usable,
@@ -46,7 +44,7 @@ pub(super) fn of(sources: &Sources, bdevs: &Bdevs, info: &Arc<DeviceInfo>, depth
     }
     let below = if depth < MAX_DEPTH {
         let behind = bdevs.get(&info.key).map(|bdev| bdev.behind.clone());
-        [catalog.below(info), behind.unwrap_or_default()].concat()
+        [sysfs.below(info), behind.unwrap_or_default()].concat()
     } else {
         Vec::new()
     };

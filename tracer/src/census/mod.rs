@@ -4,40 +4,40 @@
 //! therefore keeps only what two passes in a row have seen.
 
 mod bdevs;
-mod catalog;
 mod cgroups;
 mod confirm;
+mod context;
 #[cfg(test)]
 pub(crate) mod fake;
 mod filesystems;
 mod health;
 mod model;
+mod mount_neighbours;
 mod mount_table;
 mod mounts;
 mod namespaces;
 mod node;
+mod node_summary;
 mod overlay;
-mod pass;
-mod screen;
+mod references;
+mod risk_prefilter;
 mod superblocks;
-mod surroundings;
-mod survey;
+mod sysfs;
 mod tasks;
-mod uses;
 mod walk;
 
 use std::time::{Duration, Instant};
 
-pub use catalog::{Catalog, DeviceInfo, DeviceKey, DeviceKind};
 pub use cgroups::{Cgroups, cgroups_of};
 pub use model::*;
-pub use mount_table::{Dentry, Mount, MountTable, Place};
+pub use mount_table::{Attachment, Dentry, Mount, MountTable};
 pub use mounts::directory_path;
 pub use node::{Node, NodeChoice, NodeNamespace};
-pub use screen::Screen;
-pub use survey::{NodeMount, Survey, Surveyed};
+pub use node_summary::{DeviceSummary, NodeMount, NodeSummary};
 #[cfg(any(test, feature = "fuzz"))]
-pub(crate) use uses::in_kernel::parse_swaps;
+pub(crate) use references::in_kernel::parse_swaps;
+pub use risk_prefilter::RiskPrefilter;
+pub use sysfs::{DeviceInfo, DeviceKey, DeviceKind, Sysfs};
 
 use crate::kernel::Kernel;
 
@@ -47,7 +47,7 @@ const PAUSES_MS: [u64; 5] = [0, 0, 2, 10, 40];
 /// What a census reads from.
 pub struct Sources<'a> {
     pub kernel: &'a Kernel,
-    pub catalog: &'a Catalog,
+    pub sysfs: &'a Sysfs,
     pub node: &'a NodeChoice,
 }
 
@@ -75,7 +75,7 @@ impl Census {
             std::thread::sleep(Duration::from_millis(PAUSES_MS[passes]));
             passes += 1;
             let mut census =
-                walk::from_devices(pass::Pass::new(sources, scope), subjects, suspects);
+                walk::from_devices(context::Context::new(sources, scope), subjects, suspects);
             // The second pass can only confirm what the first saw, so it looks no further than that.
             suspects = (passes == 1).then(|| census.users());
             sightings.confirm(&mut census);

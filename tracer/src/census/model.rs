@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{DeviceInfo, DeviceKey, MountTable, Node, Place};
+use super::{Attachment, DeviceInfo, DeviceKey, MountTable, Node};
 use crate::kernel::{Address, DeviceNumber, NamespaceInode, Pid};
 
 #[derive(Debug, Default)]
@@ -15,7 +15,7 @@ pub struct Census {
     /// Those filesystems' mounts, their relatives, and all mounts of the node.
     pub mounts: MountTable,
     pub namespaces: FxHashMap<Address, Namespace>,
-    pub uses: FxHashMap<Target, Vec<Use>>,
+    pub references: FxHashMap<Target, Vec<Reference>>,
     pub node: Node,
     /// Set where copies are so many that what may cover them was not read.
     pub covers_unknown: bool,
@@ -137,8 +137,8 @@ pub enum Target {
 
 /// One reference to a [`Target`].
 #[derive(Clone, Debug)]
-pub struct Use {
-    pub user: User,
+pub struct Reference {
+    pub referrer: Referrer,
     /// The `struct file`, if the reference is one. Descriptors that share it are one open.
     pub file: Address,
     /// The file or directory that is referred to, if any.
@@ -152,7 +152,7 @@ pub struct Location {
 }
 
 #[derive(Clone, Debug)]
-pub enum User {
+pub enum Referrer {
     Task(Arc<Task>, Via),
     Loop(DeviceKey),
     SwapFile,
@@ -190,18 +190,18 @@ impl Via {
 }
 
 impl Census {
-    pub fn uses_of(&self, target: Target) -> &[Use] {
-        self.uses.get(&target).map_or(&[], Vec::as_slice)
+    pub fn references_to(&self, target: Target) -> &[Reference] {
+        self.references.get(&target).map_or(&[], Vec::as_slice)
     }
 
     /// The processes that refer to anything that was found.
     pub(super) fn users(&self) -> FxHashSet<Pid> {
         let pids = self
-            .uses
+            .references
             .values()
             .flatten()
-            .filter_map(|found| match &found.user {
-                User::Task(task, via) if *via != Via::Member => Some(task.pid),
+            .filter_map(|found| match &found.referrer {
+                Referrer::Task(task, via) if *via != Via::Member => Some(task.pid),
                 _ => None,
             });
         pids.collect()
@@ -210,7 +210,7 @@ impl Census {
     /// How many of the device's opens nothing that was found accounts for.
     pub fn unexplained_opens(&self, device: &Device) -> u32 {
         let files = self
-            .uses_of(Target::Device(device.info.key))
+            .references_to(Target::Device(device.info.key))
             .iter()
             .map(|found| found.file);
         let once =
@@ -230,17 +230,17 @@ impl Census {
 
     /// The task that speaks for a namespace: its oldest member, or else one that has its file.
     pub fn first_task_of(&self, namespace: Address) -> Option<&Task> {
-        self.uses_of(Target::Namespace(namespace))
+        self.references_to(Target::Namespace(namespace))
             .iter()
-            .find_map(|found| match &found.user {
-                User::Task(task, _) => Some(&**task),
+            .find_map(|found| match &found.referrer {
+                Referrer::Task(task, _) => Some(&**task),
                 _ => None,
             })
     }
 
     /// The namespace that the mount is in, if any.
     pub fn namespace_of(&self, mount: Address) -> Option<(Address, &Namespace)> {
-        let Place::Namespace(address) = self.mounts.get(mount)?.place else {
+        let Attachment::Namespace(address) = self.mounts.get(mount)?.attachment else {
             return None;
         };
         Some((address, self.namespaces.get(&address)?))
@@ -275,13 +275,16 @@ impl Census {
 
     /// The references that keep a mount alive: those to its namespace, or where it is in none, to
     /// itself and to the mounts that it hangs from.
-    pub fn keepers_of(&self, mount: Address) -> Vec<&Use> {
+    pub fn keepers_of(&self, mount: Address) -> Vec<&Reference> {
         match self.attached_to(mount) {
-            Some((address, _)) => self.uses_of(Target::Namespace(address)).iter().collect(),
+            Some((address, _)) => self
+                .references_to(Target::Namespace(address))
+                .iter()
+                .collect(),
             None => self
                 .mounts
                 .lineage(mount)
-                .flat_map(|(at, _)| self.uses_of(Target::Mount(at)))
+                .flat_map(|(at, _)| self.references_to(Target::Mount(at)))
                 .collect(),
         }
     }

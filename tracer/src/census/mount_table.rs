@@ -11,7 +11,7 @@ const MAX_STEPS: usize = 1 << 17;
 const MAX_PATH: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum Attachment {
     Namespace(Address),
     /// Unmounted and still referred to, or not yet attached.
     #[default]
@@ -32,7 +32,7 @@ pub struct Mount {
     pub parent: Address,
     /// The directory, in the parent's filesystem, that it covers.
     pub mountpoint: Address,
-    pub place: Place,
+    pub attachment: Attachment,
     /// Its peer group, or zero if it is not shared.
     pub group: u32,
     /// The mount of which it is a slave.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::superblocks::mounts_of;
-use super::{Dentry, Location, Mount, MountTable, Place};
+use super::{Attachment, Dentry, Location, Mount, MountTable};
 use crate::kernel::{Address, Kernel, MountId};
 
 /// `MNT_NS_INTERNAL`, which is `ERR_PTR(-EINVAL)`.
@@ -13,7 +13,7 @@ const INTERNAL: Address = Address(22_u64.wrapping_neg());
 const NAME_MAX: usize = 255;
 const STORM_DEPTH: usize = 256;
 
-impl Place {
+impl Attachment {
     pub(super) fn of(namespace: Address) -> Self {
         match namespace {
             Address::NULL => Self::Detached,
@@ -38,20 +38,20 @@ fn unknown(
 impl MountTable {
     /// Reads these mounts, their ancestors and masters, and the directories that name them all.
     pub(super) fn load(&mut self, kernel: &Kernel, mounts: &[Address]) {
-        let at = &kernel.layout;
+        let layout = &kernel.layout;
         let members = [
-            at.mount_id,
-            at.mount_serial,
-            at.mount_superblock,
-            at.mount_root,
-            at.mount_parent,
-            at.mount_mountpoint,
-            at.mount_namespace,
-            at.mount_group,
-            at.mount_master,
-            at.mount_flags,
-            at.mount_children,
-            at.mount_children + 8,
+            layout.mount_id,
+            layout.mount_serial,
+            layout.mount_superblock,
+            layout.mount_root,
+            layout.mount_parent,
+            layout.mount_mountpoint,
+            layout.mount_namespace,
+            layout.mount_group,
+            layout.mount_master,
+            layout.mount_flags,
+            layout.mount_children,
+            layout.mount_children + 8,
         ];
         let mut wanted = unknown(mounts.iter().copied(), |mount| {
             self.mounts.contains_key(mount)
@@ -81,10 +81,10 @@ impl MountTable {
                     else {
                         continue;
                     };
-                    let childless = first.address() == address.member(at.mount_children);
+                    let childless = first.address() == address.member(layout.mount_children);
                     let mount = Mount {
                         id: MountId(id.u32()),
-                        serial: if at.mount_serial == at.mount_id {
+                        serial: if layout.mount_serial == layout.mount_id {
                             id.u32().into()
                         } else {
                             serial.0
@@ -93,12 +93,13 @@ impl MountTable {
                         root: root.address(),
                         parent: parent.address(),
                         mountpoint: mountpoint.address(),
-                        place: Place::of(namespace.address()),
+                        attachment: Attachment::of(namespace.address()),
                         group: group.u32(),
                         master: master.address(),
                         flags: flags.u32(),
                         child_ends: (!childless).then(|| {
-                            [first, last].map(|link| link.address().container(at.mount_child_link))
+                            [first, last]
+                                .map(|link| link.address().container(layout.mount_child_link))
                         }),
                     };
                     relatives.extend([mount.parent, mount.master]);
@@ -113,7 +114,7 @@ impl MountTable {
 
     /// Reads the mounts attached to these, and returns them.
     pub(super) fn load_children(&mut self, kernel: &Kernel, parents: &[Address]) -> Vec<Address> {
-        let at = &kernel.layout;
+        let layout = &kernel.layout;
         let mut all = Vec::new();
         for &parent in parents {
             let Some([first, last]) = self.get(parent).and_then(|mount| mount.child_ends) else {
@@ -121,7 +122,12 @@ impl MountTable {
             };
             all.extend_from_slice(self.children.entry(parent).or_insert_with(|| {
                 // Where the list will not hold still, its ends at least show that it is not empty.
-                let walk = || kernel.list(parent.member(at.mount_children), at.mount_child_link);
+                let walk = || {
+                    kernel.list(
+                        parent.member(layout.mount_children),
+                        layout.mount_child_link,
+                    )
+                };
                 if first == last {
                     vec![first]
                 } else {
@@ -162,12 +168,12 @@ impl MountTable {
         kernel: &Kernel,
         dentries: impl IntoIterator<Item = Address>,
     ) {
-        let at = &kernel.layout;
+        let layout = &kernel.layout;
         let members = [
-            at.dentry_parent,
-            at.dentry_name,
-            at.dentry_name_length,
-            at.dentry_hashed,
+            layout.dentry_parent,
+            layout.dentry_name,
+            layout.dentry_name_length,
+            layout.dentry_hashed,
         ];
         let mut wanted = unknown(dentries, |dentry| self.dentries.contains_key(dentry));
         while !wanted.is_empty() {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Namespace;
 use super::superblocks::{Superblocks, magic, mounts_of};
-use crate::kernel::{Address, Derailed, Kernel, NamespaceInode};
+use crate::kernel::{Address, Kernel, ListChanged, NamespaceInode};
 
 /// Adds those of `addresses` that are not yet in `namespaces`.
 pub(super) fn load(
@@ -12,20 +12,22 @@ pub(super) fn load(
     namespaces: &mut FxHashMap<Address, Namespace>,
     addresses: impl IntoIterator<Item = Address>,
 ) {
-    let at = &kernel.layout;
+    let layout = &kernel.layout;
     let wanted = addresses
         .into_iter()
         .filter(|at| at.is_plausible() && !namespaces.contains_key(at));
     let mut wanted: Vec<_> = wanted.collect();
     wanted.sort_unstable();
     wanted.dedup();
-    let flag = at.namespace_anonymous.unwrap_or(at.namespace_serial);
+    let flag = layout
+        .namespace_anonymous
+        .unwrap_or(layout.namespace_serial);
     let members = [
-        at.namespace_inode,
-        at.namespace_serial,
-        at.namespace_root,
-        at.namespace_mounts,
-        at.namespace_changes,
+        layout.namespace_inode,
+        layout.namespace_serial,
+        layout.namespace_root,
+        layout.namespace_mounts,
+        layout.namespace_changes,
         flag,
     ];
     for (&address, row) in wanted.iter().zip(kernel.rows(&wanted, members)) {
@@ -37,7 +39,7 @@ pub(super) fn load(
             Namespace {
                 inode: NamespaceInode(inode.u32()),
                 serial: serial.0,
-                anonymous: if at.namespace_anonymous.is_some() {
+                anonymous: if layout.namespace_anonymous.is_some() {
                     flag.u8() != 0
                 } else {
                     serial.0 == 0
@@ -54,14 +56,14 @@ pub(super) fn load(
 /// For each file of nsfs, the mount namespace that it stands for; null for one of another kind.
 /// `sample` is any mount namespace.
 pub(super) fn behind(kernel: &Kernel, dentries: &[Address], sample: Address) -> Vec<Address> {
-    let at = &kernel.layout;
+    let layout = &kernel.layout;
     let common = kernel.pointers(
-        &kernel.pointers(dentries, at.dentry_inode),
-        at.inode_private,
+        &kernel.pointers(dentries, layout.dentry_inode),
+        layout.inode_private,
     );
     let candidates: Vec<_> = common
         .iter()
-        .map(|found| found.container(at.namespace_common))
+        .map(|found| found.container(layout.namespace_common))
         .collect();
     keep_real(kernel, candidates, sample)
 }
@@ -92,7 +94,7 @@ pub(super) fn binds(
     kernel: &Kernel,
     superblocks: &Superblocks,
     sample: Address,
-) -> Result<Vec<(Address, Address)>, Derailed> {
+) -> Result<Vec<(Address, Address)>, ListChanged> {
     let Some(nsfs) = superblocks.of_kind(magic::NSFS).next() else {
         return Ok(Vec::new());
     };

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use super::pass::Pass;
+use super::context::Context;
 use super::superblocks::magic;
 use super::{Task, namespaces};
 use crate::kernel::{Address, Kernel, NamespaceInode, Pid};
@@ -66,24 +66,24 @@ impl Node {
 
 /// Any user can name a program `kubelet`, and any container can run one.
 fn is_root_on_node(kernel: &Kernel, task: &Task) -> bool {
-    let at = &kernel.layout;
+    let layout = &kernel.layout;
     let is_zero = |path: &[u32], member| {
         let value = kernel
             .pointer(task.address, path)
             .and_then(|found| kernel.row(found, [member]));
         value.is_some_and(|[value]| value.u32() == 0)
     };
-    is_zero(&[at.task_cred], at.cred_uid)
+    is_zero(&[layout.task_cred], layout.cred_uid)
         && is_zero(
-            &[at.task_cred, at.cred_user_namespace],
-            at.user_namespace_level,
+            &[layout.task_cred, layout.cred_user_namespace],
+            layout.user_namespace_level,
         )
         && kernel
             .innermost_pid(task.address)
             .is_some_and(|(depth, _)| depth == 0)
 }
 
-impl Pass<'_> {
+impl Context<'_> {
     pub(super) fn find_node(&mut self, init: Address) {
         let (kernel, choice) = (self.kernel, self.sources.node);
         self.join_node(init, "PID 1");
@@ -146,10 +146,10 @@ impl Pass<'_> {
             }
         }
 
-        let at = &kernel.layout;
+        let layout = &kernel.layout;
         let first = self.tasks.iter().find(|task| task.pid == Pid(1));
-        let root =
-            first.and_then(|task| kernel.pointer(task.address, &[at.task_fs, at.fs_root + 8]));
+        let root = first
+            .and_then(|task| kernel.pointer(task.address, &[layout.task_fs, layout.fs_root + 8]));
         self.census.node.root = root.unwrap_or_default();
     }
 

@@ -14,10 +14,10 @@ const INDEX_WORD: usize = 3;
 
 /// The overlay's superblock, by the mount of each layer.
 pub(super) fn layers(kernel: &Kernel, superblocks: &Superblocks) -> FxHashMap<Address, Address> {
-    let at = &kernel.layout;
+    let layout = &kernel.layout;
     let overlays: Vec<_> = superblocks.of_kind(magic::OVERLAY).collect();
     let heads = kernel.rows(
-        &kernel.pointers(&overlays, at.superblock_info),
+        &kernel.pointers(&overlays, layout.superblock_info),
         [0, 8, 16, 24],
     );
     let mut owners = FxHashMap::default();
@@ -31,7 +31,7 @@ pub(super) fn layers(kernel: &Kernel, superblocks: &Superblocks) -> FxHashMap<Ad
             .find(|pointer| pointer.is_plausible());
         let vfsmounts = array.and_then(|array| vfsmounts(kernel, array, count.u32() as usize));
         for vfsmount in vfsmounts.into_iter().flatten() {
-            owners.insert(vfsmount.container(at.mount_vfsmount), overlay);
+            owners.insert(vfsmount.container(layout.mount_vfsmount), overlay);
         }
     }
     owners

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use rustc_hash::FxHashMap;
 
-use crate::kernel::{Address, Derailed, DeviceNumber, Kernel, Word};
+use crate::kernel::{Address, DeviceNumber, Kernel, ListChanged, Word};
 
 /// Filesystems by their `s_magic`.
 pub(super) mod magic {
@@ -34,16 +34,19 @@ pub(super) struct Superblocks {
 impl Superblocks {
     /// The list's head is a static variable, but the list is a ring, so any member will do as a
     /// start. The head then reads as one garbled superblock, which nothing points back to.
-    pub fn read(kernel: &Kernel, member: Address) -> Result<Self, Derailed> {
-        let at = &kernel.layout;
-        let mut addresses = kernel.list(member.member(at.superblock_link), at.superblock_link)?;
+    pub fn read(kernel: &Kernel, member: Address) -> Result<Self, ListChanged> {
+        let layout = &kernel.layout;
+        let mut addresses = kernel.list(
+            member.member(layout.superblock_link),
+            layout.superblock_link,
+        )?;
         addresses.push(member);
         let rows = kernel.rows(
             &addresses,
             [
-                at.superblock_magic,
-                at.superblock_device,
-                at.superblock_bdev,
+                layout.superblock_magic,
+                layout.superblock_device,
+                layout.superblock_bdev,
             ],
         );
         let all = addresses
@@ -87,14 +90,14 @@ impl Superblocks {
 }
 
 /// Every mount of the filesystem, wherever it is: a mount leaves this list only when it is freed.
-pub(super) fn mounts_of(kernel: &Kernel, superblock: Address) -> Result<Vec<Address>, Derailed> {
-    let at = &kernel.layout;
-    let head = superblock.member(at.superblock_mounts);
-    if at.mount_instance.is_some() {
-        return kernel.list(head, at.mount_superblock_link);
+pub(super) fn mounts_of(kernel: &Kernel, superblock: Address) -> Result<Vec<Address>, ListChanged> {
+    let layout = &kernel.layout;
+    let head = superblock.member(layout.superblock_mounts);
+    if layout.mount_instance.is_some() {
+        return kernel.list(head, layout.mount_superblock_link);
     }
-    kernel.chain(head, at.mount_superblock_link, |mount| {
-        kernel.pointer(mount, &[at.mount_superblock]) == Some(superblock)
+    kernel.chain(head, layout.mount_superblock_link, |mount| {
+        kernel.pointer(mount, &[layout.mount_superblock]) == Some(superblock)
     })
 }
 

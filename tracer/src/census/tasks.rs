@@ -5,34 +5,37 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::Task;
-use crate::kernel::{Address, Derailed, Kernel, Pid};
+use crate::kernel::{Address, Kernel, ListChanged, Pid};
 use crate::text::until_nul;
 
 /// Processes oldest first, each followed by its other threads.
-pub(super) fn all(kernel: &Kernel) -> Result<Vec<Arc<Task>>, Derailed> {
-    let at = &kernel.layout;
+pub(super) fn all(kernel: &Kernel) -> Result<Vec<Arc<Task>>, ListChanged> {
+    let layout = &kernel.layout;
     let own = kernel
         .current_task()
-        .and_then(|task| kernel.pointer(task, &[at.task_leader]));
+        .and_then(|task| kernel.pointer(task, &[layout.task_leader]));
     // The list is a ring, and this process is the one node that is sure to stay on it.
-    let own = own.ok_or(Derailed)?;
-    let mut leaders = kernel.list(own.member(at.task_link), at.task_link)?;
+    let own = own.ok_or(ListChanged)?;
+    let mut leaders = kernel.list(own.member(layout.task_link), layout.task_link)?;
     leaders.push(own);
     // The ring's real head is the idle task, with pid 0.
-    let ids = kernel.rows(&leaders, [at.task_tgid]);
+    let ids = kernel.rows(&leaders, [layout.task_tgid]);
     let idle = ids
         .iter()
         .position(|id| id.is_some_and(|[id]| id.u32() == 0));
     leaders.rotate_left(idle.unwrap_or(0));
 
-    let signals = kernel.pointers(&leaders, at.task_signal);
-    let counts = kernel.rows(&signals, [at.signal_thread_count]);
+    let signals = kernel.pointers(&leaders, layout.task_signal);
+    let counts = kernel.rows(&signals, [layout.signal_thread_count]);
     let mut threads = Vec::with_capacity(leaders.len());
     for ((&leader, signal), count) in leaders.iter().zip(signals).zip(counts) {
         threads.push(leader);
         if count.is_some_and(|[count]| count.u32() > 1) {
             // A list that cannot be walked belongs to a process that has just exited.
-            let others = kernel.list(signal.member(at.signal_threads), at.task_thread_link);
+            let others = kernel.list(
+                signal.member(layout.signal_threads),
+                layout.task_thread_link,
+            );
             threads.extend(
                 others
                     .unwrap_or_default()
@@ -45,15 +48,21 @@ pub(super) fn all(kernel: &Kernel) -> Result<Vec<Arc<Task>>, Derailed> {
 }
 
 fn describe(kernel: &Kernel, threads: &[Address]) -> Vec<Arc<Task>> {
-    let at = &kernel.layout;
-    let name = at.task_command;
+    let layout = &kernel.layout;
+    let name = layout.task_command;
     let rows = kernel.rows(
         threads,
-        [at.task_tgid, at.task_tid, name, name + 8, at.task_cgroups],
+        [
+            layout.task_tgid,
+            layout.task_tid,
+            name,
+            name + 8,
+            layout.task_cgroups,
+        ],
     );
     let namespaces = kernel.pointers(
-        &kernel.pointers(threads, at.task_nsproxy),
-        at.nsproxy_namespace,
+        &kernel.pointers(threads, layout.task_nsproxy),
+        layout.nsproxy_namespace,
     );
     let tasks =
         threads

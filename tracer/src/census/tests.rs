@@ -4,9 +4,9 @@ use super::fake::{FakeNode, Propagation, STAGING, device};
 use super::*;
 use crate::kernel::{Address, Pid};
 
-fn pids(uses: &[&Use]) -> Vec<Pid> {
-    let each = uses.iter().filter_map(|found| match &found.user {
-        User::Task(task, _) => Some(task.pid),
+fn pids(references: &[&Reference]) -> Vec<Pid> {
+    let each = references.iter().filter_map(|found| match &found.referrer {
+        Referrer::Task(task, _) => Some(task.pid),
         _ => None,
     });
     each.collect()
@@ -86,7 +86,7 @@ fn a_list_that_goes_in_circles_makes_the_census_incomplete() {
     let link = node
         .copy(70, Propagation::Private)
         .volume
-        .member(node.at.mount_superblock_link);
+        .member(node.layout.mount_superblock_link);
     node.pages().set(link, &[(0, link.0)]);
 
     assert_eq!(
@@ -99,21 +99,21 @@ fn a_list_that_goes_in_circles_makes_the_census_incomplete() {
 fn the_screen_does_not_clear_a_volume_whose_mounts_cannot_be_read() {
     let mut node = FakeNode::new();
     let copy = node.copy(70, Propagation::Slave);
-    assert!(node.passes_the_screen());
+    assert!(node.passes_the_prefilter());
 
-    let link = copy.volume.member(node.at.mount_superblock_link);
+    let link = copy.volume.member(node.layout.mount_superblock_link);
     node.pages().set(link, &[(0, link.0)]);
 
-    assert!(!node.passes_the_screen());
+    assert!(!node.passes_the_prefilter());
 }
 
 #[test]
 fn the_screen_does_not_clear_a_copy_that_follows_another_group() {
     let mut node = FakeNode::new();
     let copy = node.copy(70, Propagation::Private);
-    node.pages().set(copy.root, &[(node.at.mount_group, 2)]);
+    node.pages().set(copy.root, &[(node.layout.mount_group, 2)]);
 
-    assert!(!node.passes_the_screen());
+    assert!(!node.passes_the_prefilter());
 }
 
 #[test]

@@ -2,24 +2,27 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::pass::{NO_DEVICES, Pass};
-use super::uses::{self, Index};
-use super::{Census, Device, DeviceKey, DeviceKind, Health, Place, Scope, Target, Use, User, Via};
+use super::context::{Context, NO_DEVICES};
+use super::references::{self, References};
+use super::{
+    Attachment, Census, Device, DeviceKey, DeviceKind, Health, Reference, Referrer, Scope, Target,
+    Via,
+};
 use super::{health, overlay};
 use crate::kernel::{Address, Pid};
 
 /// With `suspects`, only those processes' files, directories and mappings are looked at.
 pub(super) fn from_devices(
-    pass: Pass,
+    context: Context,
     subjects: &[DeviceKey],
     suspects: Option<FxHashSet<Pid>>,
 ) -> Census {
     let walk = Walk {
-        pass,
+        context,
         suspects,
         queue: Vec::new(),
         queued: FxHashSet::default(),
-        known: Index::default(),
+        known: References::default(),
         split_cgroups: FxHashSet::default(),
         of_tasks: None,
         layers: None,
@@ -28,16 +31,16 @@ pub(super) fn from_devices(
 }
 
 struct Walk<'a> {
-    pass: Pass<'a>,
+    context: Context<'a>,
     suspects: Option<FxHashSet<Pid>>,
     queue: Vec<Step>,
     queued: FxHashSet<Step>,
     /// Members of namespaces and the files behind loop devices, which are cheap to know.
-    known: Index,
+    known: References,
     /// The cgroups that have tasks in more than one namespace.
     split_cgroups: FxHashSet<Address>,
     // The rest is read only if the walk comes to need it.
-    of_tasks: Option<Index>,
+    of_tasks: Option<References>,
     layers: Option<FxHashMap<Address, Address>>,
 }
 
@@ -45,27 +48,27 @@ struct Walk<'a> {
 enum Step {
     Device(DeviceKey),
     Filesystem(Address),
-    /// `left` once the node has let go of the filesystem, when every last reference matters.
+    /// `node_unmounted` once the node has let go of the filesystem, when every last reference matters.
     Mount {
         mount: Address,
-        left: bool,
+        node_unmounted: bool,
     },
     Namespace {
         namespace: Address,
-        left: bool,
+        node_unmounted: bool,
     },
 }
 
 impl Walk<'_> {
     fn run(mut self, subjects: &[DeviceKey]) -> Census {
-        self.known = uses::of_loop_devices(
-            self.pass.kernel,
-            self.pass.sources.catalog,
-            &mut self.pass.bdevs,
+        self.known = references::of_loop_devices(
+            self.context.kernel,
+            self.context.sources.sysfs,
+            &mut self.context.bdevs,
         );
         let (mut members, mut homes) = (FxHashSet::default(), FxHashMap::default());
         let living = self
-            .pass
+            .context
             .tasks
             .iter()
             .filter(|task| task.namespace != Address::NULL);
@@ -73,8 +76,8 @@ impl Walk<'_> {
             if *homes.entry(task.cgroups).or_insert(task.namespace) != task.namespace {
                 self.split_cgroups.insert(task.cgroups);
             }
-            let member = Use {
-                user: User::Task(task.clone(), Via::Member),
+            let member = Reference {
+                referrer: Referrer::Task(task.clone(), Via::Member),
                 file: Address::NULL,
                 path: None,
             };
@@ -90,27 +93,33 @@ impl Walk<'_> {
             match step {
                 Step::Device(key) => self.device(key),
                 Step::Filesystem(address) => self.filesystem(address),
-                Step::Mount { mount, left } => self.mount(mount, left),
-                Step::Namespace { namespace, left } => self.namespace(namespace, left),
+                Step::Mount {
+                    mount,
+                    node_unmounted,
+                } => self.mount(mount, node_unmounted),
+                Step::Namespace {
+                    namespace,
+                    node_unmounted,
+                } => self.namespace(namespace, node_unmounted),
             }
         }
         let paths: Vec<_> = self
-            .pass
+            .context
             .census
-            .uses
+            .references
             .values()
             .flatten()
             .filter_map(|found| found.path)
             .collect();
-        self.pass.census.mounts.load(
-            self.pass.kernel,
+        self.context.census.mounts.load(
+            self.context.kernel,
             &paths.iter().map(|path| path.mount).collect::<Vec<_>>(),
         );
-        self.pass
+        self.context
             .census
             .mounts
-            .load_dentries(self.pass.kernel, paths.iter().map(|path| path.dentry));
-        self.pass.census
+            .load_dentries(self.context.kernel, paths.iter().map(|path| path.dentry));
+        self.context.census
     }
 
     fn visit(&mut self, step: Step) {
@@ -120,19 +129,19 @@ impl Walk<'_> {
     }
 
     fn device(&mut self, key: DeviceKey) {
-        let catalog = self.pass.sources.catalog;
+        let sysfs = self.context.sources.sysfs;
         // Before 5.11 the kernel has no `block_device` for one that is not open. A device is not
         // called free merely because that list could not be read, though.
-        let bdev = self.pass.bdevs.get(&key);
-        if bdev.is_none() && self.pass.census.gaps.contains(NO_DEVICES) {
+        let bdev = self.context.bdevs.get(&key);
+        if bdev.is_none() && self.context.census.gaps.contains(NO_DEVICES) {
             return;
         }
-        let Some(info) = bdev.map(|bdev| &bdev.info).or(catalog.get(key)).cloned() else {
+        let Some(info) = bdev.map(|bdev| &bdev.info).or(sysfs.get(key)).cloned() else {
             return;
         };
         let open_count = bdev.map_or(0, |bdev| bdev.open_count);
         let listed = open_count > 0 && !info.is_detached();
-        let partitions = self.pass.bdevs.values().filter(|other| {
+        let partitions = self.context.bdevs.values().filter(|other| {
             other.info.kind == DeviceKind::Partition
                 && info.kind != DeviceKind::Partition
                 && other.open_count > 0
@@ -144,21 +153,21 @@ impl Walk<'_> {
                 .map(|bdev| bdev.filesystems.clone())
                 .unwrap_or_default(),
             above: listed
-                .then(|| catalog.above(&info))
+                .then(|| sysfs.above(&info))
                 .into_iter()
                 .flatten()
                 .map(|upper| upper.key)
                 .collect(),
             partitions: partitions.map(|partition| partition.info.key).collect(),
             below: if info.kind == DeviceKind::Multipath {
-                catalog.below(&info).len()
+                sysfs.below(&info).len()
             } else {
                 0
             },
-            swap_opens: bdev.map_or(0, |bdev| bdev.swap_opens(self.pass.kernel)),
+            swap_opens: bdev.map_or(0, |bdev| bdev.swap_opens(self.context.kernel)),
             claimed: bdev.is_some_and(|bdev| bdev.holder != Address::NULL),
             health: if open_count > 0 {
-                health::of(self.pass.sources, &self.pass.bdevs, &info, 0)
+                health::of(self.context.sources, &self.context.bdevs, &info, 0)
             } else {
                 Health::Usable
             },
@@ -171,29 +180,30 @@ impl Walk<'_> {
             self.visit(Step::Filesystem(filesystem));
         }
         self.record(Target::Device(key), false);
-        if self.pass.census.unexplained_opens(&device) > 0 {
+        if self.context.census.unexplained_opens(&device) > 0 {
             self.record(Target::Device(key), true);
         }
-        self.pass.census.devices.insert(key, device);
+        self.context.census.devices.insert(key, device);
     }
 
     fn filesystem(&mut self, address: Address) {
-        let Some(filesystem) = self.pass.read_filesystem(address) else {
+        let Some(filesystem) = self.context.read_filesystem(address) else {
             return;
         };
         let mounts = &filesystem.mounts;
-        let left = !self.pass.census.node_has_any(mounts);
-        self.pass.load_surroundings(address, mounts, left);
+        let node_unmounted = !self.context.census.node_has_any(mounts);
+        self.context
+            .load_surroundings(address, mounts, node_unmounted);
         for &mount in mounts {
-            self.mount(mount, left);
+            self.mount(mount, node_unmounted);
         }
-        if left {
+        if node_unmounted {
             self.record(Target::Filesystem(address), true);
         }
-        let census = &mut self.pass.census;
-        for (mount, swap) in uses::swap_files(self.pass.kernel, census, address, mounts) {
+        let census = &mut self.context.census;
+        for (mount, swap) in references::swap_files(self.context.kernel, census, address, mounts) {
             census
-                .uses
+                .references
                 .entry(Target::Mount(mount))
                 .or_default()
                 .push(swap);
@@ -201,42 +211,45 @@ impl Walk<'_> {
         census.filesystems.insert(address, filesystem);
     }
 
-    fn mount(&mut self, mount: Address, left: bool) {
-        if self.pass.census.is_on_node(mount) {
-            return self.record(Target::Mount(mount), self.pass.scope == Scope::NodeUsers);
+    fn mount(&mut self, mount: Address, node_unmounted: bool) {
+        if self.context.census.is_on_node(mount) {
+            return self.record(Target::Mount(mount), self.context.scope == Scope::NodeUsers);
         }
-        if let Some((namespace, _)) = self.pass.census.attached_to(mount) {
-            self.visit(Step::Namespace { namespace, left });
+        if let Some((namespace, _)) = self.context.census.attached_to(mount) {
+            self.visit(Step::Namespace {
+                namespace,
+                node_unmounted,
+            });
             return self.record(
                 Target::Mount(mount),
-                left || self.pass.scope == Scope::NodeUsers,
+                node_unmounted || self.context.scope == Scope::NodeUsers,
             );
         }
         if self
-            .pass
+            .context
             .census
             .mounts
             .get(mount)
-            .is_some_and(|found| found.place == Place::Internal)
+            .is_some_and(|found| found.attachment == Attachment::Internal)
         {
-            let layers = self
-                .layers
-                .get_or_insert_with(|| overlay::layers(self.pass.kernel, &self.pass.superblocks));
+            let layers = self.layers.get_or_insert_with(|| {
+                overlay::layers(self.context.kernel, &self.context.superblocks)
+            });
             if let Some(&overlay) = layers.get(&mount) {
-                let layer = Use {
-                    user: User::Overlay(overlay),
+                let layer = Reference {
+                    referrer: Referrer::Overlay(overlay),
                     file: Address::NULL,
                     path: None,
                 };
-                self.pass
+                self.context
                     .census
-                    .uses
+                    .references
                     .insert(Target::Mount(mount), vec![layer]);
                 return self.visit(Step::Filesystem(overlay));
             }
         }
         let lineage: Vec<_> = self
-            .pass
+            .context
             .census
             .mounts
             .lineage(mount)
@@ -248,17 +261,17 @@ impl Walk<'_> {
         }
     }
 
-    fn namespace(&mut self, namespace: Address, left: bool) {
+    fn namespace(&mut self, namespace: Address, node_unmounted: bool) {
         let target = Target::Namespace(namespace);
-        let thorough = left || !self.known.contains_key(&target);
+        let thorough = node_unmounted || !self.known.contains_key(&target);
         self.record(target, thorough);
-        if let Some(Use {
-            user: User::Task(first, Via::Member),
+        if let Some(Reference {
+            referrer: Referrer::Task(first, Via::Member),
             ..
-        }) = self.pass.census.uses_of(target).first()
+        }) = self.context.census.references_to(target).first()
         {
             let whole = !self.split_cgroups.contains(&first.cgroups);
-            self.pass
+            self.context
                 .census
                 .namespaces
                 .entry(namespace)
@@ -268,30 +281,38 @@ impl Walk<'_> {
             return;
         }
         let binds = self
-            .pass
+            .context
             .binds()
             .iter()
             .filter(|&&(_, pinned)| pinned == namespace);
         let binds: Vec<_> = binds.map(|&(bind, _)| bind).collect();
 
         // A namespace can be reached twice, and its binds count once.
-        let is_bind = |found: &Use| matches!(found.user, User::Bind(_));
-        self.pass
+        let is_bind = |found: &Reference| matches!(found.referrer, Referrer::Bind(_));
+        self.context
             .census
-            .uses
+            .references
             .entry(target)
             .or_default()
             .retain(|found| !is_bind(found));
-        self.pass.load_mounts(&binds);
-        self.pass.load_covers(&binds);
+        self.context.load_mounts(&binds);
+        self.context.load_covers(&binds);
         for bind in binds {
-            let pin = Use {
-                user: User::Bind(bind),
+            let pin = Reference {
+                referrer: Referrer::Bind(bind),
                 file: Address::NULL,
                 path: None,
             };
-            self.pass.census.uses.entry(target).or_default().push(pin);
-            self.visit(Step::Mount { mount: bind, left });
+            self.context
+                .census
+                .references
+                .entry(target)
+                .or_default()
+                .push(pin);
+            self.visit(Step::Mount {
+                mount: bind,
+                node_unmounted,
+            });
         }
     }
 
@@ -301,27 +322,32 @@ impl Walk<'_> {
         let mut found = self.known.remove(&target).unwrap_or_default();
         if thorough {
             let of_tasks = self.of_tasks.get_or_insert_with(|| {
-                let mut tasks = self.pass.tasks.clone();
+                let mut tasks = self.context.tasks.clone();
                 tasks.retain(|task| {
                     self.suspects
                         .as_ref()
                         .is_none_or(|suspects| suspects.contains(&task.pid))
                 });
-                uses::of_tasks(
-                    self.pass.kernel,
+                references::of_tasks(
+                    self.context.kernel,
                     &tasks,
-                    &self.pass.superblocks,
-                    &self.pass.bdevs,
-                    self.pass.init_namespace,
+                    &self.context.superblocks,
+                    &self.context.bdevs,
+                    self.context.init_namespace,
                 )
             });
             found.extend(of_tasks.remove(&target).unwrap_or_default());
         }
         for found in found {
-            if let User::Loop(key) = found.user {
+            if let Referrer::Loop(key) = found.referrer {
                 self.visit(Step::Device(key));
             }
-            self.pass.census.uses.entry(target).or_default().push(found);
+            self.context
+                .census
+                .references
+                .entry(target)
+                .or_default()
+                .push(found);
         }
     }
 }

@@ -53,20 +53,20 @@ fn alone(inspector: &mut Inspector, at_risk: bool) -> Result<Vec<Finding>> {
     } else {
         State::Leaked
     };
-    let mut survey = inspector.survey();
+    let mut summary = inspector.summary();
     for _ in 1..SURVEYS {
-        if !survey.gaps.is_empty() {
-            survey = inspector.survey();
+        if !summary.gaps.is_empty() {
+            summary = inspector.summary();
         }
     }
     ensure!(
-        survey.gaps.is_empty(),
-        "cannot survey the node: {}. Try again",
-        Vec::from_iter(survey.gaps).join("; ")
+        summary.gaps.is_empty(),
+        "cannot scan the node: {}. Try again",
+        Vec::from_iter(summary.gaps).join("; ")
     );
-    let mut suspects = inspector.orphans(&survey);
+    let mut suspects = inspector.orphans(&summary);
     if at_risk {
-        suspects.extend(inspector.doubtful(&inspector.staged(&survey)));
+        suspects.extend(inspector.doubtful(&inspector.staged(&summary)));
     }
     suspects.sort_unstable();
     suspects.dedup();

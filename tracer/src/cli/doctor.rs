@@ -76,7 +76,7 @@ pub fn main(Arguments { socket, census }: Arguments) -> Result<u8> {
                 .ok()
                 .and_then(|answer| serde_json::from_str::<Witness>(&answer.text).ok());
             inspector.add_to_node(&witness.unwrap_or_default().node);
-            survey(&mut chart, &mut inspector);
+            summary(&mut chart, &mut inspector);
             names(&mut chart, &inspector);
             probes(&mut chart, &inspector);
             match agent {
@@ -120,12 +120,12 @@ pub fn main(Arguments { socket, census }: Arguments) -> Result<u8> {
     print(format!("{lines}\n{verdict}\n")).map(|()| code)
 }
 
-fn survey(chart: &mut Chart, inspector: &mut Inspector) {
-    let survey = inspector.survey();
-    if survey.gaps.is_empty() {
+fn summary(chart: &mut Chart, inspector: &mut Inspector) {
+    let summary = inspector.summary();
+    if summary.gaps.is_empty() {
         let (devices, mounts) = (
-            counted(survey.devices.len(), "block device"),
-            counted(survey.largest.1 as usize, "mount"),
+            counted(summary.devices.len(), "block device"),
+            counted(summary.largest.1 as usize, "mount"),
         );
         chart.add(
             Grade::Ok,
@@ -138,11 +138,11 @@ fn survey(chart: &mut Chart, inspector: &mut Inspector) {
             "census",
             format_args!(
                 "{}, so reports may be incomplete. Try again",
-                some_of(&survey.gaps, 3)
+                some_of(&summary.gaps, 3)
             ),
         );
     }
-    let namespaces = survey
+    let namespaces = summary
         .node
         .iter()
         .map(|namespace| format!("mount namespace {} ({})", namespace.inode, namespace.reason));

@@ -12,7 +12,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::agent::protocol::DEFAULT_SOCKET;
 use crate::export::log;
-use crate::inspector::{Inspector, Settings, Spelling, namespace_at};
+use crate::inspector::{DeviceQuery, Inspector, Settings, namespace_at};
 use crate::kernel::NamespaceInode;
 use crate::text::printable;
 
@@ -26,8 +26,8 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn spelling(&self) -> Spelling {
-        Spelling::of(self.device.as_bytes())
+    pub fn spelling(&self) -> DeviceQuery {
+        DeviceQuery::of(self.device.as_bytes())
     }
 }
 

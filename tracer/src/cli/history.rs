@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use super::deliver;
 use super::flags::Socket;
 use crate::agent::protocol::{self, Request};
-use crate::inspector::Spelling;
+use crate::inspector::DeviceQuery;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,7 +29,7 @@ pub fn main(
     }: &Arguments,
 ) -> Result<u8> {
     let request = Request::History {
-        device: device.as_ref().map(|word| Spelling::of(word.as_bytes())),
+        device: device.as_ref().map(|word| DeviceQuery::of(word.as_bytes())),
         json: *json,
     };
     deliver(protocol::ask(&socket.socket, &request).map_err(|problem| {

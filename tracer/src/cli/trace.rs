@@ -11,7 +11,7 @@ use super::note;
 use crate::agent::observer::Observer;
 use crate::agent::tracer::Tracer;
 use crate::export::json_line;
-use crate::inspector::Spelling;
+use crate::inspector::DeviceQuery;
 use crate::kernel;
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ pub fn main(
     let mut observer = Observer::attach(census.settings()?, kernel::Options { paths: true })?;
     let only = device
         .or(operand)
-        .map(|word| observer.inspector.find(&Spelling::of(word.as_bytes())))
+        .map(|word| observer.inspector.find(&DeviceQuery::of(word.as_bytes())))
         .transpose()?;
     let missing = observer
         .probes

@@ -13,7 +13,7 @@ use crate::text::printable;
 
 /// The end of one chain of holders.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Culprit {
+pub struct HolderSummary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,7 +29,7 @@ pub struct Culprit {
     pub device: Option<String>,
 }
 
-impl fmt::Display for Culprit {
+impl fmt::Display for HolderSummary {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match (
             self.command.as_ref().zip(self.pid),
@@ -49,7 +49,7 @@ impl fmt::Display for Culprit {
     }
 }
 
-impl Culprit {
+impl HolderSummary {
     fn with_process(self, process: &Process) -> Self {
         Self {
             pid: Some(process.pid),
@@ -61,27 +61,27 @@ impl Culprit {
 }
 
 /// One for each holder. A namespace's members are one holder, named after the oldest.
-pub fn culprits(report: &Report) -> Vec<Culprit> {
+pub fn culprits(report: &Report) -> Vec<HolderSummary> {
     match report.attempts.last() {
         Some(attempt) if report.holders.is_empty() => among(&attempt.held_by),
         _ => among(&report.holders),
     }
 }
 
-pub(super) fn among(holders: &[Holder]) -> Vec<Culprit> {
+pub(super) fn among(holders: &[Holder]) -> Vec<HolderSummary> {
     let mut found = Vec::new();
-    collect(holders, &Culprit::default(), &mut found);
+    collect(holders, &HolderSummary::default(), &mut found);
     found
 }
 
-fn collect(holders: &[Holder], above: &Culprit, found: &mut Vec<Culprit>) {
+fn collect(holders: &[Holder], above: &HolderSummary, found: &mut Vec<HolderSummary>) {
     let mut has_member = false;
     for holder in holders {
         // A partition or volume on top only passes the question on, and so does a freeze.
         let telling = above
             .cause
             .filter(|cause| !matches!(cause, Cause::StackedDevice | Cause::Frozen));
-        let mut culprit = Culprit {
+        let mut culprit = HolderSummary {
             cause: telling.or(holder.cause).or(above.cause),
             device: None,
             ..above.clone()
@@ -109,27 +109,27 @@ fn collect(holders: &[Holder], above: &Culprit, found: &mut Vec<Culprit>) {
 
 /// A namespace whose copies put volumes at risk.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endangerer {
+pub struct RiskyNamespace {
     pub serial: u64,
-    pub culprit: Culprit,
+    pub culprit: HolderSummary,
     /// Why the node's unmount will not reach it, and how to mend that.
     pub advice: Vec<Advice>,
 }
 
 impl Evidence<'_> {
     /// The namespace of `copy`, which is a copy at risk.
-    pub fn endangerer(&self, copy: Address) -> Option<Endangerer> {
+    pub fn endangerer(&self, copy: Address) -> Option<RiskyNamespace> {
         let (address, namespace) = self.census.namespace_of(copy)?;
         let task = self.census.first_task_of(address);
-        let culprit = Culprit {
+        let culprit = HolderSummary {
             mount_namespace: Some(namespace.inode),
             pid: task.map(|task| task.pid),
             command: task.map(|task| printable(&task.command)),
             workload: task.and_then(|task| self.names.of_task(task)),
-            ..Culprit::default()
+            ..HolderSummary::default()
         };
         let advice = advice::on_risk(&tree::Builder::new(self, Detail::Grouped).risky_copy(copy));
-        Some(Endangerer {
+        Some(RiskyNamespace {
             serial: namespace.serial,
             culprit,
             advice,

@@ -20,9 +20,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use culprits::{Culprit, Endangerer, culprits};
+pub use culprits::{HolderSummary, RiskyNamespace, culprits};
 pub use report::{Cause, Report, State};
-pub use state::{Standing, is_risky_path};
+pub use state::{Assessment, is_risky_path};
 pub use unmount::BusyMount;
 pub use verdict::openers;
 
@@ -89,7 +89,7 @@ impl<'a> Evidence<'a> {
     pub fn report(
         &self,
         device: &Device,
-        standing: &Standing,
+        standing: &Assessment,
         volume: Option<Volume>,
         detail: Detail,
     ) -> Report {
@@ -116,7 +116,7 @@ impl<'a> Evidence<'a> {
             leaked_above: None,
             unabridged: detail == Detail::All,
         };
-        report.history = self.happenings(device, &report);
+        report.history = self.entries(device, &report);
         let leak = self
             .stack(device)
             .into_iter()

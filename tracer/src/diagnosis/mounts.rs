@@ -8,7 +8,7 @@ use super::report::{self, Holder, Kind};
 use super::state::SAMPLE;
 use super::tree::{Builder, Listed};
 use super::{Cause, Detail};
-use crate::census::{Filesystem, Place, Target, Use, User};
+use crate::census::{Attachment, Filesystem, Reference, Referrer, Target};
 use crate::identity::volume_path;
 use crate::kernel::Address;
 use crate::text::printable;
@@ -39,7 +39,7 @@ impl Builder<'_> {
         let census = self.evidence.census;
         match (
             census.namespace_of(mount),
-            census.uses_of(Target::Mount(mount)),
+            census.references_to(Target::Mount(mount)),
         ) {
             (Some((address, _)), _) if census.is_on_node(mount) => Home::Node(address),
             (Some((address, namespace)), _) if namespace.anonymous => Home::Tree(address),
@@ -47,8 +47,8 @@ impl Builder<'_> {
             (
                 None,
                 [
-                    Use {
-                        user: User::Overlay(overlay),
+                    Reference {
+                        referrer: Referrer::Overlay(overlay),
                         ..
                     },
                 ],
@@ -164,12 +164,13 @@ impl Builder<'_> {
                 mount.obstacle = self
                     .in_the_way(group)
                     .map(|other| printable(&census.mounts.path(other)));
-                let uses = group
+                let references = group
                     .mounts
                     .iter()
-                    .flat_map(|&mount| census.uses_of(Target::Mount(mount)));
+                    .flat_map(|&mount| census.references_to(Target::Mount(mount)));
                 // The node's processes are not its mounts' holders; a swap file or a loop device is.
-                let in_kernel = uses.filter(|found| !matches!(found.user, User::Task(..)));
+                let in_kernel =
+                    references.filter(|found| !matches!(found.referrer, Referrer::Task(..)));
                 (
                     Some(Cause::NodeMount),
                     self.users(in_kernel.collect(), None),
@@ -206,7 +207,7 @@ impl Builder<'_> {
                 if census
                     .mounts
                     .get(shown)
-                    .is_some_and(|found| found.place == Place::Internal) =>
+                    .is_some_and(|found| found.attachment == Attachment::Internal) =>
             {
                 let description = "a private mount that the kernel made for its own use";
                 (
@@ -245,15 +246,15 @@ impl Builder<'_> {
             .map(|(at, _)| at)
             .chain(group.mounts.iter().copied())
             .filter(|&at| seen.insert(at));
-        let uses: Vec<_> = mounts
-            .flat_map(|at| census.uses_of(Target::Mount(at)))
+        let references: Vec<_> = mounts
+            .flat_map(|at| census.references_to(Target::Mount(at)))
             .collect();
-        if uses.is_empty() {
+        if references.is_empty() {
             let description =
                 "a reference inside the kernel, such as an NFS export or a system call under way";
             return (vec![Holder::new(Kind::Kernel { description }, None)], 0);
         }
-        self.users(uses, None)
+        self.users(references, None)
     }
 
     /// The mount that speaks for the group, and what is common to all kinds of entry.
@@ -309,9 +310,9 @@ impl Builder<'_> {
             .mounts
             .iter()
             .filter_map(|&mount| evidence.making(mount))
-            .map(|made| &made.reach.deed);
+            .map(|made| &made.event.actor);
         let latest = makings
-            .max_by_key(|deed| deed.time)
+            .max_by_key(|actor| actor.time)
             .filter(|_| group.mounts.len() > SAMPLE);
         let found = table.get(shown).copied().unwrap_or_default();
         let mut paths = paths.into_iter();
@@ -325,7 +326,7 @@ impl Builder<'_> {
             was_on_node: evidence.was_the_nodes(found.filesystem),
             made: latest
                 .or_else(|| evidence.maker(shown).filter(|_| attached))
-                .map(|deed| evidence.deed(deed)),
+                .map(|actor| evidence.actor(actor)),
             ..report::Mount::default()
         };
         (shown, mount)

@@ -1,42 +1,42 @@
 //! What history adds to a census. Ids and addresses are reused, so each record is checked first.
 
-use super::report::{self, Attempt, Happening, Holder, Kind, Occasion, Process, Report, Via};
+use super::report::{self, Attempt, HistoryEntry, HistoryKind, Holder, Kind, Process, Report, Via};
 use super::{Cause, Evidence};
 use crate::census::{Device, Mount, Namespace};
-use crate::history::{Deed, DevicePast, FilesystemPast, Made, Reach};
+use crate::history::{Actor, DeviceHistory, FilesystemHistory, MountCreation, MountEvent};
 use crate::kernel::Address;
 use crate::text::printable;
 
-const MAX_COPY_HAPPENINGS: usize = 5;
+const MAX_COPY_ENTRIES: usize = 5;
 
 impl Evidence<'_> {
-    pub fn deed(&self, deed: &Deed) -> report::Deed {
-        report::Deed {
-            time: self.clock.at(deed.time),
-            pid: deed.pid,
-            command: printable(deed.command()),
-            workload: self.names.of_cgroups(&deed.cgroups),
+    pub fn actor(&self, actor: &Actor) -> report::Actor {
+        report::Actor {
+            time: self.clock.at(actor.time),
+            pid: actor.pid,
+            command: printable(actor.command()),
+            workload: self.names.of_cgroups(&actor.cgroups),
         }
     }
 
     /// A CSI plugin mounts and unmounts in a namespace of its own, under a peer of the node's mount.
-    fn reached_node(&self, reach: &Reach) -> bool {
+    fn reached_node(&self, event: &MountEvent) -> bool {
         let node = &self.census.node;
-        node.senders.contains(&reach.parent_group)
+        node.senders.contains(&event.parent_group)
             || node
                 .namespaces
                 .iter()
-                .any(|found| found.inode == reach.namespace)
+                .any(|found| found.inode == event.namespace)
     }
 
-    fn last_on_node<'b>(&self, reaches: &'b [Reach]) -> Option<&'b Deed> {
+    fn last_on_node<'b>(&self, reaches: &'b [MountEvent]) -> Option<&'b Actor> {
         reaches
             .iter()
-            .rfind(|reach| self.reached_node(reach))
-            .map(|reach| &reach.deed)
+            .rfind(|event| self.reached_node(event))
+            .map(|event| &event.actor)
     }
 
-    pub(super) fn unmounted_on_node(&self, filesystem: Address) -> Option<&Deed> {
+    pub(super) fn unmounted_on_node(&self, filesystem: Address) -> Option<&Actor> {
         self.last_on_node(&self.history.filesystems.get(&filesystem)?.unmounts)
     }
 
@@ -52,7 +52,7 @@ impl Evidence<'_> {
                             .mounts
                             .iter()
                             .chain(&past.unmounts)
-                            .any(|reach| self.reached_node(reach))
+                            .any(|event| self.reached_node(event))
                 })
     }
 
@@ -69,12 +69,12 @@ impl Evidence<'_> {
         past.is_some_and(|past| past.node_mountpoints.contains(&copy.mountpoint))
     }
 
-    pub(super) fn birth(&self, namespace: &Namespace) -> Option<&Deed> {
+    pub(super) fn birth(&self, namespace: &Namespace) -> Option<&Actor> {
         let birth = self.history.namespaces.get(&namespace.inode)?;
-        (birth.serial == namespace.serial).then_some(&birth.deed)
+        (birth.serial == namespace.serial).then_some(&birth.actor)
     }
 
-    pub(super) fn making(&self, mount: Address) -> Option<&Made> {
+    pub(super) fn making(&self, mount: Address) -> Option<&MountCreation> {
         let made = self
             .history
             .mounts
@@ -82,24 +82,24 @@ impl Evidence<'_> {
         let (_, namespace) = self.census.namespace_of(mount)?;
         let in_its_lifetime = self
             .birth(namespace)
-            .is_none_or(|birth| birth.time <= made.reach.deed.time);
-        (made.address == mount && made.reach.namespace == namespace.inode && in_its_lifetime)
+            .is_none_or(|birth| birth.time <= made.event.actor.time);
+        (made.address == mount && made.event.namespace == namespace.inode && in_its_lifetime)
             .then_some(made)
     }
 
     /// Whether this very mount was asked for inside its namespace, and the node never saw it.
     pub(super) fn was_made_in_place(&self, mount: Address) -> bool {
         self.making(mount)
-            .is_some_and(|made| !self.reached_node(&made.reach))
+            .is_some_and(|made| !self.reached_node(&made.event))
     }
 
     /// What put the mount where it is: the latest of the making of its namespace, of a tree that
     /// it is part of, and of the filesystem itself, whose mount may have propagated to it.
-    pub(super) fn maker(&self, mount: Address) -> Option<&Deed> {
+    pub(super) fn maker(&self, mount: Address) -> Option<&Actor> {
         let lineage = self.census.mounts.lineage(mount).take(64);
         let trees = lineage
             .filter_map(|(at, _)| self.making(at))
-            .map(|made| &made.reach.deed);
+            .map(|made| &made.event.actor);
         let namespace = self
             .census
             .namespace_of(mount)
@@ -111,17 +111,17 @@ impl Evidence<'_> {
         trees
             .chain(namespace)
             .chain(past.and_then(|past| past.born.as_ref()))
-            .max_by_key(|deed| deed.time)
+            .max_by_key(|actor| actor.time)
     }
 
-    pub(super) fn attempts(&self, past: &DevicePast) -> Vec<Attempt> {
-        let passer = |deed: &Deed| {
-            let report::Deed {
+    pub(super) fn attempts(&self, past: &DeviceHistory) -> Vec<Attempt> {
+        let passer = |actor: &Actor| {
+            let report::Actor {
                 pid,
                 command,
                 workload,
                 ..
-            } = self.deed(deed);
+            } = self.actor(actor);
             let process = Process {
                 pid,
                 tid: None,
@@ -136,7 +136,7 @@ impl Evidence<'_> {
             Holder::new(Kind::Process(process), Some(Cause::Transient))
         };
         let attempts = past.attempts.iter().map(|attempt| Attempt {
-            deed: self.deed(&attempt.deed),
+            actor: self.actor(&attempt.actor),
             tool: attempt.tool,
             outcome: "busy",
             cause: attempt.transient.then_some(Cause::Transient),
@@ -151,12 +151,12 @@ impl Evidence<'_> {
     }
 
     /// The life of the filesystems on the device's stack, or of the last one, oldest first.
-    pub(super) fn happenings(&self, device: &Device, report: &Report) -> Vec<Happening> {
+    pub(super) fn entries(&self, device: &Device, report: &Report) -> Vec<HistoryEntry> {
         let stack = self.stack(device);
         let pasts = stack
             .iter()
             .take(8)
-            .flat_map(|device| -> Vec<&FilesystemPast> {
+            .flat_map(|device| -> Vec<&FilesystemHistory> {
                 let ended = self
                     .history
                     .devices
@@ -170,18 +170,18 @@ impl Evidence<'_> {
                     .chain(ended.filter(|_| device.filesystems.is_empty()))
                     .collect()
             });
-        let deeds = pasts.flat_map(|past| {
+        let actors = pasts.flat_map(|past| {
             [
-                (Occasion::Mounted, past.born.as_ref()),
-                (Occasion::Unmounted, self.last_on_node(&past.unmounts)),
-                (Occasion::Released, past.released.as_ref()),
+                (HistoryKind::Mounted, past.born.as_ref()),
+                (HistoryKind::Unmounted, self.last_on_node(&past.unmounts)),
+                (HistoryKind::Released, past.released.as_ref()),
             ]
         });
-        let mut all: Vec<_> = deeds
-            .filter_map(|(event, deed)| {
-                Some(Happening {
+        let mut all: Vec<_> = actors
+            .filter_map(|(event, actor)| {
+                Some(HistoryEntry {
                     event,
-                    deed: self.deed(deed?),
+                    actor: self.actor(actor?),
                 })
             })
             .collect();
@@ -195,15 +195,15 @@ impl Evidence<'_> {
                 }
                 _ => None,
             });
-        for deed in copies.take(MAX_COPY_HAPPENINGS) {
-            if !all.iter().any(|known| known.deed == deed) {
-                all.push(Happening {
-                    event: Occasion::Copied,
-                    deed,
+        for actor in copies.take(MAX_COPY_ENTRIES) {
+            if !all.iter().any(|known| known.actor == actor) {
+                all.push(HistoryEntry {
+                    event: HistoryKind::Copied,
+                    actor,
                 });
             }
         }
-        all.sort_by_key(|happening| (happening.deed.time, happening.event));
+        all.sort_by_key(|entry| (entry.actor.time, entry.event));
         all
     }
 }

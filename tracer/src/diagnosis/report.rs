@@ -39,7 +39,7 @@ pub struct Report {
     pub failing_since: Option<Timestamp>,
     /// When the agent started. `None` if no agent was asked, and all history is unknown.
     pub history_since: Option<Timestamp>,
-    pub history: Vec<Happening>,
+    pub history: Vec<HistoryEntry>,
     pub advice: Vec<Advice>,
     /// A leaked device on top of this one.
     #[serde(skip)]
@@ -152,7 +152,7 @@ words! {
 }
 
 words! {
-    Occasion {
+    HistoryKind {
         Mounted = "mounted",
         Copied = "copied",
         Unmounted = "unmounted",
@@ -192,7 +192,7 @@ pub enum Kind {
         #[serde(skip_serializing_if = "is_default")]
         opens: u32,
         #[serde(skip_serializing_if = "Option::is_none")]
-        opened: Option<Deed>,
+        opened: Option<Actor>,
     },
 }
 
@@ -204,7 +204,7 @@ pub struct Filesystem {
     pub on_node: bool,
     /// The node's last unmount, if it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub unmounted: Option<Deed>,
+    pub unmounted: Option<Actor>,
 }
 
 /// One mount, or several of one namespace and cause.
@@ -245,14 +245,14 @@ pub struct Mount {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub made: Option<Deed>,
+    pub made: Option<Actor>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Namespace {
     pub inode: NamespaceInode,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub created: Option<Deed>,
+    pub created: Option<Actor>,
     /// Whether ending its members' workload is the way to end it.
     #[serde(skip)]
     pub is_workloads: bool,
@@ -296,7 +296,7 @@ pub struct Upper {
 
 /// Who did something, and when.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Deed {
+pub struct Actor {
     pub time: Timestamp,
     pub pid: Pid,
     pub command: String,
@@ -307,7 +307,7 @@ pub struct Deed {
 #[derive(Clone, Debug, Serialize)]
 pub struct Attempt {
     #[serde(flatten)]
-    pub deed: Deed,
+    pub actor: Actor,
     pub tool: Tool,
     pub outcome: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -318,10 +318,10 @@ pub struct Attempt {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Happening {
-    pub event: Occasion,
+pub struct HistoryEntry {
+    pub event: HistoryKind,
     #[serde(flatten)]
-    pub deed: Deed,
+    pub actor: Actor,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

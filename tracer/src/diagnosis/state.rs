@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::copies::Origin;
 use super::propagation::swept_by_node;
 use super::{Evidence, State, verdict};
-use crate::census::{Device, Filesystem, Target, User};
+use crate::census::{Device, Filesystem, Referrer, Target};
 use crate::identity::{VolumePath, volume_path};
 use crate::kernel::{Address, BootTime};
 
@@ -19,7 +19,7 @@ pub(super) const SAMPLE: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "these are independent facts")]
-pub struct Standing {
+pub struct Assessment {
     pub held: bool,
     pub leaked: bool,
     pub blocked: bool,
@@ -31,7 +31,7 @@ pub struct Standing {
     pub endangered_by: BTreeMap<Address, Address>,
 }
 
-impl Standing {
+impl Assessment {
     pub fn state(&self) -> State {
         match self {
             Self { blocked: true, .. } => State::Blocked,
@@ -57,7 +57,7 @@ pub fn is_risky_path(path: &[u8], volume_directories: &[Vec<u8>]) -> bool {
 }
 
 impl Evidence<'_> {
-    pub fn standing(&self, device: &Device) -> Standing {
+    pub fn standing(&self, device: &Device) -> Assessment {
         let leaked = self.is_leaked(device);
         let expiry = self
             .last_blocking_failure(device)
@@ -67,7 +67,7 @@ impl Evidence<'_> {
             .flat_map(|&filesystem| self.risky_copies(filesystem))
             .filter_map(|copy| Some((self.census.namespace_of(copy)?.0, copy)))
             .collect();
-        Standing {
+        Assessment {
             held: device.open_count > 0,
             leaked,
             blocked: expiry.is_some(),
@@ -157,11 +157,13 @@ impl Evidence<'_> {
             .filter_map(|&mount| self.census.mounts.get(mount))
             .map(|mount| mount.filesystem)
             .next();
-        let mut uses = filesystem
+        let mut references = filesystem
             .mounts
             .iter()
-            .flat_map(|&mount| self.census.uses_of(Target::Mount(mount)));
-        uses.any(|found| matches!(found.user, User::Overlay(overlay) if Some(overlay) == root))
+            .flat_map(|&mount| self.census.references_to(Target::Mount(mount)));
+        references.any(
+            |found| matches!(found.referrer, Referrer::Overlay(overlay) if Some(overlay) == root),
+        )
     }
 
     /// One refusal of a device that the node has mounted is not enough.
@@ -175,7 +177,7 @@ impl Evidence<'_> {
                 .any(|opener| present.contains(opener))
         });
         let last = standing.next_back()?;
-        (standing.next_back().is_some() || !self.node_uses(device)).then_some(last.deed.time)
+        (standing.next_back().is_some() || !self.node_uses(device)).then_some(last.actor.time)
     }
 
     /// The copies of the node's volume mounts that will outlive them.

@@ -6,7 +6,7 @@ use super::plan::Reason;
 use super::report::Topic;
 use super::*;
 use crate::census::fake::{FakeNode, NUMBER, Propagation, device};
-use crate::history::{Attempt, Deed, Tool};
+use crate::history::{Actor, Attempt, Tool};
 use crate::kernel::Pid;
 
 const NOW: BootTime = BootTime(3_600_000_000_000);
@@ -55,14 +55,14 @@ pub fn report_on(census: &Census, history: &History) -> Report {
 fn failures(census: &Census, minutes: &[u64]) -> History {
     let mut history = History::default();
     for &minutes in minutes {
-        let deed = Deed {
+        let actor = Actor {
             time: BootTime(0) + Duration::from_mins(60 - minutes),
-            ..Deed::sample(4711, "multipath")
+            ..Actor::sample(4711, "multipath")
         };
         let openers = openers(census, device(census));
         history.device(NUMBER).failed(Attempt {
             tool: Tool::Multipath,
-            deed,
+            actor,
             openers,
             passers: Vec::new(),
             transient: false,
@@ -151,7 +151,7 @@ proptest! {
         let before = report_on(&node.census(), &history);
         prop_assert_eq!(before.state, if expected.is_empty() { State::InUse } else { State::AtRisk });
         prop_assert_eq!(&named(&before), &expected);
-        prop_assert_eq!(node.passes_the_screen(), expected.is_empty());
+        prop_assert_eq!(node.passes_the_prefilter(), expected.is_empty());
         prop_assume!(!expected.is_empty());
 
         for mount in followers.into_iter().chain([node.own.volume]) {

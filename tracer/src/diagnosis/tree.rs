@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::report::{self, Holder, Io, Kind, Process, Upper, Via};
 use super::{Cause, Detail, Evidence};
-use crate::census::{self, Device, DeviceKey, Health, Target, Task, Use, User};
+use crate::census::{self, Device, DeviceKey, Health, Reference, Referrer, Target, Task};
 use crate::kernel::Address;
 use crate::text::printable;
 
@@ -127,7 +127,7 @@ impl<'a> Builder<'a> {
         };
         let (users, more) = self.users(
             census
-                .uses_of(Target::Device(device.info.key))
+                .references_to(Target::Device(device.info.key))
                 .iter()
                 .collect(),
             Some(cause),
@@ -146,7 +146,7 @@ impl<'a> Builder<'a> {
         if opens > 0 {
             let opened = self
                 .hidden_opener(device)
-                .map(|deed| self.evidence.deed(deed));
+                .map(|actor| self.evidence.actor(actor));
             holders.push(Holder::new(
                 Kind::Unexplained { opens, opened },
                 Some(Cause::Unexplained),
@@ -156,18 +156,18 @@ impl<'a> Builder<'a> {
     }
 
     /// Who made the open or claim that the census could not find, if the agent saw it.
-    fn hidden_opener(&self, device: &Device) -> Option<&'a crate::history::Deed> {
+    fn hidden_opener(&self, device: &Device) -> Option<&'a crate::history::Actor> {
         let past = self.evidence.history.devices.get(&device.info.key.number)?;
         let found = self
             .evidence
             .census
-            .uses_of(Target::Device(device.info.key));
+            .references_to(Target::Device(device.info.key));
         let open = past.opens.iter().rfind(|open| {
             open.closed.is_none() && found.iter().all(|found| found.file != open.file)
         });
         let claim_is_explained =
             !device.filesystems.is_empty() || !device.above.is_empty() || device.swap_opens > 0;
-        open.map(|open| &open.deed).or(past
+        open.map(|open| &open.actor).or(past
             .claim
             .as_ref()
             .filter(|_| device.claimed && !claim_is_explained))
@@ -204,7 +204,7 @@ impl<'a> Builder<'a> {
             unmounted: evidence
                 .unmounted_on_node(address)
                 .filter(|_| !on_node)
-                .map(|deed| evidence.deed(deed)),
+                .map(|actor| evidence.actor(actor)),
         });
         let cause = filesystem
             .dying
@@ -217,7 +217,7 @@ impl<'a> Builder<'a> {
         let mut holder = holder.with(self.mounts(address, filesystem));
         let contexts = evidence
             .census
-            .uses_of(Target::Filesystem(address))
+            .references_to(Target::Filesystem(address))
             .iter()
             .collect();
         holder
@@ -243,13 +243,13 @@ impl<'a> Builder<'a> {
         let evidence = self.evidence;
         let kind = Kind::Namespace(report::Namespace {
             inode: namespace.inode,
-            created: evidence.birth(namespace).map(|deed| evidence.deed(deed)),
+            created: evidence.birth(namespace).map(|actor| evidence.actor(actor)),
             is_workloads: namespace.has_whole_cgroup,
         });
         let (mut held_by, omitted) = self.users(
             evidence
                 .census
-                .uses_of(Target::Namespace(address))
+                .references_to(Target::Namespace(address))
                 .iter()
                 .collect(),
             None,
@@ -276,12 +276,12 @@ impl<'a> Builder<'a> {
 
     /// One entry for each process, however many references it has, and for each other user.
     /// `cause` is given to the processes.
-    pub fn users(&mut self, uses: Vec<&Use>, cause: Option<Cause>) -> Listed {
-        let mut entries: Vec<(&Use, usize)> = Vec::new();
+    pub fn users(&mut self, references: Vec<&Reference>, cause: Option<Cause>) -> Listed {
+        let mut entries: Vec<(&Reference, usize)> = Vec::new();
         let mut positions = FxHashMap::default();
-        for found in uses {
-            let position = match &found.user {
-                User::Task(task, _) => *positions.entry(task.pid).or_insert(entries.len()),
+        for found in references {
+            let position = match &found.referrer {
+                Referrer::Task(task, _) => *positions.entry(task.pid).or_insert(entries.len()),
                 _ => entries.len(),
             };
             match entries.get_mut(position) {
@@ -290,7 +290,8 @@ impl<'a> Builder<'a> {
             }
         }
         // Members beyond the first few say nothing new, but any other holder outlasts them all.
-        let is_member = |found: &Use| matches!(found.user, User::Task(_, census::Via::Member));
+        let is_member =
+            |found: &Reference| matches!(found.referrer, Referrer::Task(_, census::Via::Member));
         let (mut members, before) = (0, entries.len());
         entries.retain(|(found, _)| {
             members += usize::from(is_member(found));
@@ -298,12 +299,17 @@ impl<'a> Builder<'a> {
         });
         let dropped = before - entries.len();
         let (holders, omitted) = self.list(entries, |builder, (found, others)| {
-            builder.user(found, others, cause)
+            builder.referrer(found, others, cause)
         });
         (holders, omitted + dropped)
     }
 
-    fn user(&mut self, found: &Use, other_references: usize, cause: Option<Cause>) -> Holder {
+    fn referrer(
+        &mut self,
+        found: &Reference,
+        other_references: usize,
+        cause: Option<Cause>,
+    ) -> Holder {
         let census = self.evidence.census;
         let file = found.path.map(|path| {
             let attached = census
@@ -316,8 +322,8 @@ impl<'a> Builder<'a> {
                 census.mounts.path_within(path.dentry)
             })
         });
-        match found.user {
-            User::Task(ref task, via) => {
+        match found.referrer {
+            Referrer::Task(ref task, via) => {
                 let process = Process {
                     fd: via.fd(),
                     file,
@@ -326,15 +332,15 @@ impl<'a> Builder<'a> {
                 };
                 Holder::new(Kind::Process(process), cause)
             }
-            User::Loop(key) => self.device(key, Cause::LoopDevice, file),
-            User::SwapFile => Holder::new(
+            Referrer::Loop(key) => self.device(key, Cause::LoopDevice, file),
+            Referrer::SwapFile => Holder::new(
                 Kind::Swap {
                     path: file.unwrap_or_default(),
                 },
                 Some(Cause::Swap),
             ),
-            User::Overlay(overlay) => self.filesystem(overlay),
-            User::Bind(mount) => self.bind(mount),
+            Referrer::Overlay(overlay) => self.filesystem(overlay),
+            Referrer::Bind(mount) => self.bind(mount),
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::report::Holder;
-use super::{Culprit, Detail, Evidence, culprits, tree};
+use super::{Detail, Evidence, HolderSummary, culprits, tree};
 use crate::census::Target;
 use crate::kernel::event;
 use crate::text::printable;
@@ -14,7 +14,7 @@ const MAX_BELOW: usize = 5;
 pub struct BusyMount {
     pub path: String,
     /// Whoever uses the mount, or a copy to which its unmount would propagate.
-    pub holders: Vec<Culprit>,
+    pub holders: Vec<HolderSummary>,
     pub mounts_below: Vec<String>,
 }
 
@@ -40,9 +40,9 @@ impl Evidence<'_> {
             .mounts
             .iter()
             .filter(is_reached);
-        let uses = reached.flat_map(|&mount| census.uses_of(Target::Mount(mount)));
+        let references = reached.flat_map(|&mount| census.references_to(Target::Mount(mount)));
         let (holders, _): (Vec<Holder>, _) =
-            tree::Builder::new(self, Detail::Grouped).users(uses.collect(), None);
+            tree::Builder::new(self, Detail::Grouped).users(references.collect(), None);
         let below = table.children_of(event.address).iter().take(MAX_BELOW);
         Some(BusyMount {
             path: printable(&table.path(event.address)),

@@ -2,11 +2,11 @@
 
 use super::Evidence;
 use crate::census::{Census, Device, DeviceKind, Target};
-use crate::history::{Attempt, Deed, MAX_OPENERS, Open, Opener, Removal};
+use crate::history::{Actor, Attempt, MAX_OPENERS, Open, Opener, Removal};
 
 fn direct(census: &Census, device: &Device) -> Vec<Opener> {
     let files = census
-        .uses_of(Target::Device(device.info.key))
+        .references_to(Target::Device(device.info.key))
         .iter()
         .map(|found| Opener::File(found.file));
     let kernel = device.swap_opens > 0 || census.unexplained_opens(device) > 0;
@@ -42,7 +42,7 @@ impl Evidence<'_> {
     /// The failure, if `removal` left `device` in place because it was held. A `sweep` passes over
     /// devices in ordinary use, as its caller expects.
     pub fn verdict(&self, removal: &Removal, device: &Device, sweep: bool) -> Option<Attempt> {
-        let (started, tool) = (removal.deed.time, removal.intent.tool);
+        let (started, tool) = (removal.actor.time, removal.intent.tool);
         let past = self.history.devices.get(&device.info.key.number);
         let made_anew = past
             .and_then(|past| past.added)
@@ -58,37 +58,38 @@ impl Evidence<'_> {
             }
             Opener::File(file) => opens()
                 .rfind(|open| open.file == file)
-                .is_none_or(|open| open.deed.time <= removal.ended),
+                .is_none_or(|open| open.actor.time <= removal.ended),
             _ => true,
         });
         in_the_way.truncate(MAX_OPENERS);
 
         let passed = |open: &&Open| {
-            open.deed.pid != removal.deed.pid
-                && open.deed.time <= removal.ended
+            open.actor.pid != removal.actor.pid
+                && open.actor.time <= removal.ended
                 && open.closed.is_some_and(|closed| closed >= started)
         };
-        let mut passers: Vec<Deed> = Vec::new();
+        let mut passers: Vec<Actor> = Vec::new();
         let transient = in_the_way.is_empty();
         if transient {
             for open in opens().filter(passed) {
-                passers.retain(|known| known.pid != open.deed.pid);
-                passers.push(open.deed.clone());
+                passers.retain(|known| known.pid != open.actor.pid);
+                passers.push(open.actor.clone());
             }
             let released = past.and_then(|past| past.released.as_ref()?.released.as_ref());
             let refused = removal
                 .refused
                 .iter()
                 .any(|name| crate::text::printable(name) == device.info.name);
-            let was_held =
-                refused || !passers.is_empty() || released.is_some_and(|deed| deed.time >= started);
+            let was_held = refused
+                || !passers.is_empty()
+                || released.is_some_and(|actor| actor.time >= started);
             if !(was_held && removal.complained()) {
                 return None;
             }
         }
         Some(Attempt {
             tool,
-            deed: removal.end(),
+            actor: removal.end(),
             openers: in_the_way,
             passers,
             transient,

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::diagnosis::report::{Deed, Device};
-use crate::diagnosis::{Culprit, State};
+use crate::diagnosis::report::{Actor, Device};
+use crate::diagnosis::{HolderSummary, State};
 use crate::identity::Volume;
 
 #[derive(Clone, Debug, Serialize)]
@@ -24,10 +24,10 @@ pub struct Episode {
     /// How many removals failed.
     pub attempts: u32,
     /// All that held it at some time.
-    pub holders: Vec<Culprit>,
+    pub holders: Vec<HolderSummary>,
     /// The task in which the filesystem ended.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub released: Option<Deed>,
+    pub released: Option<Actor>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -1,4 +1,4 @@
-//! The HTTP port. It only ever reads the board, and shows no paths or arguments.
+//! The HTTP port. It only ever reads the latest status, and shows no paths or arguments.
 
 use std::convert::Infallible;
 use std::io;
@@ -16,7 +16,7 @@ use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 
 use super::connections::{ACCEPT_PAUSE, Connections};
-use super::status::{Board, Status};
+use super::status::{SharedStatus, Status};
 use super::{landing, metrics};
 
 const MAX_CLIENTS: usize = 64;
@@ -76,20 +76,24 @@ impl ListenAddress {
     }
 }
 
-pub async fn serve(listener: tokio::net::TcpListener, metrics_path: Arc<str>, board: Arc<Board>) {
+pub async fn serve(
+    listener: tokio::net::TcpListener,
+    metrics_path: Arc<str>,
+    shared: Arc<SharedStatus>,
+) {
     let mut connections = Connections::new(MAX_CLIENTS, PATIENCE);
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let (metrics_path, board) = (metrics_path.clone(), board.clone());
+        let (metrics_path, shared) = (metrics_path.clone(), shared.clone());
         let service = service_fn(move |request| {
             let response = respond(
                 request.method(),
                 request.uri().path(),
                 &metrics_path,
-                &board.read(),
+                &shared.read(),
             );
             async { Ok::<_, Infallible>(response) }
         });

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::status::{Party, Status, Stuck};
-use crate::diagnosis::Culprit;
+use super::status::{HolderLabels, Status, Stuck};
+use crate::diagnosis::HolderSummary;
 use crate::kernel::Probe;
 use crate::text::{counted, roughly};
 
@@ -53,7 +53,7 @@ fn table<const N: usize>(
     format!("<h2>{title}</h2>\n{body}\n")
 }
 
-fn holder(culprit: &Culprit) -> String {
+fn holder(culprit: &HolderSummary) -> String {
     let cause = culprit.cause.map_or("", |cause| cause.word());
     format!("{} <small>{cause}</small>", escaped(&culprit.to_string()))
 }
@@ -106,10 +106,10 @@ fn probe_row(status: &Status, probe: Probe) -> [String; 3] {
 pub(super) fn render(status: &Status, metrics_path: &str) -> String {
     let body = if let Some(census) = status.census.filter(|_| status.up) {
         let devices = &status.devices;
-        let at_risk = |(party, count): &(Party, usize)| {
+        let at_risk = |(labels, count): &(HolderLabels, usize)| {
             [
-                escaped(&party.workload),
-                escaped(&party.pod),
+                escaped(&labels.workload),
+                escaped(&labels.pod),
                 count.to_string(),
             ]
         };
@@ -147,10 +147,10 @@ mod tests {
 
     #[test]
     fn a_holders_name_is_text() {
-        let culprit = Culprit {
+        let culprit = HolderSummary {
             command: Some("<script>\"".into()),
             pid: Some(crate::kernel::Pid(7)),
-            ..Culprit::default()
+            ..HolderSummary::default()
         };
         assert!(holder(&culprit).starts_with("&lt;script&gt;&quot; (pid 7)"));
     }

@@ -3,7 +3,7 @@
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
-use super::status::{Devices, Party, Status};
+use super::status::{Devices, HolderLabels, Status};
 use crate::diagnosis::State;
 use crate::history::Tool;
 use crate::text::shortened;
@@ -21,8 +21,8 @@ const HOLDER: [&str; 8] = [
     "holder_command",
 ];
 
-fn holder_values(party: &Party) -> [&str; 8] {
-    let Party {
+fn holder_values(labels: &HolderLabels) -> [&str; 8] {
+    let HolderLabels {
         workload,
         namespace,
         pod,
@@ -31,7 +31,7 @@ fn holder_values(party: &Party) -> [&str; 8] {
         job,
         task,
         command,
-    } = party;
+    } = labels;
     [
         workload, namespace, pod, container, unit, job, task, command,
     ]
@@ -290,7 +290,7 @@ fn all_devices(page: &Page, devices: &Devices) {
     }
     let help = "Volumes of which a workload has a copy that the node's unmount will not reach.";
     let at_risk = page.gauge("busymount_workload_devices_at_risk", help, &[&HOLDER]);
-    for (party, devices) in &devices.at_risk {
-        at_risk.set(&[&holder_values(party)], count(*devices));
+    for (labels, devices) in &devices.at_risk {
+        at_risk.set(&[&holder_values(labels)], count(*devices));
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::census::DeviceInfo;
-use crate::diagnosis::{Culprit, State};
+use crate::diagnosis::{HolderSummary, State};
 use crate::history::Tool;
 use crate::identity::Volume;
 use crate::kernel::ProbeStatus;
@@ -48,7 +48,7 @@ pub struct Devices {
     pub by_state: BTreeMap<State, usize>,
     pub stuck: Vec<Stuck>,
     /// Each workload that puts volumes at risk, and how many; the worst first.
-    pub at_risk: Vec<(Party, usize)>,
+    pub at_risk: Vec<(HolderLabels, usize)>,
 }
 
 /// A device that is blocked, or has been leaked for longer than the grace.
@@ -62,12 +62,12 @@ pub struct Stuck {
     /// The stuck device above or below whose alert speaks for this one too.
     pub parent: Option<String>,
     pub volume: Option<Volume>,
-    pub holders: Vec<Culprit>,
+    pub holders: Vec<HolderSummary>,
 }
 
 /// A holder as labels tell it: without its pid, so that a restart of a process makes no new series.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Party {
+pub struct HolderLabels {
     pub workload: String,
     pub namespace: String,
     pub pod: String,
@@ -78,8 +78,8 @@ pub struct Party {
     pub command: String,
 }
 
-impl From<&Culprit> for Party {
-    fn from(culprit: &Culprit) -> Self {
+impl From<&HolderSummary> for HolderLabels {
+    fn from(culprit: &HolderSummary) -> Self {
         let text = |name: Option<&str>| name.unwrap_or_default().to_owned();
         let unknown = crate::identity::Workload::default();
         let workload = culprit.workload.as_deref().unwrap_or(&unknown);
@@ -107,12 +107,12 @@ impl From<&Culprit> for Party {
 
 /// Where the agent posts its status. The lock is held only to swap a pointer.
 #[derive(Default)]
-pub struct Board {
+pub struct SharedStatus {
     status: Mutex<Arc<Status>>,
     changed: Condvar,
 }
 
-impl Board {
+impl SharedStatus {
     pub fn read(&self) -> Arc<Status> {
         self.status
             .lock()

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::metrics;
-use super::status::Board;
+use super::status::SharedStatus;
 use crate::deadline;
 
 const NAME: &str = "busymount.prom";
@@ -28,12 +28,12 @@ pub struct Textfile {
 }
 
 impl Textfile {
-    pub fn start(directory: PathBuf, board: Arc<Board>) -> io::Result<Self> {
+    pub fn start(directory: PathBuf, latest: Arc<SharedStatus>) -> io::Result<Self> {
         let directory = Arc::new(Mutex::new(Some(directory)));
         let shared = directory.clone();
         thread::Builder::new()
             .name("textfile".into())
-            .spawn(move || keep_writing(&shared, &board))?;
+            .spawn(move || keep_writing(&shared, &latest))?;
         Ok(Self { directory })
     }
 }
@@ -50,10 +50,10 @@ impl Drop for Textfile {
     }
 }
 
-fn keep_writing(directory: &Mutex<Option<PathBuf>>, board: &Board) {
+fn keep_writing(directory: &Mutex<Option<PathBuf>>, latest: &SharedStatus) {
     let mut failing = false;
     loop {
-        let status = board.read();
+        let status = latest.read();
         let guard = directory.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(directory) = guard.as_deref() else {
             return;
@@ -76,7 +76,7 @@ fn keep_writing(directory: &Mutex<Option<PathBuf>>, board: &Board) {
         drop(guard);
         failing = written.is_err();
         thread::sleep(PAUSE);
-        board.wait(&status, if failing { RETRY } else { HEARTBEAT });
+        latest.wait(&status, if failing { RETRY } else { HEARTBEAT });
     }
 }
 

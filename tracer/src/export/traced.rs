@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::text::{doer, some_of};
-use crate::diagnosis::Culprit;
-use crate::diagnosis::report::Deed;
+use crate::diagnosis::HolderSummary;
+use crate::diagnosis::report::Actor;
 use crate::history::Tool;
 use crate::kernel::NamespaceInode;
 
@@ -14,7 +14,7 @@ use crate::kernel::NamespaceInode;
 pub struct Traced {
     pub event: &'static str,
     #[serde(flatten)]
-    pub deed: Deed,
+    pub actor: Actor,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +41,7 @@ pub enum Particulars {
     },
     Removal {
         tool: Tool,
-        holders: Vec<Culprit>,
+        holders: Vec<HolderSummary>,
     },
     Lost {
         lost: u64,
@@ -50,7 +50,7 @@ pub enum Particulars {
 
 impl Traced {
     /// `result` is zero, or a negative error number.
-    pub fn new(event: &'static str, deed: Deed, result: i32) -> Self {
+    pub fn new(event: &'static str, actor: Actor, result: i32) -> Self {
         let result = match result.saturating_neg() {
             0 => "ok".to_owned(),
             libc::EBUSY => "busy".to_owned(),
@@ -63,7 +63,7 @@ impl Traced {
         };
         Self {
             event,
-            deed,
+            actor,
             device: None,
             path: None,
             namespace: None,
@@ -78,7 +78,7 @@ impl fmt::Display for Traced {
         write!(
             out,
             "{} {:<9}",
-            self.deed.time.strftime("%T%.3f"),
+            self.actor.time.strftime("%T%.3f"),
             self.event
         )?;
         if let Particulars::Lost { lost } = self.particulars {
@@ -105,7 +105,7 @@ impl fmt::Display for Traced {
             } => write!(out, " from mnt:[{parent_namespace}], {mounts} mounts")?,
             _ => {}
         }
-        write!(out, " by {}", doer(&self.deed))?;
+        write!(out, " by {}", doer(&self.actor))?;
         match &self.particulars {
             Particulars::Removal { holders, .. } if !holders.is_empty() => {
                 write!(out, ": held by {}", some_of(holders, 3))

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Deed, FilesystemPast, Tool};
+use super::{Actor, FilesystemHistory, Tool};
 use crate::census::DeviceKey;
 use crate::kernel::{Address, BootTime};
 
@@ -14,27 +14,27 @@ pub const MAX_OPENERS: usize = 64;
 const PASSING: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
-pub struct DevicePast {
+pub struct DeviceHistory {
     /// Unknown for a device that is older than the agent.
     pub added: Option<BootTime>,
     /// The latest opens from user space.
     pub opens: VecDeque<Open>,
     /// The latest exclusive claim.
-    pub claim: Option<Deed>,
+    pub claim: Option<Actor>,
     /// The latest failed removals.
     pub attempts: VecDeque<Attempt>,
     /// All failed removals since the device was last seen free of their holders.
     pub failures: u32,
     pub first_failure: Option<BootTime>,
     /// The last filesystem on it that has ended.
-    pub released: Option<Box<FilesystemPast>>,
+    pub released: Option<Box<FilesystemHistory>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Open {
     pub file: Address,
     /// The opener; or the closer, where the open was not seen.
-    pub deed: Deed,
+    pub actor: Actor,
     pub closed: Option<BootTime>,
 }
 
@@ -52,17 +52,17 @@ pub enum Opener {
 pub struct Attempt {
     pub tool: Tool,
     /// The command, at the time that it ended.
-    pub deed: Deed,
+    pub actor: Actor,
     /// What was in the way, and is not yet known to have gone.
     pub openers: Vec<Opener>,
     /// Those that were in the way only in passing.
-    pub passers: Vec<Deed>,
+    pub passers: Vec<Actor>,
     /// Whether all that were in the way have turned out to be passing.
     pub transient: bool,
 }
 
-impl DevicePast {
-    pub(super) fn opened(&mut self, file: Address, deed: Deed) {
+impl DeviceHistory {
+    pub(super) fn opened(&mut self, file: Address, actor: Actor) {
         if self.opens.len() == MAX_OPENS {
             // udev's visits must not push out the opener that stays.
             let oldest_closed = self.opens.iter().position(|open| open.closed.is_some());
@@ -73,17 +73,17 @@ impl DevicePast {
             .attempts
             .iter_mut()
             .filter(|attempt| (1..MAX_OPENERS).contains(&attempt.openers.len()));
-        for attempt in standing.filter(|attempt| attempt.deed.time < deed.time) {
+        for attempt in standing.filter(|attempt| attempt.actor.time < actor.time) {
             attempt.openers.push(Opener::File(file));
         }
         self.opens.push_back(Open {
             file,
-            deed,
+            actor,
             closed: None,
         });
     }
 
-    pub(super) fn closed(&mut self, file: Address, closer: &Deed) {
+    pub(super) fn closed(&mut self, file: Address, closer: &Actor) {
         if !self
             .opens
             .iter()
@@ -91,7 +91,7 @@ impl DevicePast {
         {
             self.opened(
                 file,
-                Deed {
+                Actor {
                     time: BootTime(0),
                     ..closer.clone()
                 },
@@ -102,9 +102,9 @@ impl DevicePast {
         };
         open.closed = Some(closer.time);
         for attempt in &mut self.attempts {
-            if attempt.lose(Opener::File(file)) && closer.time.since(attempt.deed.time) < PASSING {
-                if open.deed.time <= attempt.deed.time {
-                    attempt.passers.push(open.deed.clone());
+            if attempt.lose(Opener::File(file)) && closer.time.since(attempt.actor.time) < PASSING {
+                if open.actor.time <= attempt.actor.time {
+                    attempt.passers.push(open.actor.clone());
                 }
                 attempt.transient = attempt.openers.is_empty() && !attempt.passers.is_empty();
             }
@@ -124,7 +124,7 @@ impl DevicePast {
     /// is left for its close to account for, which may show it to have been passing.
     pub fn saw_openers(&mut self, present: &[Opener], now: BootTime) {
         for attempt in &mut self.attempts {
-            let recent = now.since(attempt.deed.time) < PASSING;
+            let recent = now.since(attempt.actor.time) < PASSING;
             attempt.openers.retain(|opener| {
                 present.contains(opener) || recent && matches!(opener, Opener::File(_))
             });
@@ -147,7 +147,7 @@ impl DevicePast {
             self.attempts.pop_front();
         }
         self.failures = self.failures.saturating_add(1);
-        self.first_failure.get_or_insert(attempt.deed.time);
+        self.first_failure.get_or_insert(attempt.actor.time);
         self.attempts.push_back(attempt);
         self.settle();
     }

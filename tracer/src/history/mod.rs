@@ -7,7 +7,7 @@ mod removals;
 
 use rustc_hash::FxHashMap;
 
-pub use devices::{Attempt, DevicePast, MAX_OPENERS, Open, Opener};
+pub use devices::{Attempt, DeviceHistory, MAX_OPENERS, Open, Opener};
 pub use intent::{Intent, Tool, Wanted};
 pub use removals::{Removal, Removals};
 
@@ -18,18 +18,18 @@ use crate::text::until_nul;
 
 /// The kernel hands out the lowest free id, so tables by id grow with the node, not with time.
 const MAX_ENTRIES: usize = 16_384;
-const MAX_REACHES: usize = 16;
+const MAX_EVENTS: usize = 16;
 
 /// Who did something, and when.
 #[derive(Clone, Debug, Default)]
-pub struct Deed {
+pub struct Actor {
     pub time: BootTime,
     pub pid: Pid,
     pub command: [u8; 16],
     pub cgroups: Cgroups,
 }
 
-impl Deed {
+impl Actor {
     pub fn command(&self) -> &[u8] {
         until_nul(&self.command)
     }
@@ -48,44 +48,44 @@ impl Deed {
 
 /// A mount or unmount, with what decides whether the node saw it too.
 #[derive(Clone, Debug)]
-pub struct Reach {
+pub struct MountEvent {
     pub namespace: NamespaceInode,
     pub parent_group: u32,
-    pub deed: Deed,
+    pub actor: Actor,
 }
 
 #[derive(Debug, Default)]
-pub struct FilesystemPast {
+pub struct FilesystemHistory {
     pub devices: Vec<DeviceNumber>,
     /// Set if every mount of it since its first has been seen.
-    pub born: Option<Deed>,
+    pub born: Option<Actor>,
     /// The directories on which a census has found the node to have it mounted.
     pub node_mountpoints: Vec<Address>,
     /// The latest from each place, oldest first.
-    pub mounts: Vec<Reach>,
-    pub unmounts: Vec<Reach>,
-    pub released: Option<Deed>,
+    pub mounts: Vec<MountEvent>,
+    pub unmounts: Vec<MountEvent>,
+    pub released: Option<Actor>,
 }
 
 /// The making of one mount, or of the top of a tree of them.
 #[derive(Debug)]
-pub struct Made {
+pub struct MountCreation {
     pub address: Address,
-    pub reach: Reach,
+    pub event: MountEvent,
 }
 
 #[derive(Debug)]
-pub struct Birth {
+pub struct NamespaceCreation {
     pub serial: u64,
-    pub deed: Deed,
+    pub actor: Actor,
 }
 
 #[derive(Debug, Default)]
 pub struct History {
-    pub devices: FxHashMap<DeviceNumber, DevicePast>,
-    pub filesystems: FxHashMap<Address, FilesystemPast>,
-    pub mounts: FxHashMap<MountId, Made>,
-    pub namespaces: FxHashMap<NamespaceInode, Birth>,
+    pub devices: FxHashMap<DeviceNumber, DeviceHistory>,
+    pub filesystems: FxHashMap<Address, FilesystemHistory>,
+    pub mounts: FxHashMap<MountId, MountCreation>,
+    pub namespaces: FxHashMap<NamespaceInode, NamespaceCreation>,
     /// When events were last lost.
     pub whole_since: BootTime,
 }
@@ -96,12 +96,12 @@ fn insert_bounded<K: std::hash::Hash + Eq, V>(table: &mut FxHashMap<K, V>, key: 
     }
 }
 
-impl Reach {
-    fn of(mount: &event::Mount, deed: Deed) -> Self {
+impl MountEvent {
+    fn of(mount: &event::Mount, actor: Actor) -> Self {
         Self {
             namespace: mount.namespace,
             parent_group: mount.parent_group,
-            deed,
+            actor,
         }
     }
 
@@ -116,7 +116,7 @@ impl Reach {
         }
         let replaced = reaches.iter().position(same);
         // The first entry stays: it is usually the node's own.
-        let evicted = (replaced.is_none() && reaches.len() == MAX_REACHES).then_some(1);
+        let evicted = (replaced.is_none() && reaches.len() == MAX_EVENTS).then_some(1);
         if let Some(index) = replaced.or(evicted) {
             reaches.remove(index);
         }
@@ -126,86 +126,86 @@ impl Reach {
 }
 
 impl History {
-    pub fn record(&mut self, what: &What, deed: Deed) {
+    pub fn record(&mut self, what: &What, actor: Actor) {
         match *what {
             What::Created { filesystem, device } => {
-                let past = FilesystemPast {
+                let past = FilesystemHistory {
                     devices: vec![device],
-                    born: Some(deed),
-                    ..FilesystemPast::default()
+                    born: Some(actor),
+                    ..FilesystemHistory::default()
                 };
                 insert_bounded(&mut self.filesystems, filesystem, past);
             }
             What::Mounted { mount, .. } if mount.result == 0 => {
-                let reach = Reach::of(&mount, deed);
+                let event = MountEvent::of(&mount, actor);
                 if let Some(past) = self.filesystem(&mount)
-                    && reach.clone().add_to(&mut past.mounts)
+                    && event.clone().add_to(&mut past.mounts)
                 {
                     past.born = None;
                 }
                 insert_bounded(
                     &mut self.mounts,
                     mount.id,
-                    Made {
+                    MountCreation {
                         address: mount.address,
-                        reach,
+                        event,
                     },
                 );
             }
             What::Unmounted { mount, .. } if mount.result == 0 => {
                 if let Some(past) = self.filesystem(&mount) {
-                    Reach::of(&mount, deed).add_to(&mut past.unmounts);
+                    MountEvent::of(&mount, actor).add_to(&mut past.unmounts);
                 }
                 self.mounts.remove(&mount.id);
             }
-            What::Released { filesystem, device } => self.released(filesystem, device, deed),
+            What::Released { filesystem, device } => self.released(filesystem, device, actor),
             What::NamespaceCopied(copy) if copy.result == 0 => {
                 insert_bounded(
                     &mut self.namespaces,
                     copy.inode,
-                    Birth {
+                    NamespaceCreation {
                         serial: copy.serial,
-                        deed,
+                        actor,
                     },
                 );
             }
             What::DeviceAdded(device) => {
                 self.devices.insert(
                     device,
-                    DevicePast {
-                        added: Some(deed.time),
-                        ..DevicePast::default()
+                    DeviceHistory {
+                        added: Some(actor.time),
+                        ..DeviceHistory::default()
                     },
                 );
             }
             What::DeviceGone(device) => drop(self.devices.remove(&device)),
-            What::Opened { device, file } => self.device(device).opened(file, deed),
+            What::Opened { device, file } => self.device(device).opened(file, actor),
             What::Closed { device, file } => {
                 if let Some(past) = self.devices.get_mut(&device) {
-                    past.closed(file, &deed);
+                    past.closed(file, &actor);
                 }
             }
-            What::Claimed(device) => self.device(device).claim = Some(deed),
+            What::Claimed(device) => self.device(device).claim = Some(actor),
             _ => {}
         }
     }
 
-    pub fn device(&mut self, number: DeviceNumber) -> &mut DevicePast {
+    pub fn device(&mut self, number: DeviceNumber) -> &mut DeviceHistory {
         self.devices.entry(number).or_default()
     }
 
-    fn filesystem(&mut self, mount: &event::Mount) -> Option<&mut FilesystemPast> {
+    fn filesystem(&mut self, mount: &event::Mount) -> Option<&mut FilesystemHistory> {
         let device = mount.device?;
-        let new = || FilesystemPast {
+        let new = || FilesystemHistory {
             devices: vec![device],
-            ..FilesystemPast::default()
+            ..FilesystemHistory::default()
         };
         Some(self.filesystems.entry(mount.filesystem).or_insert_with(new))
     }
 
-    fn released(&mut self, filesystem: Address, device: DeviceNumber, deed: Deed) {
+    fn released(&mut self, filesystem: Address, device: DeviceNumber, actor: Actor) {
         let mut past = self.filesystems.remove(&filesystem).unwrap_or_default();
-        past.released = Some(deed);
+        past.released = Some(actor);
         // btrfs's own number is anonymous; a census adds those of its devices.
         past.devices.push(device);
         past.devices.retain(|device| device.major != 0);
@@ -226,11 +226,11 @@ impl History {
         node_mountpoints: impl IntoIterator<Item = Address>,
     ) {
         let past = self.filesystems.entry(filesystem).or_default();
-        for mountpoint in node_mountpoints.into_iter().take(MAX_REACHES) {
+        for mountpoint in node_mountpoints.into_iter().take(MAX_EVENTS) {
             past.node_mountpoints.retain(|&known| known != mountpoint);
             past.node_mountpoints.insert(0, mountpoint);
         }
-        past.node_mountpoints.truncate(2 * MAX_REACHES);
+        past.node_mountpoints.truncate(2 * MAX_EVENTS);
         if !past.devices.contains(&device) {
             past.devices.push(device);
         }

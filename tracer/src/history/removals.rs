@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::{Deed, Intent, Tool, Wanted};
+use super::{Actor, Intent, Tool, Wanted};
 use crate::kernel::event::Command;
 use crate::kernel::{BootTime, Pid};
 
@@ -16,7 +16,7 @@ const MAX_RUNNING: usize = 4096;
 pub struct Removal {
     pub intent: Intent,
     /// Who started it, and when.
-    pub deed: Deed,
+    pub actor: Actor,
     pub ancestors: Vec<Pid>,
     /// Its root and working directories, as paths in its namespace.
     pub directories: [Vec<u8>; 2],
@@ -39,11 +39,11 @@ pub struct Removals {
 }
 
 impl Removal {
-    fn new(intent: Intent, deed: Deed) -> Self {
+    fn new(intent: Intent, actor: Actor) -> Self {
         Self {
             intent,
-            ended: deed.time,
-            deed,
+            ended: actor.time,
+            actor,
             ancestors: Vec::new(),
             directories: Default::default(),
             status: 0,
@@ -54,10 +54,10 @@ impl Removal {
     }
 
     /// Who ran it, at the time that it ended.
-    pub fn end(&self) -> Deed {
-        Deed {
+    pub fn end(&self) -> Actor {
+        Actor {
             time: self.ended,
-            ..self.deed.clone()
+            ..self.actor.clone()
         }
     }
 
@@ -77,13 +77,13 @@ impl Removals {
     /// `directories` is asked only for a command that removes something.
     pub fn started(
         &mut self,
-        deed: Deed,
+        actor: Actor,
         command: &Command,
         directories: impl FnOnce() -> [Vec<u8>; 2],
     ) {
         // A wrapper execs several times in one process; the last program is the real one.
-        self.running.remove(&deed.pid);
-        let Some(intent) = Intent::of(deed.command(), &command.arguments, command.script) else {
+        self.running.remove(&actor.pid);
+        let Some(intent) = Intent::of(actor.command(), &command.arguments, command.script) else {
             return;
         };
         for (pid, earlier) in &mut self.running {
@@ -97,9 +97,9 @@ impl Removals {
                 ancestors,
                 script,
                 directories: directories(),
-                ..Removal::new(intent, deed)
+                ..Removal::new(intent, actor)
             };
-            self.running.insert(removal.deed.pid, removal);
+            self.running.insert(removal.actor.pid, removal);
         }
     }
 
@@ -114,10 +114,10 @@ impl Removals {
     }
 
     /// Device-mapper removed the map, or refused to.
-    pub fn decided(&mut self, deed: Deed, name: &[u8], refused: bool) {
-        let tool = Tool::named(deed.command());
+    pub fn decided(&mut self, actor: Actor, name: &[u8], refused: bool) {
+        let tool = Tool::named(actor.command());
         let for_caller = |removal: &&mut Removal| {
-            removal.deed.pid == deed.pid
+            removal.actor.pid == actor.pid
                 || tool == Tool::Multipathd && removal.intent.tool.is_multipath()
         };
         let mut callers = self.running.values_mut().filter(for_caller).peekable();
@@ -133,10 +133,10 @@ impl Removals {
         let earlier = self
             .retrying
             .iter()
-            .position(|found| found.deed.pid == deed.pid && found.intent == intent);
-        let time = deed.time;
+            .position(|found| found.actor.pid == actor.pid && found.intent == intent);
+        let time = actor.time;
         let mut removal = earlier.map_or_else(
-            || Removal::new(intent, deed),
+            || Removal::new(intent, actor),
             |index| self.retrying.swap_remove(index),
         );
         (removal.ended, removal.status) = (time, if refused { libc::EBUSY << 8 } else { 0 });
@@ -187,14 +187,14 @@ mod tests {
             ..Command::default()
         };
         command.ancestors[1] = Pid(parent);
-        removals.started(Deed::sample(pid, "multipath"), &command, Default::default);
+        removals.started(Actor::sample(pid, "multipath"), &command, Default::default);
     }
 
     fn finished(removals: &mut Removals) -> Vec<u32> {
         removals
             .take_finished(LATER)
             .iter()
-            .map(|removal| removal.deed.pid.0)
+            .map(|removal| removal.actor.pid.0)
             .collect()
     }
 
@@ -213,7 +213,7 @@ mod tests {
     fn the_daemons_refusal_belongs_to_its_client() {
         let mut removals = Removals::default();
         start(&mut removals, 10, 1);
-        removals.decided(Deed::sample(5, "multipathd"), b"m", true);
+        removals.decided(Actor::sample(5, "multipathd"), b"m", true);
         removals.ended(Pid(10), BootTime(2), 256);
         assert_eq!(finished(&mut removals), [10]);
     }
@@ -222,7 +222,7 @@ mod tests {
     fn a_programs_retries_are_one_removal() {
         let mut removals = Removals::default();
         for _ in 0..25 {
-            removals.decided(Deed::sample(7, "dockerd"), b"m", true);
+            removals.decided(Actor::sample(7, "dockerd"), b"m", true);
         }
         assert!(removals.take_finished(BootTime(1)).is_empty());
         assert_eq!(finished(&mut removals), [7]);

@@ -15,7 +15,7 @@ const MAX_SUGGESTIONS: usize = 5;
 
 /// A DEVICE argument. A path is looked up where it was typed, and the rest by whoever answers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Spelling {
+pub struct DeviceQuery {
     text: String,
     at_path: Option<DeviceNumber>,
 }
@@ -38,7 +38,7 @@ pub enum Unknown {
 
 impl Unknown {
     /// For a device that was there a moment before `census`, and is not in it.
-    pub fn missed_by(census: &Census, spelling: &Spelling) -> Self {
+    pub fn missed_by(census: &Census, spelling: &DeviceQuery) -> Self {
         let text = spelling.text.clone();
         match census.gaps.first() {
             Some(gap) => Self::NoCensus(text, gap),
@@ -47,7 +47,7 @@ impl Unknown {
     }
 }
 
-impl Spelling {
+impl DeviceQuery {
     pub fn of(word: &[u8]) -> Self {
         let on_node = word
             .starts_with(b"/")
@@ -116,11 +116,11 @@ impl Spelling {
 }
 
 impl Inspector {
-    pub fn find(&mut self, spelling: &Spelling) -> Result<Arc<DeviceInfo>, Unknown> {
+    pub fn find(&mut self, spelling: &DeviceQuery) -> Result<Arc<DeviceInfo>, Unknown> {
         self.refresh();
         let mut found = self.listed(spelling);
-        if found.is_empty() || !found.iter().all(|info| self.catalog.is_current(info)) {
-            let _ = self.catalog.reload();
+        if found.is_empty() || !found.iter().all(|info| self.sysfs.is_current(info)) {
+            let _ = self.sysfs.reload();
             found = self.listed(spelling);
         }
         if found.is_empty() {
@@ -145,11 +145,11 @@ impl Inspector {
     }
 
     /// The devices that fit best: a map's WWID is also that of each of its paths.
-    fn listed(&self, spelling: &Spelling) -> Vec<Arc<DeviceInfo>> {
+    fn listed(&self, spelling: &DeviceQuery) -> Vec<Arc<DeviceInfo>> {
         let has_wwid = |info: &DeviceInfo| {
             let mut ids = ["wwid", "device/wwid"]
                 .into_iter()
-                .filter_map(|name| self.catalog.attribute(info, name));
+                .filter_map(|name| self.sysfs.attribute(info, name));
             info.kind == DeviceKind::Disk && ids.any(|wwid| spelling.is_wwid(&wwid))
         };
         let tests: [&dyn Fn(&DeviceInfo) -> bool; 4] = [
@@ -159,7 +159,7 @@ impl Inspector {
             &has_wwid,
         ];
         let mut tiers = tests.iter().map(|fits| {
-            self.catalog
+            self.sysfs
                 .all()
                 .filter(|info| fits(info))
                 .cloned()
@@ -169,15 +169,15 @@ impl Inspector {
     }
 
     /// Volumes, and devices that have gone from under their filesystems.
-    fn unlisted(&mut self, spelling: &Spelling) -> Vec<Arc<DeviceInfo>> {
-        let survey = self.survey();
-        self.name_volumes(survey.devices.values());
-        let mut unnamed = self.orphans(&survey);
+    fn unlisted(&mut self, spelling: &DeviceQuery) -> Vec<Arc<DeviceInfo>> {
+        let summary = self.summary();
+        self.name_volumes(summary.devices.values());
+        let mut unnamed = self.orphans(&summary);
         unnamed.retain(|key| !self.volumes.contains_key(key));
         for batch in unnamed.chunks(BATCH) {
             self.census(batch, Scope::Holders);
         }
-        let all = survey.devices.into_values().map(|device| device.info);
+        let all = summary.devices.into_values().map(|device| device.info);
         all.filter(|info| spelling.fits(info, self.volumes.get(&info.key)))
             .collect()
     }
@@ -185,7 +185,7 @@ impl Inspector {
     fn nearest(&self, text: &str) -> Vec<String> {
         let text = text.rsplit('/').next().unwrap_or_default().to_lowercase();
         let of_devices = self
-            .catalog
+            .sysfs
             .all()
             .flat_map(|info| [Some(info.name.as_str()), info.wwid()])
             .flatten();
@@ -221,7 +221,7 @@ mod tests {
             uuid: Some(uuid.into()),
             kind,
         };
-        Spelling {
+        DeviceQuery {
             text: text.into(),
             at_path: None,
         }

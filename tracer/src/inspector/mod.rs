@@ -15,16 +15,18 @@ use std::time::{Duration, Instant};
 use regex_lite::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use lookup::{Spelling, Unknown};
+pub use lookup::{DeviceQuery, Unknown};
 pub use paths::{NAME_ONLY, NODE_ROOT, namespace_at, namespace_of, reach_node_root};
 pub use suspects::Staged;
-pub use targets::{Aim, names_map};
+pub use targets::{RemovalTarget, names_map};
 
 use crate::census::{
-    Catalog, Census, DeviceInfo, DeviceKey, NodeChoice, NodeNamespace, Scope, Sources, Survey,
+    Census, DeviceInfo, DeviceKey, NodeChoice, NodeNamespace, NodeSummary, Scope, Sources, Sysfs,
 };
-use crate::diagnosis::{Clock, Detail, Endangerer, Evidence, Report, Standing, openers, report};
-use crate::history::{Deed, History};
+use crate::diagnosis::{
+    Assessment, Clock, Detail, Evidence, Report, RiskyNamespace, openers, report,
+};
+use crate::history::{Actor, History};
 use crate::identity::Volume;
 use crate::kernel::{self, BootTime, Kernel, NamespaceInode};
 
@@ -57,15 +59,15 @@ pub enum Error {
 /// What a census says of one device.
 pub struct Finding {
     pub info: Arc<DeviceInfo>,
-    pub standing: Standing,
-    pub endangerers: Vec<Arc<Endangerer>>,
+    pub standing: Assessment,
+    pub endangerers: Vec<Arc<RiskyNamespace>>,
     /// Only if it was asked for.
     pub report: Option<Report>,
 }
 
 pub struct Inspector {
     pub kernel: Kernel,
-    pub catalog: Catalog,
+    pub sysfs: Sysfs,
     pub history: History,
     /// When history begins; `None` where nothing records it.
     pub since: Option<BootTime>,
@@ -81,11 +83,11 @@ pub struct Inspector {
 impl Inspector {
     pub fn open(settings: Settings) -> Result<Self, Error> {
         let kernel = Kernel::open()?;
-        let mut catalog = Catalog::new("/sys");
-        catalog.refresh().map_err(Error::Sysfs)?;
+        let mut sysfs = Sysfs::new("/sys");
+        sysfs.refresh().map_err(Error::Sysfs)?;
         let mut inspector = Self {
             kernel,
-            catalog,
+            sysfs,
             history: History::default(),
             since: None,
             node: NodeChoice {
@@ -99,7 +101,7 @@ impl Inspector {
         };
         // An inode is reused, so from here on the namespace is remembered by its serial.
         if let Some(inode) = inspector.node.named {
-            inspector.survey();
+            inspector.summary();
             inspector.node.named = None;
             if !inspector.node().iter().any(|found| found.inode == inode) {
                 return Err(Error::NoNamespace(inode));
@@ -128,49 +130,49 @@ impl Inspector {
     fn sources(&self) -> Sources<'_> {
         Sources {
             kernel: &self.kernel,
-            catalog: &self.catalog,
+            sysfs: &self.sysfs,
             node: &self.node,
         }
     }
 
     /// Notices devices that came or went. If sysfs cannot be read just now, the last list serves.
     pub fn refresh(&mut self) {
-        let _ = self.catalog.refresh();
+        let _ = self.sysfs.refresh();
     }
 
     /// Also notices if one of these has been renamed.
     pub fn refresh_names(&mut self, keys: &[DeviceKey]) {
         let is_current = keys
             .iter()
-            .filter_map(|&key| self.catalog.get(key))
-            .all(|info| self.catalog.is_current(info));
+            .filter_map(|&key| self.sysfs.get(key))
+            .all(|info| self.sysfs.is_current(info));
         let _ = if is_current {
-            self.catalog.refresh()
+            self.sysfs.refresh()
         } else {
-            self.catalog.reload()
+            self.sysfs.reload()
         };
     }
 
-    pub fn survey(&mut self) -> Survey {
-        let _ = self.catalog.reload();
-        let mut survey = Survey::take(&self.sources());
-        if survey.gaps.is_empty() {
-            self.node.remembered.clone_from(&survey.node);
-            self.senders = std::mem::take(&mut survey.senders);
+    pub fn summary(&mut self) -> NodeSummary {
+        let _ = self.sysfs.reload();
+        let mut summary = NodeSummary::take(&self.sources());
+        if summary.gaps.is_empty() {
+            self.node.remembered.clone_from(&summary.node);
+            self.senders = std::mem::take(&mut summary.senders);
             self.volumes.retain(|key, _| {
-                survey.devices.keys().any(|found| {
+                summary.devices.keys().any(|found| {
                     found.number == key.number && (found == key || found.generation == 0)
                 })
             });
         }
-        for (key, device) in &survey.devices {
+        for (key, device) in &summary.devices {
             for mounts in device.mounts.chunk_by(|a, b| a.filesystem == b.filesystem) {
                 let mountpoints = mounts.iter().map(|mount| mount.mountpoint);
                 self.history
                     .saw(mounts[0].filesystem, key.number, mountpoints);
             }
         }
-        survey
+        summary
     }
 
     pub fn census(&mut self, subjects: &[DeviceKey], scope: Scope) -> Census {
@@ -220,7 +222,7 @@ impl Inspector {
         &self,
         census: &Census,
         subjects: &[DeviceKey],
-        detail: impl Fn(DeviceKey, &Standing) -> Option<Detail>,
+        detail: impl Fn(DeviceKey, &Assessment) -> Option<Detail>,
     ) -> Vec<Finding> {
         self.with_evidence(census, |evidence| {
             let mut known = FxHashMap::default();
@@ -269,7 +271,7 @@ impl Inspector {
     pub fn examine(
         &mut self,
         subjects: &[DeviceKey],
-        detail: impl Fn(DeviceKey, &Standing) -> Option<Detail>,
+        detail: impl Fn(DeviceKey, &Assessment) -> Option<Detail>,
     ) -> Vec<Finding> {
         let batches = subjects.chunks(BATCH).flat_map(|batch| {
             let census = self.census(batch, Scope::Holders);
@@ -278,24 +280,24 @@ impl Inspector {
         batches.collect()
     }
 
-    /// The deed with its workload's name.
-    pub fn name(&self, deed: &Deed) -> report::Deed {
+    /// The actor with its workload's name.
+    pub fn name(&self, actor: &Actor) -> report::Actor {
         self.namer.start();
-        self.with_evidence(&Census::default(), |evidence| evidence.deed(deed))
+        self.with_evidence(&Census::default(), |evidence| evidence.actor(actor))
     }
 
     /// A fresh report on the device that an operator has named.
-    pub fn why(&mut self, spelling: &Spelling, detail: Detail) -> Result<Finding, Unknown> {
+    pub fn why(&mut self, spelling: &DeviceQuery, detail: Detail) -> Result<Finding, Unknown> {
         let key = self.find(spelling)?.key;
         let census = self.census(&[key], Scope::Holders);
-        // A block volume's name is in the path of a bind of its node, which only a survey reads.
+        // A block volume's name is in the path of a bind of its node, which only a summary reads.
         let is_raw = census
             .devices
             .get(&key)
             .is_some_and(|device| device.open_count > 0 && device.filesystems.is_empty());
         if is_raw && self.since.is_none() {
-            let survey = self.survey();
-            self.name_volumes(survey.devices.get(&key));
+            let summary = self.summary();
+            self.name_volumes(summary.devices.get(&key));
         }
         self.findings(&census, &[key], |_, _| Some(detail))
             .pop()

@@ -1,7 +1,7 @@
-//! Which devices of a survey deserve a census.
+//! Which devices of a summary deserve a census.
 
 use super::Inspector;
-use crate::census::{DeviceInfo, DeviceKey, NodeMount, Screen, Survey};
+use crate::census::{DeviceInfo, DeviceKey, NodeMount, NodeSummary, RiskPrefilter};
 use crate::diagnosis::is_risky_path;
 
 /// A volume, with those of the node's mounts of it whose copies could be left behind.
@@ -12,11 +12,11 @@ pub struct Staged {
 
 impl Inspector {
     /// The devices that may be leaked: each with a filesystem that the node has not, and its disk.
-    pub fn orphans(&self, survey: &Survey) -> Vec<DeviceKey> {
-        let orphans = survey.devices.values().filter(|device| device.orphaned);
+    pub fn orphans(&self, summary: &NodeSummary) -> Vec<DeviceKey> {
+        let orphans = summary.devices.values().filter(|device| device.orphaned);
         let disks = |info: &DeviceInfo| {
             if info.is_partition() {
-                self.catalog.below(info)
+                self.sysfs.below(info)
             } else {
                 Vec::new()
             }
@@ -33,10 +33,10 @@ impl Inspector {
     }
 
     /// The devices that may be at risk.
-    pub fn staged(&self, survey: &Survey) -> Vec<Staged> {
+    pub fn staged(&self, summary: &NodeSummary) -> Vec<Staged> {
         let is_risky =
             |mount: &&NodeMount| is_risky_path(&mount.path, &self.settings.volume_directories);
-        let volumes = survey.devices.values().map(|device| {
+        let volumes = summary.devices.values().map(|device| {
             let mounts: Vec<_> = device.mounts.iter().filter(is_risky).cloned().collect();
             (&device.info, mounts)
         });
@@ -51,7 +51,7 @@ impl Inspector {
 
     /// Those that only a census can show to be safe.
     pub fn doubtful(&self, volumes: &[Staged]) -> Vec<DeviceKey> {
-        let mut screen = Screen::new(&self.kernel);
+        let mut screen = RiskPrefilter::new(&self.kernel);
         let doubtful = volumes
             .iter()
             .filter(|volume| !screen.clears(&volume.mounts));

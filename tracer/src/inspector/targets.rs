@@ -8,7 +8,7 @@ use crate::census::{DeviceInfo, DeviceKind};
 use crate::history::{Removal, Tool, Wanted};
 use crate::text::printable;
 
-pub struct Aim {
+pub struct RemovalTarget {
     pub info: Arc<DeviceInfo>,
     /// Whether it was only one of all the devices of some kind.
     pub sweep: bool,
@@ -25,29 +25,30 @@ pub fn names_map(tool: Tool, word: &str, info: &DeviceInfo) -> bool {
 }
 
 impl Inspector {
-    pub fn aims(&mut self, removal: &Removal) -> Vec<Aim> {
+    pub fn targets(&mut self, removal: &Removal) -> Vec<RemovalTarget> {
         if removal.intent.rules_out_failure(removal.status) {
             return Vec::new();
         }
-        let mut aims = self.resolve(removal);
+        let mut targets = self.resolve(removal);
         // A map may have been renamed since it was read.
-        let is_stale = |aim: &Aim| !aim.sweep && !self.catalog.is_current(&aim.info);
-        if aims.is_empty() && removal.complained() || aims.iter().any(is_stale) {
-            let _ = self.catalog.reload();
-            aims = self.resolve(removal);
+        let is_stale =
+            |target: &RemovalTarget| !target.sweep && !self.sysfs.is_current(&target.info);
+        if targets.is_empty() && removal.complained() || targets.iter().any(is_stale) {
+            let _ = self.sysfs.reload();
+            targets = self.resolve(removal);
         }
-        let flushable = |aim: &Aim| {
-            !removal.intent.tool.is_multipath() || aim.info.kind == DeviceKind::Multipath
+        let flushable = |target: &RemovalTarget| {
+            !removal.intent.tool.is_multipath() || target.info.kind == DeviceKind::Multipath
         };
-        aims.retain(|aim| flushable(aim) && !self.is_excluded(&aim.info));
-        aims.sort_by_key(|aim| (aim.info.key, aim.sweep));
-        aims.dedup_by_key(|aim| aim.info.key);
-        aims
+        targets.retain(|target| flushable(target) && !self.is_excluded(&target.info));
+        targets.sort_by_key(|target| (target.info.key, target.sweep));
+        targets.dedup_by_key(|target| target.info.key);
+        targets
     }
 
-    fn resolve(&self, removal: &Removal) -> Vec<Aim> {
+    fn resolve(&self, removal: &Removal) -> Vec<RemovalTarget> {
         let maps = |fits: &dyn Fn(&DeviceInfo) -> bool| -> Vec<_> {
-            self.catalog
+            self.sysfs
                 .all()
                 .filter(|info| info.is_map() && fits(info))
                 .cloned()
@@ -67,7 +68,7 @@ impl Inspector {
                 Wanted::PartitionsOf(word) => {
                     let mut above = self
                         .named(removal, word)
-                        .map(|disk| self.catalog.above(&disk))
+                        .map(|disk| self.sysfs.above(&disk))
                         .unwrap_or_default();
                     above.retain(|upper| upper.kind == DeviceKind::MappedPartition);
                     (above, false)
@@ -92,7 +93,9 @@ impl Inspector {
                 Wanted::AllMultipath | Wanted::AllMaps => (maps(&|_| true), true),
                 Wanted::AllLvm => (maps(&|info| info.kind == DeviceKind::Lvm), true),
             };
-            devices.into_iter().map(move |info| Aim { info, sweep })
+            devices
+                .into_iter()
+                .map(move |info| RemovalTarget { info, sweep })
         });
         each.collect()
     }
@@ -100,11 +103,11 @@ impl Inspector {
     fn named(&self, removal: &Removal, word: &[u8]) -> Option<Arc<DeviceInfo>> {
         let text = printable(word);
         let by_name = self
-            .catalog
+            .sysfs
             .all()
             .find(|info| info.is_map() && info.name == text);
         if let Some(info) = by_name.or_else(|| {
-            self.catalog
+            self.sysfs
                 .all()
                 .find(|info| names_map(removal.intent.tool, &text, info))
         }) {
@@ -139,8 +142,6 @@ impl Inspector {
                 path
             },
         ));
-        self.catalog
-            .by_number(paths::device_at(candidates)?)
-            .cloned()
+        self.sysfs.by_number(paths::device_at(candidates)?).cloned()
     }
 }

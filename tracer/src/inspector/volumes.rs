@@ -1,7 +1,7 @@
 //! Learning which volume a device is, while its paths still say so.
 
 use super::Inspector;
-use crate::census::{Census, Device, DeviceKey, Surveyed};
+use crate::census::{Census, Device, DeviceKey, DeviceSummary};
 use crate::identity::{Volume, volume_path};
 use crate::kernel::event;
 
@@ -28,7 +28,7 @@ impl Inspector {
         }
     }
 
-    pub fn name_volumes<'a>(&mut self, devices: impl IntoIterator<Item = &'a Surveyed>) {
+    pub fn name_volumes<'a>(&mut self, devices: impl IntoIterator<Item = &'a DeviceSummary>) {
         self.namer.start();
         for device in devices {
             let paths: Vec<_> = device.paths().cloned().collect();
@@ -65,7 +65,7 @@ impl Inspector {
         }
     }
 
-    /// A short-lived pod's directory may be gone again before the next survey. The probes cut a
+    /// A short-lived pod's directory may be gone again before the next summary. The probes cut a
     /// long name short with `…`, and that is no volume's name.
     pub fn learn_volume_at(&mut self, mount: &event::Mount, path: &[u8]) {
         let is_whole = str::from_utf8(path).is_ok_and(|path| !path.contains('…'));
@@ -77,10 +77,7 @@ impl Inspector {
             return;
         }
         self.refresh();
-        if let Some(info) = mount
-            .device
-            .and_then(|number| self.catalog.by_number(number))
-        {
+        if let Some(info) = mount.device.and_then(|number| self.sysfs.by_number(number)) {
             self.namer.start();
             self.learn_volume(info.key, &[path.to_vec()]);
         }

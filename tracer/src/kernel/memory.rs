@@ -27,14 +27,14 @@ pub trait Memory: Send {
         offset: u32,
         stop: Address,
         nodes: &mut Vec<Address>,
-    ) -> Result<(), Derailed>;
+    ) -> Result<(), ListChanged>;
 
     fn current_task(&self) -> Option<Address>;
 }
 
 /// A walk met freed memory, went in circles or did not end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Derailed;
+pub struct ListChanged;
 
 /// The eight bytes at a member, which may itself be narrower.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -194,19 +194,24 @@ impl Kernel {
     }
 
     /// The nodes after `start` and before `stop` or null, by the pointer at `offset` in each.
-    fn walk(&self, start: Address, offset: u32, stop: Address) -> Result<Vec<Address>, Derailed> {
+    fn walk(
+        &self,
+        start: Address,
+        offset: u32,
+        stop: Address,
+    ) -> Result<Vec<Address>, ListChanged> {
         let (mut nodes, mut last) = (Vec::new(), start);
         let mut pauses = FxHashSet::default();
         loop {
             self.memory.follow(last, offset, stop, &mut nodes)?;
-            last = *nodes.last().ok_or(Derailed)?;
+            last = *nodes.last().ok_or(ListChanged)?;
             if last == stop {
                 nodes.pop();
                 return Ok(nodes);
             }
             // A walk that goes in circles soon pauses where it has paused before.
             if last == Address::NULL || nodes.len() > MAX_NODES || !pauses.insert(last) {
-                return Err(Derailed);
+                return Err(ListChanged);
             }
         }
     }
@@ -219,7 +224,7 @@ impl Kernel {
         head: Address,
         link: u32,
         belongs: impl Fn(Address) -> bool,
-    ) -> Result<Vec<Address>, Derailed> {
+    ) -> Result<Vec<Address>, ListChanged> {
         let attempt = || {
             let mut nodes = self.walk(head.container(link), link, Address::NULL).ok()?;
             let mut seen = FxHashSet::default();
@@ -229,16 +234,16 @@ impl Kernel {
                 .is_none_or(|&last| belongs(last))
                 .then_some(nodes)
         };
-        (0..WALKS).find_map(|_| attempt()).ok_or(Derailed)
+        (0..WALKS).find_map(|_| attempt()).ok_or(ListChanged)
     }
 
     /// The structures on the `list_head` at `head`, each linked by its member at `link`.
-    pub fn list(&self, head: Address, link: u32) -> Result<Vec<Address>, Derailed> {
+    pub fn list(&self, head: Address, link: u32) -> Result<Vec<Address>, ListChanged> {
         let attempt = || {
             let links = self.walk(head, 0, head).ok()?;
             self.skipped_none(head, &links).then_some(links)
         };
-        let links = (0..WALKS).find_map(|_| attempt()).ok_or(Derailed)?;
+        let links = (0..WALKS).find_map(|_| attempt()).ok_or(ListChanged)?;
         Ok(links.into_iter().map(|at| at.container(link)).collect())
     }
 

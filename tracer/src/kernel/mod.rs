@@ -20,7 +20,7 @@ pub use error::Error;
 pub use hooks::Probe;
 pub use ids::{Address, BootTime, DeviceNumber, MountId, NamespaceInode, Pid};
 use layout::Layout;
-pub use memory::{Derailed, Memory, Word};
+pub use memory::{ListChanged, Memory, Word};
 pub use probes::{DM_NOT_LOADED, Options, ProbeStatus, Probes};
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -60,10 +60,10 @@ impl Kernel {
     pub fn innermost_pid(&self, task: Address) -> Option<(u32, Pid)> {
         /// The size of `struct upid`: a number and a pointer.
         const UPID: u32 = 16;
-        let at = &self.layout;
-        let ids = self.pointer(task, &[at.task_leader, at.task_pid])?;
-        let depth = self.row(ids, [at.pid_level])?[0].u32();
-        let [pid] = self.row(ids.member(depth.checked_mul(UPID)?), [at.pid_numbers])?;
+        let layout = &self.layout;
+        let ids = self.pointer(task, &[layout.task_leader, layout.task_pid])?;
+        let depth = self.row(ids, [layout.pid_level])?[0].u32();
+        let [pid] = self.row(ids.member(depth.checked_mul(UPID)?), [layout.pid_numbers])?;
         Some((depth, Pid(pid.u32())))
     }
 

@@ -10,7 +10,7 @@ use aya::{EbpfLoader, include_bytes_aligned};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use tracer_ebpf::reader::{BATCH, CURRENT_TASK, FAULT, FOLLOW, GATHER, SLOT, Window};
 
-use super::{Address, Derailed, Error, Memory};
+use super::{Address, Error, ListChanged, Memory};
 
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64/reader.o");
 const WHAT: &str = "the memory reader";
@@ -116,7 +116,7 @@ impl Memory for Reader {
         offset: u32,
         stop: Address,
         nodes: &mut Vec<Address>,
-    ) -> Result<(), Derailed> {
+    ) -> Result<(), ListChanged> {
         let request = [FOLLOW, start.0, offset.into(), stop.0];
         let whole = self.run(&[], request, |window| {
             let result = window.result;
@@ -127,7 +127,7 @@ impl Memory for Reader {
         if whole == Some(true) {
             Ok(())
         } else {
-            Err(Derailed)
+            Err(ListChanged)
         }
     }
 

@@ -15,7 +15,7 @@ use self::helper::Progress;
 use crate::census::{Census, DeviceInfo, Scope};
 use crate::diagnosis::plan::{Plan, Reason, Refusal, Step, Witness};
 use crate::diagnosis::{Detail, Report, report};
-use crate::inspector::{Inspector, Spelling, Unknown};
+use crate::inspector::{DeviceQuery, Inspector, Unknown};
 use crate::kernel::privileges::CapabilitySet;
 
 /// What entering a namespace and unmounting there takes.
@@ -103,12 +103,12 @@ fn plan_from(
 impl Release {
     pub fn plan(
         inspector: &mut Inspector,
-        spelling: &Spelling,
+        spelling: &DeviceQuery,
         witness: &Witness,
     ) -> Result<Self, Unknown> {
         inspector.add_to_node(&witness.node);
         let remembered =
-            |inspector: &Inspector| inspector.catalog.by_number(witness.device?).cloned();
+            |inspector: &Inspector| inspector.sysfs.by_number(witness.device?).cloned();
         let info = inspector
             .find(spelling)
             .or_else(|unknown| remembered(inspector).ok_or(unknown))?;
@@ -193,7 +193,7 @@ impl Release {
             .examine(&[self.info.key], |_, _| Some(Detail::Grouped))
             .pop()
             .and_then(|finding| finding.report);
-        let is_gone = self.info.is_detached() || inspector.catalog.get(self.info.key).is_none();
+        let is_gone = self.info.is_detached() || inspector.sysfs.get(self.info.key).is_none();
         self.free = self
             .report
             .as_ref()

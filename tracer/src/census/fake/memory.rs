@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use tracer_ebpf::reader::BATCH;
 
 use crate::kernel::layout::{Layout, Types};
-use crate::kernel::{Address, Derailed, Memory, Word};
+use crate::kernel::{Address, ListChanged, Memory, Word};
 
 const FIRST_PAGE: u64 = 0xffff_8880_0000_0000;
 const PAGE: usize = 2048;
@@ -116,10 +116,10 @@ impl Memory for Shared {
         offset: u32,
         stop: Address,
         nodes: &mut Vec<Address>,
-    ) -> Result<(), Derailed> {
+    ) -> Result<(), ListChanged> {
         let mut pages = self.0.lock().unwrap();
         for _ in 0..BATCH {
-            node = pages.get(node.member(offset)).ok_or(Derailed)?;
+            node = pages.get(node.member(offset)).ok_or(ListChanged)?;
             nodes.push(node);
             if node == stop || node == Address::NULL {
                 break;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 pub use memory::Pages;
 
 use super::superblocks::magic;
-use super::{Catalog, Census, Device, NodeChoice, Scope, Screen, Sources, Survey};
+use super::{Census, Device, NodeChoice, NodeSummary, RiskPrefilter, Scope, Sources, Sysfs};
 use crate::kernel::layout::Layout;
 use crate::kernel::{Address, DeviceNumber, Kernel};
 
@@ -36,7 +36,7 @@ pub enum Propagation {
 }
 
 pub struct FakeNode {
-    pub at: Layout,
+    pub layout: Layout,
     pub own: Space,
     /// The superblock on the map.
     pub filesystem: Address,
@@ -52,7 +52,7 @@ pub struct FakeNode {
 impl FakeNode {
     pub fn new() -> Self {
         let mut node = Self {
-            at: memory::layout(),
+            layout: memory::layout(),
             own: Space::default(),
             filesystem: Address::NULL,
             bdev: Address::NULL,
@@ -71,7 +71,7 @@ impl FakeNode {
             .skip(1)
             .fold(root, |parent, name| node.dentry(Some(parent), name));
         node.directories = [root, node.dentry(None, "/"), staging];
-        node.own = node.namespace(&[(node.at.mount_group, 1)]);
+        node.own = node.namespace(&[(node.layout.mount_group, 1)]);
         node.task(0, "swapper", Address::NULL);
         node.task(1, "init", node.own.address);
         node
@@ -92,49 +92,49 @@ impl FakeNode {
     }
 
     fn superblock(&self, magic: u32) -> Address {
-        let (at, name) = (&self.at, self.pages().string("ext4"));
-        let kind = self.make(&[(at.fs_type_name, name.0)], &[]);
+        let (layout, name) = (&self.layout, self.pages().string("ext4"));
+        let kind = self.make(&[(layout.fs_type_name, name.0)], &[]);
         let members = [
-            (at.superblock_magic, magic.into()),
-            (at.superblock_type, kind.0),
-            (at.superblock_active, 1),
-            (at.superblock_flags, SB_BORN),
+            (layout.superblock_magic, magic.into()),
+            (layout.superblock_type, kind.0),
+            (layout.superblock_active, 1),
+            (layout.superblock_flags, SB_BORN),
         ];
         let address = self.make(
             &members,
             &[
-                at.superblock_link,
-                at.superblock_mounts,
-                at.superblock_inodes,
+                layout.superblock_link,
+                layout.superblock_mounts,
+                layout.superblock_inodes,
             ],
         );
         if self.root_filesystem != Address::NULL {
             self.pages().append(
-                self.root_filesystem.member(at.superblock_link),
-                address.member(at.superblock_link),
+                self.root_filesystem.member(layout.superblock_link),
+                address.member(layout.superblock_link),
             );
         }
         address
     }
 
     fn add_device(&mut self) {
-        let (at, owner) = (&self.at, self.superblock(magic::BDEV));
+        let (layout, owner) = (&self.layout, self.superblock(magic::BDEV));
         let members = [
-            (at.bdev_device, PACKED_NUMBER),
-            (at.bdev_openers, 1),
-            (at.bdev_inode + at.inode_hashed, owner.0),
+            (layout.bdev_device, PACKED_NUMBER),
+            (layout.bdev_openers, 1),
+            (layout.bdev_inode + layout.inode_hashed, owner.0),
         ];
         self.bdev = self.make(&members, &[]);
         let mut pages = self.pages();
         pages.append(
-            owner.member(at.superblock_inodes),
-            self.bdev.member(at.bdev_inode + at.inode_link),
+            owner.member(layout.superblock_inodes),
+            self.bdev.member(layout.bdev_inode + layout.inode_link),
         );
         pages.set(
             self.filesystem,
             &[
-                (at.superblock_bdev, self.bdev.0),
-                (at.superblock_device, PACKED_NUMBER),
+                (layout.superblock_bdev, self.bdev.0),
+                (layout.superblock_device, PACKED_NUMBER),
             ],
         );
         let directory = self.sysfs.path().join("class/block/dm-3");
@@ -144,17 +144,19 @@ impl FakeNode {
     }
 
     fn dentry(&self, parent: Option<Address>, name: &str) -> Address {
-        let (at, text) = (&self.at, self.pages().string(name));
+        let (layout, text) = (&self.layout, self.pages().string(name));
         let address = self.make(
             &[
-                (at.dentry_name, text.0),
-                (at.dentry_name_length, name.len() as u64),
-                (at.dentry_hashed, text.0),
+                (layout.dentry_name, text.0),
+                (layout.dentry_name_length, name.len() as u64),
+                (layout.dentry_hashed, text.0),
             ],
             &[],
         );
-        self.pages()
-            .set(address, &[(at.dentry_parent, parent.unwrap_or(address).0)]);
+        self.pages().set(
+            address,
+            &[(layout.dentry_parent, parent.unwrap_or(address).0)],
+        );
         address
     }
 
@@ -166,50 +168,51 @@ impl FakeNode {
         on: Option<(Address, Address)>,
     ) -> Address {
         self.ids += 1;
-        let at = &self.at;
+        let layout = &self.layout;
         let members = [
-            (at.mount_id, self.ids),
-            (at.mount_serial, self.ids << 32),
-            (at.mount_superblock, filesystem.0),
-            (at.mount_root, root.0),
-            (at.mount_namespace, namespace.0),
+            (layout.mount_id, self.ids),
+            (layout.mount_serial, self.ids << 32),
+            (layout.mount_superblock, filesystem.0),
+            (layout.mount_root, root.0),
+            (layout.mount_namespace, namespace.0),
         ];
-        let address = self.make(&members, &[at.mount_children, at.mount_child_link]);
+        let address = self.make(&members, &[layout.mount_children, layout.mount_child_link]);
         let (parent, mountpoint) = on.unwrap_or((address, root));
         let mut pages = self.pages();
         pages.set(
             address,
             &[
-                (at.mount_parent, parent.0),
-                (at.mount_mountpoint, mountpoint.0),
+                (layout.mount_parent, parent.0),
+                (layout.mount_mountpoint, mountpoint.0),
             ],
         );
         pages.append(
-            filesystem.member(at.superblock_mounts),
-            address.member(at.mount_superblock_link),
+            filesystem.member(layout.superblock_mounts),
+            address.member(layout.mount_superblock_link),
         );
         if on.is_some() {
             pages.append(
-                parent.member(at.mount_children),
-                address.member(at.mount_child_link),
+                parent.member(layout.mount_children),
+                address.member(layout.mount_child_link),
             );
         }
         address
     }
 
     fn namespace(&mut self, of_root: &[(u32, u64)]) -> Space {
-        let (at, [root, volume_root, staging]) = (self.at.clone(), self.directories);
+        let (layout, [root, volume_root, staging]) = (self.layout.clone(), self.directories);
         let address = self.make(
             &[
-                (at.namespace_serial, self.ids + 1),
-                (at.namespace_inode, 4_026_531_841 + self.ids),
-                (at.namespace_mounts, 2),
+                (layout.namespace_serial, self.ids + 1),
+                (layout.namespace_inode, 4_026_531_841 + self.ids),
+                (layout.namespace_mounts, 2),
             ],
             &[],
         );
         let root = self.mount(self.root_filesystem, root, address, None);
         self.pages().set(root, of_root);
-        self.pages().set(address, &[(at.namespace_root, root.0)]);
+        self.pages()
+            .set(address, &[(layout.namespace_root, root.0)]);
         Space {
             address,
             root,
@@ -219,38 +222,41 @@ impl FakeNode {
 
     /// A process that works in its namespace's root directory.
     pub fn task(&self, pid: u32, command: &str, namespace: Address) -> Address {
-        let at = &self.at;
+        let layout = &self.layout;
         let root = self
             .pages()
-            .get(namespace.member(at.namespace_root))
+            .get(namespace.member(layout.namespace_root))
             .unwrap_or_default()
-            .member(at.mount_vfsmount);
+            .member(layout.mount_vfsmount);
         let directory = self.directories[0];
         let fs = self.make(
             &[
-                (at.fs_root, root.0),
-                (at.fs_root + 8, directory.0),
-                (at.fs_cwd, root.0),
-                (at.fs_cwd + 8, directory.0),
+                (layout.fs_root, root.0),
+                (layout.fs_root + 8, directory.0),
+                (layout.fs_cwd, root.0),
+                (layout.fs_cwd + 8, directory.0),
             ],
             &[],
         );
-        let proxy = self.make(&[(at.nsproxy_namespace, namespace.0)], &[]);
+        let proxy = self.make(&[(layout.nsproxy_namespace, namespace.0)], &[]);
         let task = self.make(
             &[
-                (at.task_tgid, pid.into()),
-                (at.task_tid, pid.into()),
-                (at.task_nsproxy, proxy.0),
-                (at.task_fs, fs.0),
+                (layout.task_tgid, pid.into()),
+                (layout.task_tid, pid.into()),
+                (layout.task_nsproxy, proxy.0),
+                (layout.task_fs, fs.0),
             ],
-            &[at.task_link],
+            &[layout.task_link],
         );
         let mut pages = self.pages();
-        pages.set(task, &[(at.task_leader, task.0)]);
-        pages.put(task.member(at.task_command), command.as_bytes());
+        pages.set(task, &[(layout.task_leader, task.0)]);
+        pages.put(task.member(layout.task_command), command.as_bytes());
         match pages.current_task {
             Address::NULL => pages.current_task = task,
-            first => pages.append(first.member(at.task_link), task.member(at.task_link)),
+            first => pages.append(
+                first.member(layout.task_link),
+                task.member(layout.task_link),
+            ),
         }
         task
     }
@@ -262,7 +268,7 @@ impl FakeNode {
         } else {
             0
         };
-        let space = self.namespace(&[(self.at.mount_master, master)]);
+        let space = self.namespace(&[(self.layout.mount_master, master)]);
         self.task(pid, "holder", space.address);
         space
     }
@@ -280,75 +286,81 @@ impl FakeNode {
 
     /// Takes the mount out of its namespace. Unless it is `in_use`, it is freed too.
     pub fn unmount(&self, mount: Address, in_use: bool) {
-        let (at, mut pages) = (&self.at, self.pages());
-        pages.unlink(mount.member(at.mount_child_link));
+        let (layout, mut pages) = (&self.layout, self.pages());
+        pages.unlink(mount.member(layout.mount_child_link));
         pages.set(
             mount,
             &[
-                (at.mount_namespace, 0),
-                (at.mount_parent, mount.0),
-                (at.mount_mountpoint, self.directories[1].0),
+                (layout.mount_namespace, 0),
+                (layout.mount_parent, mount.0),
+                (layout.mount_mountpoint, self.directories[1].0),
             ],
         );
         if !in_use {
-            pages.unlink(mount.member(at.mount_superblock_link));
+            pages.unlink(mount.member(layout.mount_superblock_link));
         }
     }
 
     /// Gives the task one open file, at fd 3: the volume's root by `mount`, or else the device.
     /// Returns the descriptor's slot.
     pub fn open(&self, task: Address, mount: Option<Address>) -> Address {
-        let at = &self.at;
+        let layout = &self.layout;
         let mapping = if mount.is_some() {
             0
         } else {
-            self.bdev.member(at.bdev_inode + at.inode_data).0
+            self.bdev.member(layout.bdev_inode + layout.inode_data).0
         };
-        let vfsmount = mount.unwrap_or(self.own.root).member(at.mount_vfsmount);
+        let vfsmount = mount.unwrap_or(self.own.root).member(layout.mount_vfsmount);
         let file = self.make(
             &[
-                (at.file_vfsmount, vfsmount.0),
-                (at.file_dentry, self.directories[1].0),
-                (at.file_mapping, mapping),
+                (layout.file_vfsmount, vfsmount.0),
+                (layout.file_dentry, self.directories[1].0),
+                (layout.file_mapping, mapping),
             ],
             &[],
         );
         let slots = self.make(&[(3 * 8, file.0)], &[]);
-        let table = self.make(&[(at.fd_table_files, slots.0), (at.fd_table_size, 64)], &[]);
-        let files = self.make(&[(at.files_table, table.0)], &[]);
-        self.pages().set(task, &[(at.task_files, files.0)]);
+        let table = self.make(
+            &[(layout.fd_table_files, slots.0), (layout.fd_table_size, 64)],
+            &[],
+        );
+        let files = self.make(&[(layout.files_table, table.0)], &[]);
+        self.pages().set(task, &[(layout.task_files, files.0)]);
         slots.member(3 * 8)
     }
 
     pub fn set_open_count(&self, count: u32) {
         self.pages()
-            .set(self.bdev, &[(self.at.bdev_openers, count.into())]);
+            .set(self.bdev, &[(self.layout.bdev_openers, count.into())]);
     }
 
     fn with_sources<T>(&self, look: impl FnOnce(&Sources) -> T) -> T {
-        let kernel = Kernel::new(Box::new(self.memory.clone()), self.at.clone());
-        let mut catalog = Catalog::new(self.sysfs.path());
-        catalog.refresh().unwrap();
+        let kernel = Kernel::new(Box::new(self.memory.clone()), self.layout.clone());
+        let mut sysfs = Sysfs::new(self.sysfs.path());
+        sysfs.refresh().unwrap();
         look(&Sources {
             kernel: &kernel,
-            catalog: &catalog,
+            sysfs: &sysfs,
             node: &NodeChoice::default(),
         })
     }
 
     pub fn census(&self) -> Census {
         self.with_sources(|sources| {
-            let subjects = [sources.catalog.by_number(NUMBER).unwrap().key];
+            let subjects = [sources.sysfs.by_number(NUMBER).unwrap().key];
             // Doubt is given up after a few passes, which keeps the damaged cases quick.
             let deadline = Instant::now() + Duration::from_millis(5);
             Census::take(sources, &subjects, Scope::Holders, deadline)
         })
     }
 
-    pub fn passes_the_screen(&self) -> bool {
+    pub fn passes_the_prefilter(&self) -> bool {
         self.with_sources(|sources| {
-            let (survey, mut screen) = (Survey::take(sources), Screen::new(sources.kernel));
-            (survey.devices.values()).all(|device| screen.clears(&device.mounts))
+            let (summary, mut screen) = (
+                NodeSummary::take(sources),
+                RiskPrefilter::new(sources.kernel),
+            );
+            (summary.devices.values()).all(|device| screen.clears(&device.mounts))
         })
     }
 }

@@ -137,8 +137,8 @@ fn warning(report: &Report) -> Option<Advice> {
     let since = left
         .unmounted
         .as_ref()
-        .map_or("in the meantime".to_owned(), |deed| {
-            format!("since {}", clock_time(deed.time, report.time))
+        .map_or("in the meantime".to_owned(), |actor| {
+            format!("since {}", clock_time(actor.time, report.time))
         });
     let summary = format!(
         "make sure that no other node has mounted this volume {since}: freeing it writes to the disk"

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Reason, Witness};
-use crate::census::{Mount, Place, Target};
+use crate::census::{Attachment, Mount, Target};
 use crate::diagnosis::Evidence;
 use crate::diagnosis::copies::Origin;
 use crate::identity::volume_path;
@@ -16,7 +16,7 @@ pub(super) struct Hazards<'a> {
     /// The peer groups and directories at which an unmount would hit a mount outside the plan.
     occupied: FxHashSet<(u32, Address)>,
     /// For each namespace and filesystem, the directories on which it is mounted.
-    directories: FxHashMap<(Place, Address), FxHashSet<Address>>,
+    directories: FxHashMap<(Attachment, Address), FxHashSet<Address>>,
 }
 
 impl<'a> Hazards<'a> {
@@ -38,7 +38,7 @@ impl<'a> Hazards<'a> {
         let mut directories: FxHashMap<_, FxHashSet<_>> = FxHashMap::default();
         for (_, base) in mounts.iter().filter_map(|&mount| evidence.base(mount)) {
             directories
-                .entry((base.place, base.filesystem))
+                .entry((base.attachment, base.filesystem))
                 .or_default()
                 .insert(base.mountpoint);
         }
@@ -63,7 +63,7 @@ impl<'a> Hazards<'a> {
         };
         let group = table.get(mount.parent).map_or(0, |parent| parent.group);
         Some(match () {
-            () if mount.place == Place::Internal => Reason::OverlayLayer,
+            () if mount.attachment == Attachment::Internal => Reason::OverlayLayer,
             () if !census.is_attached(address) => Reason::Unreachable,
             () if evidence.is_at_root(address) => Reason::NamespaceRoot,
             () if self.witness.own_mounts.contains(&mount.id)
@@ -71,7 +71,7 @@ impl<'a> Hazards<'a> {
             {
                 Reason::OwnVolume
             }
-            () if !census.uses_of(Target::Mount(address)).is_empty() => Reason::Busy,
+            () if !census.references_to(Target::Mount(address)).is_empty() => Reason::Busy,
             () if mount.is_locked() => Reason::Locked,
             () if foreign().any(|&child| table.covers_parent(child)) || self.is_hidden(address) => {
                 Reason::Covered
@@ -101,7 +101,7 @@ impl<'a> Hazards<'a> {
             .any(|(at, found)| found.parent != at && evidence.is_container_root(at));
         let several = self
             .directories
-            .get(&(mount.place, mount.filesystem))
+            .get(&(mount.attachment, mount.filesystem))
             .is_some_and(|found| found.len() > 1);
         origin != Origin::CameAlong || several && !in_container
     }

@@ -150,12 +150,14 @@ impl Evidence<'_> {
         let mut plan = Plan {
             writes: filesystems().any(|found| !found.read_only),
             other_holders: stack.iter().any(|&held| {
-                !census.uses_of(Target::Device(held.info.key)).is_empty()
+                !census
+                    .references_to(Target::Device(held.info.key))
+                    .is_empty()
                     || held.swap_opens + census.unexplained_opens(held) > 0
                     || held
                         .filesystems
                         .iter()
-                        .any(|&found| !census.uses_of(Target::Filesystem(found)).is_empty())
+                        .any(|&found| !census.references_to(Target::Filesystem(found)).is_empty())
             }),
             ..Plan::default()
         };

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::census::{Census, Target, User, Via};
+use crate::census::{Census, Referrer, Target, Via};
 use crate::kernel::{Address, NamespaceInode};
 
 const MAX_HOPS: usize = 32;
@@ -24,10 +24,12 @@ impl Route {
                 return Some(Self { hops });
             }
             let bind = census
-                .uses_of(Target::Namespace(namespace))
+                .references_to(Target::Namespace(namespace))
                 .iter()
-                .find_map(|found| match found.user {
-                    User::Bind(bind) if census.is_attached(bind) && !is_covered(census, bind) => {
+                .find_map(|found| match found.referrer {
+                    Referrer::Bind(bind)
+                        if census.is_attached(bind) && !is_covered(census, bind) =>
+                    {
                         Some(bind)
                     }
                     _ => None,
@@ -58,12 +60,14 @@ fn entry(census: &Census, namespace: Address) -> Option<String> {
         return Some("1/ns/mnt".to_owned());
     }
     census
-        .uses_of(Target::Namespace(namespace))
+        .references_to(Target::Namespace(namespace))
         .iter()
-        .find_map(|found| match &found.user {
-            User::Task(task, Via::Member) => Some(format!("{}/task/{}/ns/mnt", task.pid, task.tid)),
+        .find_map(|found| match &found.referrer {
+            Referrer::Task(task, Via::Member) => {
+                Some(format!("{}/task/{}/ns/mnt", task.pid, task.tid))
+            }
             // An open mountinfo has a path, and keeps a namespace without leading into it.
-            User::Task(task, Via::Fd(fd)) if found.path.is_none() => {
+            Referrer::Task(task, Via::Fd(fd)) if found.path.is_none() => {
                 Some(format!("{}/task/{}/fd/{fd}", task.pid, task.tid))
             }
             _ => None,

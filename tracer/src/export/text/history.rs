@@ -53,7 +53,7 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
             episode
                 .released
                 .as_ref()
-                .map(|deed| format!("at {} by {}", clock_time(deed.time, now), doer(deed))),
+                .map(|actor| format!("at {} by {}", clock_time(actor.time, now), doer(actor))),
         ),
         ("Episode", Some(episode.id.clone())),
     ];

@@ -115,9 +115,13 @@ fn line(holder: &Holder, fellows: usize, now: Timestamp) -> String {
             } else {
                 "a reference".to_owned()
             };
-            let by = opened
-                .as_ref()
-                .map(|deed| format!(", made at {} by {}", clock_time(deed.time, now), doer(deed)));
+            let by = opened.as_ref().map(|actor| {
+                format!(
+                    ", made at {} by {}",
+                    clock_time(actor.time, now),
+                    doer(actor)
+                )
+            });
             format!(
                 "unexplained: {what} inside the kernel{}",
                 by.unwrap_or_default()
@@ -138,10 +142,10 @@ fn filesystem(filesystem: &Filesystem, cause: Option<Cause>, now: Timestamp) -> 
         .to_owned()
     }));
     parts.extend(match &filesystem.unmounted {
-        Some(deed) => Some(format!(
+        Some(actor) => Some(format!(
             "unmounted on the node at {} by {}",
-            clock_time(deed.time, now),
-            doer(deed)
+            clock_time(actor.time, now),
+            doer(actor)
         )),
         None => (!filesystem.on_node).then(|| "not mounted on the node".to_owned()),
     });
@@ -178,7 +182,13 @@ fn mount(mount: &Mount, cause: Option<Cause>, now: Timestamp) -> String {
             .made
             .as_ref()
             .filter(|_| cause != Some(Cause::NodeMount) || mount.count > 1)
-            .map(|deed| format!("made at {} by {}", clock_time(deed.time, now), deed.command)),
+            .map(|actor| {
+                format!(
+                    "made at {} by {}",
+                    clock_time(actor.time, now),
+                    actor.command
+                )
+            }),
         mount.at_risk.then(|| "out of the node's reach".to_owned()),
         (mount.followers > 0).then(|| {
             format!(

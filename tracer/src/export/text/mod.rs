@@ -9,7 +9,7 @@ pub use check::check;
 pub use history::history;
 pub use report::{present, report};
 
-use crate::diagnosis::report::Deed;
+use crate::diagnosis::report::Actor;
 
 /// `a, b, c and 4 more`
 pub fn some_of(items: impl IntoIterator<Item: ToString>, limit: usize) -> String {
@@ -26,11 +26,11 @@ pub fn some_of(items: impl IntoIterator<Item: ToString>, limit: usize) -> String
 }
 
 /// `umount (pid 812, unit kubelet.service)`
-pub fn doer(deed: &Deed) -> String {
-    let workload = deed
+pub fn doer(actor: &Actor) -> String {
+    let workload = actor
         .workload
         .as_ref()
         .map(|workload| format!(", {workload}"))
         .unwrap_or_default();
-    format!("{} (pid {}{workload})", deed.command, deed.pid)
+    format!("{} (pid {}{workload})", actor.command, actor.pid)
 }

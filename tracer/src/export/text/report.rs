@@ -2,7 +2,7 @@
 
 use super::{doer, holders};
 use crate::census::DeviceKind;
-use crate::diagnosis::report::{Advice, Device, Io, Occasion, Topic};
+use crate::diagnosis::report::{Advice, Device, HistoryKind, Io, Topic};
 use crate::diagnosis::{Cause, Report, State};
 use crate::text::{clock_time, counted, roughly};
 
@@ -158,34 +158,34 @@ fn history(report: &Report) -> Vec<String> {
                 .to_owned(),
         ];
     };
-    let happenings = report.history.iter().map(|happening| {
-        let what = match happening.event {
-            Occasion::Mounted => "mounted",
-            Occasion::Copied => "copied",
-            Occasion::Unmounted => "unmounted on the node",
-            Occasion::Released => "filesystem released",
+    let entries = report.history.iter().map(|entry| {
+        let what = match entry.event {
+            HistoryKind::Mounted => "mounted",
+            HistoryKind::Copied => "copied",
+            HistoryKind::Unmounted => "unmounted on the node",
+            HistoryKind::Released => "filesystem released",
         };
-        (what, &happening.deed)
+        (what, &entry.actor)
     });
     let latest = &report.attempts[report.attempts.len().saturating_sub(MAX_ATTEMPTS)..];
-    let mut entries: Vec<_> = happenings
+    let mut entries: Vec<_> = entries
         .chain(
             latest
                 .iter()
-                .map(|attempt| ("failed removal", &attempt.deed)),
+                .map(|attempt| ("failed removal", &attempt.actor)),
         )
         .collect();
-    entries.sort_by_key(|(_, deed)| deed.time);
+    entries.sort_by_key(|(_, actor)| actor.time);
     let time = |time| clock_time(time, report.time);
     let mut lines: Vec<_> = entries
         .iter()
-        .map(|(what, deed)| format!("{}  {what} by {}", time(deed.time), doer(deed)))
+        .map(|(what, actor)| format!("{}  {what} by {}", time(actor.time), doer(actor)))
         .collect();
     if report.state != State::Free
         && report
             .history
             .iter()
-            .all(|happening| happening.event != Occasion::Mounted)
+            .all(|entry| entry.event != HistoryKind::Mounted)
     {
         lines.insert(
             0,

@@ -5,7 +5,7 @@ use super::superblocks::mounts_of;
 use super::{MountTable, NodeMount};
 use crate::kernel::{Address, Kernel, Word};
 
-pub struct Screen<'a> {
+pub struct RiskPrefilter<'a> {
     kernel: &'a Kernel,
     /// The copies of different volumes have the same few parents.
     parents: MountTable,
@@ -17,7 +17,7 @@ struct Leaf {
     mountpoint: Address,
 }
 
-impl<'a> Screen<'a> {
+impl<'a> RiskPrefilter<'a> {
     pub fn new(kernel: &'a Kernel) -> Self {
         Self {
             kernel,
@@ -40,9 +40,13 @@ impl<'a> Screen<'a> {
 
     /// `None` if they cannot be read, or one has a child.
     fn copies(&self, originals: &[NodeMount]) -> Option<Vec<Leaf>> {
-        let (kernel, at) = (self.kernel, &self.kernel.layout);
+        let (kernel, layout) = (self.kernel, &self.kernel.layout);
         let mounts = mounts_of(kernel, originals.first()?.filesystem).ok()?;
-        let members = [at.mount_parent, at.mount_mountpoint, at.mount_children];
+        let members = [
+            layout.mount_parent,
+            layout.mount_mountpoint,
+            layout.mount_children,
+        ];
         let mut copies = Vec::with_capacity(mounts.len());
         for (&mount, row) in mounts.iter().zip(kernel.rows(&mounts, members)) {
             let [parent, mountpoint, first_child] = row?.map(Word::address);
@@ -51,7 +55,7 @@ impl<'a> Screen<'a> {
             {
                 continue;
             }
-            if first_child != mount.member(at.mount_children) || parent == mount {
+            if first_child != mount.member(layout.mount_children) || parent == mount {
                 return None;
             }
             copies.push(Leaf { parent, mountpoint });

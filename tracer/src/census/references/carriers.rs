@@ -56,10 +56,10 @@ impl<'a> Scan<'a> {
     }
 
     fn ring(&mut self, Carrier { held, private, .. }: Carrier<'a>) {
-        let (kernel, at) = (self.kernel, &self.kernel.layout);
-        let table = at
+        let (kernel, layout) = (self.kernel, &self.kernel.layout);
+        let table = layout
             .ring_files
-            .zip(at.ring_file_count)
+            .zip(layout.ring_file_count)
             .and_then(|members| kernel.row(private, members.into()));
         let Some([table, count]) = table else { return };
         let entries = kernel.array(
@@ -71,7 +71,7 @@ impl<'a> Scan<'a> {
             .map(Word::address)
             .filter(|&entry| entry != Address::NULL)
             .collect();
-        if let Some(member) = at.ring_node_file {
+        if let Some(member) = layout.ring_node_file {
             files = kernel.pointers(&files, member);
         }
         let via = Via::IoUring(held.via.fd());
@@ -84,10 +84,10 @@ impl<'a> Scan<'a> {
 
     /// What `fsopen` and `fspick` return keeps a filesystem alive with no mount at all.
     fn mount_context(&mut self, Carrier { held, private, .. }: Carrier<'a>) {
-        let at = &self.kernel.layout;
+        let layout = &self.kernel.layout;
         if let Some(filesystem) = self
             .kernel
-            .pointer(private, &[at.fs_context_root, at.dentry_superblock])
+            .pointer(private, &[layout.fs_context_root, layout.dentry_superblock])
         {
             self.add(Target::Filesystem(filesystem), held, None);
         }
@@ -103,14 +103,14 @@ impl<'a> Scan<'a> {
             ..
         }: Carrier<'a>,
     ) {
-        let (kernel, at) = (self.kernel, &self.kernel.layout);
+        let (kernel, layout) = (self.kernel, &self.kernel.layout);
         let members = [
-            at.proc_mounts_namespace,
-            at.proc_mounts_root,
-            at.proc_mounts_root + 8,
+            layout.proc_mounts_namespace,
+            layout.proc_mounts_root,
+            layout.proc_mounts_root + 8,
         ];
         let list = kernel
-            .pointer(private, &[at.seq_file_private])
+            .pointer(private, &[layout.seq_file_private])
             .and_then(|list| kernel.row(list, members));
         let Some([namespace, root @ ..]) = list else {
             return;
@@ -123,17 +123,20 @@ impl<'a> Scan<'a> {
     }
 
     fn sockets(&mut self, carriers: &[Carrier<'a>]) {
-        let (kernel, at) = (self.kernel, &self.kernel.layout);
-        let Some(path) = at.unix_path else { return };
+        let (kernel, layout) = (self.kernel, &self.kernel.layout);
+        let Some(path) = layout.unix_path else { return };
         let sockets: Vec<_> = carriers.iter().map(|carrier| carrier.private).collect();
-        let socks = kernel.pointers(&sockets, at.socket_sock);
-        let families = kernel.rows(&socks, [at.sock_family]);
+        let socks = kernel.pointers(&sockets, layout.socket_sock);
+        let families = kernel.rows(&socks, [layout.sock_family]);
         let unix = carriers.iter().zip(socks).zip(families);
         let (carriers, socks): (Vec<&Carrier>, Vec<_>) = unix
             .filter(|(_, family)| family.is_some_and(|[family]| family.u16() == AF_UNIX))
             .map(|(pair, _)| pair)
             .unzip();
-        let rows = kernel.rows(&socks, [at.sock_state, at.sock_queue, path, path + 8]);
+        let rows = kernel.rows(
+            &socks,
+            [layout.sock_state, layout.sock_queue, path, path + 8],
+        );
         for ((&Carrier { held, .. }, sock), row) in carriers.into_iter().zip(socks).zip(rows) {
             let Some([state, first, path @ ..]) = row else {
                 continue;
@@ -146,12 +149,12 @@ impl<'a> Scan<'a> {
                 },
                 path,
             );
-            if first.address() == sock.member(at.sock_queue) {
+            if first.address() == sock.member(layout.sock_queue) {
                 continue;
             }
             if state.u8() == TCP_LISTEN {
                 // Files can be sent over a connection that has not been accepted yet.
-                for connection in kernel.pointers(&self.messages(sock), at.message_sock) {
+                for connection in kernel.pointers(&self.messages(sock), layout.message_sock) {
                     self.files_in_flight(held, connection);
                 }
             } else {
@@ -168,19 +171,21 @@ impl<'a> Scan<'a> {
     }
 
     fn files_in_flight(&mut self, held: Held<'a>, sock: Address) {
-        let (kernel, at) = (self.kernel, &self.kernel.layout);
-        let Some(member) = at.unix_passed else { return };
+        let (kernel, layout) = (self.kernel, &self.kernel.layout);
+        let Some(member) = layout.unix_passed else {
+            return;
+        };
         let via = Via::InFlight(held.via.fd());
-        for passed in kernel.pointers(&self.messages(sock), at.message_control + member) {
+        for passed in kernel.pointers(&self.messages(sock), layout.message_control + member) {
             let Some([count]) = passed
                 .is_plausible()
-                .then(|| kernel.row(passed, [at.passed_count]))
+                .then(|| kernel.row(passed, [layout.passed_count]))
                 .flatten()
             else {
                 continue;
             };
             let files = kernel.array(
-                passed.member(at.passed_files),
+                passed.member(layout.passed_files),
                 usize::from(count.u16()).min(SCM_MAX_FD),
             );
             self.pending.extend(files.into_iter().map(|file| Held {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Index;
+use super::References;
 use crate::census::bdevs::{Bdev, Bdevs, is_swap};
 use crate::census::{
-    Catalog, Census, DeviceInfo, DeviceKey, DeviceKind, Location, Place, Target, Use, User,
+    Attachment, Census, DeviceInfo, DeviceKey, DeviceKind, Location, Reference, Referrer, Sysfs,
+    Target,
 };
 use crate::kernel::{Address, Kernel, Word};
 
@@ -20,21 +21,21 @@ const MAX_INODES: usize = 100_000;
 
 /// Before 5.11 a device that nobody has open does not point to its disk. Its directory in sysfs
 /// does, and this process finds that among its own open files.
-fn disk_of(kernel: &Kernel, catalog: &Catalog, bdev: &Bdev) -> Option<Address> {
-    let at = &kernel.layout;
+fn disk_of(kernel: &Kernel, sysfs: &Sysfs, bdev: &Bdev) -> Option<Address> {
+    let layout = &kernel.layout;
     if bdev.disk != Address::NULL {
         return Some(bdev.disk);
     }
-    let (device, private) = at.disk_device.zip(at.kernfs_private)?;
-    let directory = File::open(catalog.directory(&bdev.info)).ok()?;
+    let (device, private) = layout.disk_device.zip(layout.kernfs_private)?;
+    let directory = File::open(sysfs.directory(&bdev.info)).ok()?;
     let slot = u32::try_from(directory.as_raw_fd()).ok()?.checked_mul(8)?;
     let way = [
-        at.task_files,
-        at.files_table,
-        at.fd_table_files,
+        layout.task_files,
+        layout.files_table,
+        layout.fd_table_files,
         slot,
-        at.file_inode,
-        at.inode_private,
+        layout.file_inode,
+        layout.inode_private,
         private,
     ];
     Some(
@@ -55,19 +56,19 @@ struct Backing {
 
 /// The loop driver is a module, which may have no BTF. Of the pointers near the start of its
 /// structure, the file is the one whose inode is also that of its dentry.
-fn backings(kernel: &Kernel, catalog: &Catalog, bdevs: &Bdevs) -> Vec<Backing> {
-    let at = &kernel.layout;
+fn backings(kernel: &Kernel, sysfs: &Sysfs, bdevs: &Bdevs) -> Vec<Backing> {
+    let layout = &kernel.layout;
     let loops: Vec<_> = bdevs
         .values()
         .filter(|bdev| bdev.info.kind == DeviceKind::Loop)
         .collect();
     let disks: Vec<_> = loops
         .iter()
-        .map(|bdev| disk_of(kernel, catalog, bdev).unwrap_or_default())
+        .map(|bdev| disk_of(kernel, sysfs, bdev).unwrap_or_default())
         .collect();
     let (mut owners, mut files) = (Vec::new(), Vec::new());
     kernel.ranges(
-        kernel.pointers(&disks, at.disk_private),
+        kernel.pointers(&disks, layout.disk_private),
         LOOP_WORDS * 8,
         |index, bytes| {
             let words = bytes
@@ -80,10 +81,10 @@ fn backings(kernel: &Kernel, catalog: &Catalog, bdevs: &Bdevs) -> Vec<Backing> {
     let rows = kernel.rows(
         &files,
         [
-            at.file_vfsmount,
-            at.file_dentry,
-            at.file_inode,
-            at.file_mapping,
+            layout.file_vfsmount,
+            layout.file_dentry,
+            layout.file_inode,
+            layout.file_mapping,
         ],
     );
     let rows: Vec<_> = rows
@@ -92,10 +93,10 @@ fn backings(kernel: &Kernel, catalog: &Catalog, bdevs: &Bdevs) -> Vec<Backing> {
         .collect();
     let (mounts, dentries): (Vec<_>, Vec<_>) = rows
         .iter()
-        .map(|row| (row[0].container(at.mount_vfsmount), row[1]))
+        .map(|row| (row[0].container(layout.mount_vfsmount), row[1]))
         .unzip();
-    let of_mounts = kernel.pointers(&mounts, at.mount_superblock);
-    let of_dentries = kernel.rows(&dentries, [at.dentry_inode, at.dentry_superblock]);
+    let of_mounts = kernel.pointers(&mounts, layout.mount_superblock);
+    let of_dentries = kernel.rows(&dentries, [layout.dentry_inode, layout.dentry_superblock]);
 
     let real = (0..files.len()).filter_map(|index| {
         let ([_, dentry, inode, mapping], filesystem) = (rows[index], of_mounts[index]);
@@ -121,9 +122,9 @@ fn backings(kernel: &Kernel, catalog: &Catalog, bdevs: &Bdevs) -> Vec<Backing> {
 /// Also notes in `bdevs` what is behind each.
 pub(in crate::census) fn of_loop_devices(
     kernel: &Kernel,
-    catalog: &Catalog,
+    sysfs: &Sysfs,
     bdevs: &mut Bdevs,
-) -> Index {
+) -> References {
     // A device's mapping is never also a superblock, so one table serves for both.
     let mut devices: FxHashMap<Address, Vec<Arc<DeviceInfo>>> = FxHashMap::default();
     for bdev in bdevs.values() {
@@ -131,14 +132,14 @@ pub(in crate::census) fn of_loop_devices(
             devices.entry(address).or_default().push(bdev.info.clone());
         }
     }
-    let mut index = Index::default();
+    let mut index = References::default();
     for Backing {
         device,
         file,
         path,
         mapping,
         filesystem,
-    } in backings(kernel, catalog, bdevs)
+    } in backings(kernel, sysfs, bdevs)
     {
         let opened = devices.get(&mapping);
         let targets = opened
@@ -146,8 +147,8 @@ pub(in crate::census) fn of_loop_devices(
             .flatten()
             .map(|info| Target::Device(info.key));
         for target in targets.chain([Target::Mount(path.mount)]) {
-            index.entry(target).or_default().push(Use {
-                user: User::Loop(device),
+            index.entry(target).or_default().push(Reference {
+                referrer: Referrer::Loop(device),
                 file,
                 path: Some(path),
             });
@@ -170,7 +171,7 @@ pub(in crate::census) fn swap_files(
     census: &Census,
     filesystem: Address,
     mounts: &[Address],
-) -> Vec<(Address, Use)> {
+) -> Vec<(Address, Reference)> {
     let listed = listed_swap_files();
     let may_hold = |&mount: &Address| {
         let path = census.mounts.path(mount);
@@ -180,7 +181,7 @@ pub(in crate::census) fn swap_files(
         census
             .mounts
             .get(*mount)
-            .is_some_and(|found| found.place != Place::Internal)
+            .is_some_and(|found| found.attachment != Attachment::Internal)
     };
     if listed.is_empty() {
         return Vec::new();
@@ -194,13 +195,13 @@ pub(in crate::census) fn swap_files(
         return Vec::new();
     }
 
-    let at = &kernel.layout;
+    let layout = &kernel.layout;
     let inodes = kernel.list_tail(
-        filesystem.member(at.superblock_inodes),
-        at.inode_link,
+        filesystem.member(layout.superblock_inodes),
+        layout.inode_link,
         MAX_INODES,
     );
-    let flags = kernel.rows(&inodes, [at.inode_flags]);
+    let flags = kernel.rows(&inodes, [layout.inode_flags]);
     let swaps = inodes
         .into_iter()
         .zip(flags)
@@ -208,13 +209,13 @@ pub(in crate::census) fn swap_files(
     let dentries = swaps.filter_map(|(inode, _)| {
         Some(
             kernel
-                .pointer(inode, &[at.inode_aliases])?
-                .container(at.dentry_alias),
+                .pointer(inode, &[layout.inode_aliases])?
+                .container(layout.dentry_alias),
         )
     });
     let files = dentries.filter_map(|dentry| {
         let path_by = |mount: Address| {
-            crate::census::directory_path(kernel, [mount.member(at.mount_vfsmount), dentry])
+            crate::census::directory_path(kernel, [mount.member(layout.mount_vfsmount), dentry])
         };
         let mount = candidates
             .iter()
@@ -222,8 +223,8 @@ pub(in crate::census) fn swap_files(
             .find(|&mount| listed.contains(&path_by(mount)))?;
         Some((
             mount,
-            Use {
-                user: User::SwapFile,
+            Reference {
+                referrer: Referrer::SwapFile,
                 file: dentry,
                 path: Some(Location { mount, dentry }),
             },

@@ -10,6 +10,6 @@ use rustc_hash::FxHashMap;
 pub(super) use in_kernel::{of_loop_devices, swap_files};
 pub(super) use scan::of_tasks;
 
-use super::{Target, Use};
+use super::{Reference, Target};
 
-pub(super) type Index = FxHashMap<Target, Vec<Use>>;
+pub(super) type References = FxHashMap<Target, Vec<Reference>>;

@@ -115,22 +115,22 @@ impl DeviceInfo {
 }
 
 #[derive(Debug)]
-pub struct Catalog {
-    sysfs: PathBuf,
+pub struct Sysfs {
+    root: PathBuf,
     devices: BTreeMap<DeviceNumber, Arc<DeviceInfo>>,
 }
 
-impl Catalog {
-    pub fn new(sysfs: impl Into<PathBuf>) -> Self {
+impl Sysfs {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
         Self {
-            sysfs: sysfs.into(),
+            root: root.into(),
             devices: BTreeMap::new(),
         }
     }
 
     /// Notices devices that came or went. Only new ones are read.
     pub fn refresh(&mut self) -> io::Result<()> {
-        let directory = self.sysfs.join("class/block");
+        let directory = self.root.join("class/block");
         let entries = fs::read_dir(&directory)?;
         let known = std::mem::take(&mut self.devices).into_values();
         let mut known: BTreeMap<_, _> = known.map(|info| (info.key.generation, info)).collect();
@@ -167,7 +167,7 @@ impl Catalog {
     }
 
     pub(super) fn directory(&self, info: &DeviceInfo) -> PathBuf {
-        self.sysfs.join("class/block").join(&info.sysfs_name)
+        self.root.join("class/block").join(&info.sysfs_name)
     }
 
     pub fn attribute(&self, info: &DeviceInfo, name: &str) -> Option<String> {
@@ -207,7 +207,7 @@ impl Catalog {
 
     /// The member devices of the mounted btrfs filesystem with this id.
     pub fn btrfs_members(&self, id: &str) -> Vec<Arc<DeviceInfo>> {
-        self.listed_in(&self.sysfs.join("fs/btrfs").join(id).join("devices"))
+        self.listed_in(&self.root.join("fs/btrfs").join(id).join("devices"))
     }
 }
 

@@ -3,18 +3,18 @@
 use rustc_hash::FxHashSet;
 
 use super::Scope;
-use super::pass::Pass;
+use super::context::Context;
 use crate::kernel::Address;
 
 /// Outside a release, covers are looked for only in namespaces with this many mounts in all.
 const MAX_COVER_SEARCH: u64 = 20_000;
 
-impl Pass<'_> {
+impl Context<'_> {
     pub(super) fn load_surroundings(
         &mut self,
         filesystem: Address,
         mounts: &[Address],
-        left: bool,
+        node_unmounted: bool,
     ) {
         let table = &self.census.mounts;
         let originals = self
@@ -35,10 +35,10 @@ impl Pass<'_> {
             mounts
                 .iter()
                 .copied()
-                .filter(|mount| left || is_copy(mount))
+                .filter(|mount| node_unmounted || is_copy(mount))
                 .collect(),
         );
-        if left {
+        if node_unmounted {
             self.load_covers(mounts);
             self.load_neighbours(mounts);
         }
@@ -77,7 +77,7 @@ impl Pass<'_> {
     /// Under a shared parent, an unmount also reaches the same directory in other namespaces,
     /// whatever is mounted there now.
     fn load_neighbours(&mut self, mounts: &[Address]) {
-        let (kernel, at, table) = (self.kernel, &self.kernel.layout, &self.census.mounts);
+        let (kernel, layout, table) = (self.kernel, &self.kernel.layout, &self.census.mounts);
         let mut seen = FxHashSet::default();
         let mut neighbours = Vec::new();
         for &address in mounts {
@@ -91,14 +91,15 @@ impl Pass<'_> {
             {
                 continue;
             }
-            let Some(record) = kernel.pointer(address, &[at.mount_mountpoint_record]) else {
+            let Some(record) = kernel.pointer(address, &[layout.mount_mountpoint_record]) else {
                 continue;
             };
-            let link = at.mount_mountpoint_link;
+            let link = layout.mount_mountpoint_link;
             let belongs = |last: Address| {
-                kernel.pointer(last.container(link), &[at.mount_mountpoint_record]) == Some(record)
+                kernel.pointer(last.container(link), &[layout.mount_mountpoint_record])
+                    == Some(record)
             };
-            match kernel.chain(record.member(at.mountpoint_mounts), 0, belongs) {
+            match kernel.chain(record.member(layout.mountpoint_mounts), 0, belongs) {
                 Ok(links) => {
                     neighbours.extend(links.into_iter().map(|found| found.container(link)));
                 }

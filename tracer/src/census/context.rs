@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::bdevs::{self, Bdevs};
 use super::superblocks::Superblocks;
-use super::{Census, Place, Scope, Sources, Task, namespaces, tasks};
-use crate::kernel::{Address, Derailed, Kernel, Pid};
+use super::{Attachment, Census, Scope, Sources, Task, namespaces, tasks};
+use crate::kernel::{Address, Kernel, ListChanged, Pid};
 
 pub(super) const NO_DEVICES: &str = "the list of block devices kept changing";
 
-pub(super) struct Pass<'a> {
+pub(super) struct Context<'a> {
     pub sources: &'a Sources<'a>,
     pub kernel: &'a Kernel,
     pub census: Census,
@@ -25,18 +25,18 @@ pub(super) struct Pass<'a> {
 /// The value, or its default and a note of the gap.
 pub(super) fn or_gap<T: Default>(
     census: &mut Census,
-    result: Result<T, Derailed>,
+    result: Result<T, ListChanged>,
     gap: &'static str,
 ) -> T {
-    result.unwrap_or_else(|Derailed| {
+    result.unwrap_or_else(|ListChanged| {
         census.gaps.insert(gap);
         T::default()
     })
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Context<'a> {
     pub fn new(sources: &'a Sources<'a>, scope: Scope) -> Self {
-        let (kernel, at) = (sources.kernel, &sources.kernel.layout);
+        let (kernel, layout) = (sources.kernel, &sources.kernel.layout);
         let mut census = Census::default();
         let tasks = or_gap(
             &mut census,
@@ -47,18 +47,21 @@ impl<'a> Pass<'a> {
             .iter()
             .find(|task| task.pid == Pid(1) && task.namespace != Address::NULL);
         let init_namespace = init.map(|task| task.namespace).unwrap_or_default();
-        let first = kernel.pointer(init_namespace, &[at.namespace_root, at.mount_superblock]);
+        let first = kernel.pointer(
+            init_namespace,
+            &[layout.namespace_root, layout.mount_superblock],
+        );
         let superblocks = first
-            .ok_or(Derailed)
+            .ok_or(ListChanged)
             .and_then(|first| Superblocks::read(kernel, first));
         let superblocks = or_gap(
             &mut census,
             superblocks,
             "the list of filesystems kept changing",
         );
-        let bdevs = bdevs::all(kernel, sources.catalog, &superblocks);
+        let bdevs = bdevs::all(kernel, sources.sysfs, &superblocks);
         let bdevs = or_gap(&mut census, bdevs, NO_DEVICES);
-        let mut pass = Self {
+        let mut context = Self {
             sources,
             kernel,
             census,
@@ -69,8 +72,8 @@ impl<'a> Pass<'a> {
             init_namespace,
             binds: None,
         };
-        pass.find_node(init_namespace);
-        pass
+        context.find_node(init_namespace);
+        context
     }
 
     /// Reads the mounts, and the namespaces that they are in.
@@ -83,9 +86,9 @@ impl<'a> Pass<'a> {
         table.load(self.kernel, mounts);
         let places = mounts
             .iter()
-            .filter_map(|&mount| match table.get(mount)?.place {
-                Place::Namespace(namespace) => Some(namespace),
-                Place::Detached | Place::Internal => None,
+            .filter_map(|&mount| match table.get(mount)?.attachment {
+                Attachment::Namespace(namespace) => Some(namespace),
+                Attachment::Detached | Attachment::Internal => None,
             });
         namespaces::load(self.kernel, namespaces, places);
     }

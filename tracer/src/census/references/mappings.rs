@@ -15,14 +15,14 @@ const MAX_WIDTH: usize = 1 << 20;
 
 /// Each mapped file, with the index of its address space.
 pub(super) fn files(kernel: &Kernel, spaces: &[Address]) -> Vec<(usize, Address)> {
-    let at = &kernel.layout;
-    let areas = match (at.mm_tree, at.mm_areas.zip(at.area_next)) {
+    let layout = &kernel.layout;
+    let areas = match (layout.mm_tree, layout.mm_areas.zip(layout.area_next)) {
         (Some(root), _) => in_trees(kernel, &kernel.pointers(spaces, root)),
         (None, Some((first, next))) => in_lists(kernel, spaces, first, next),
         (None, None) => Vec::new(),
     };
     let addresses: Vec<_> = areas.iter().map(|&(_, area)| area).collect();
-    let rows = kernel.rows(&addresses, [at.area_mm, at.area_file]);
+    let rows = kernel.rows(&addresses, [layout.area_mm, layout.area_file]);
     let files = areas.into_iter().zip(rows).filter_map(|((index, _), row)| {
         let [space, file] = row?.map(Word::address);
         (space == spaces[index] && file != Address::NULL).then_some((index, file))

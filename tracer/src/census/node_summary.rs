@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::pass::Pass;
+use super::context::Context;
 use super::{Census, DeviceInfo, DeviceKey, NodeNamespace, Scope, Sources};
 use crate::kernel::{Address, DeviceNumber, NamespaceInode};
 
@@ -15,8 +15,8 @@ const S_IFMT: u16 = 0o17_0000;
 const S_IFBLK: u16 = 0o6_0000;
 
 #[derive(Debug, Default)]
-pub struct Survey {
-    pub devices: BTreeMap<DeviceKey, Surveyed>,
+pub struct NodeSummary {
+    pub devices: BTreeMap<DeviceKey, DeviceSummary>,
     pub node: Vec<NodeNamespace>,
     /// The peer groups whose mounts and unmounts reach the node.
     pub senders: FxHashSet<u32>,
@@ -26,7 +26,7 @@ pub struct Survey {
 }
 
 #[derive(Debug, Default)]
-pub struct Surveyed {
+pub struct DeviceSummary {
     pub info: Arc<DeviceInfo>,
     pub open_count: u32,
     /// The node's mounts of its filesystems, a filesystem at a time.
@@ -47,7 +47,7 @@ pub struct NodeMount {
     pub path: Vec<u8>,
 }
 
-impl Surveyed {
+impl DeviceSummary {
     /// Where the node has it mounted or bound.
     pub fn paths(&self) -> impl Iterator<Item = &Vec<u8>> {
         let mounted = self.mounts.iter().map(|mount| &mount.path);
@@ -55,26 +55,26 @@ impl Surveyed {
     }
 }
 
-impl Survey {
+impl NodeSummary {
     pub fn take(sources: &Sources) -> Self {
-        let mut pass = Pass::new(sources, Scope::Holders);
-        pass.load_all_namespaces();
-        let mut bound = bound_nodes(&pass);
-        let Pass { census, bdevs, .. } = pass;
+        let mut context = Context::new(sources, Scope::Holders);
+        context.load_all_namespaces();
+        let mut bound = bound_nodes(&context);
+        let Context { census, bdevs, .. } = context;
 
         let unopened = |info: &Arc<DeviceInfo>| {
             (
                 info.key,
-                Surveyed {
+                DeviceSummary {
                     info: info.clone(),
-                    ..Surveyed::default()
+                    ..DeviceSummary::default()
                 },
             )
         };
-        let mut devices: BTreeMap<_, _> = sources.catalog.all().map(unopened).collect();
+        let mut devices: BTreeMap<_, _> = sources.sysfs.all().map(unopened).collect();
         for (key, bdev) in bdevs {
             let filesystems = || bdev.filesystems.iter().copied();
-            let device = Surveyed {
+            let device = DeviceSummary {
                 open_count: bdev.open_count,
                 mounts: filesystems()
                     .flat_map(|filesystem| node_mounts(&census, filesystem))
@@ -123,16 +123,16 @@ fn node_mounts(census: &Census, filesystem: Address) -> impl Iterator<Item = Nod
 }
 
 /// The node's mounts whose root is a block device's node, by that device.
-fn bound_nodes(pass: &Pass) -> BTreeMap<DeviceNumber, Vec<Vec<u8>>> {
-    let (kernel, table) = (pass.kernel, &pass.census.mounts);
-    let at = &kernel.layout;
-    let mounts = pass.census.node.mounts.values().flatten();
+fn bound_nodes(context: &Context) -> BTreeMap<DeviceNumber, Vec<Vec<u8>>> {
+    let (kernel, table) = (context.kernel, &context.census.mounts);
+    let layout = &kernel.layout;
+    let mounts = context.census.node.mounts.values().flatten();
     let (mounts, roots): (Vec<Address>, Vec<Address>) = mounts
         .filter_map(|&mount| Some((mount, table.get(mount)?.root)))
         .unzip();
     let inodes = kernel.rows(
-        &kernel.pointers(&roots, at.dentry_inode),
-        [at.inode_mode, at.inode_rdev],
+        &kernel.pointers(&roots, layout.dentry_inode),
+        [layout.inode_mode, layout.inode_rdev],
     );
     let mut bound: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (mount, inode) in mounts.into_iter().zip(inodes) {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Index, mappings};
+use super::{References, mappings};
 use crate::census::bdevs::Bdevs;
 use crate::census::superblocks::{Superblocks, magic};
 use crate::census::tasks::owners;
-use crate::census::{DeviceKey, Location, Place, Target, Task, Use, User, Via};
+use crate::census::{Attachment, DeviceKey, Location, Reference, Referrer, Target, Task, Via};
 use crate::kernel::{Address, Kernel, Word};
 
 /// Such a file only names its inode, and has not opened the device.
@@ -42,7 +42,7 @@ pub(super) struct Carrier<'a> {
 #[derive(Clone, Copy)]
 struct MountKind {
     magic: u32,
-    place: Place,
+    attachment: Attachment,
 }
 
 pub(super) struct Scan<'a> {
@@ -56,7 +56,7 @@ pub(super) struct Scan<'a> {
     kinds: FxHashMap<Address, MountKind>,
     /// The carriers that have been looked into, since sockets can carry each other.
     opened: FxHashSet<(Address, Address)>,
-    index: Index,
+    index: References,
 }
 
 pub(in crate::census) fn of_tasks(
@@ -65,7 +65,7 @@ pub(in crate::census) fn of_tasks(
     superblocks: &Superblocks,
     bdevs: &Bdevs,
     sample: Address,
-) -> Index {
+) -> References {
     let mut scan = Scan {
         kernel,
         sample,
@@ -77,7 +77,7 @@ pub(in crate::census) fn of_tasks(
             .collect(),
         kinds: FxHashMap::default(),
         opened: FxHashSet::default(),
-        index: Index::default(),
+        index: References::default(),
     };
     scan.descriptors(tasks);
     scan.directories(tasks);
@@ -89,8 +89,8 @@ pub(in crate::census) fn of_tasks(
 
 impl<'a> Scan<'a> {
     pub fn add(&mut self, target: Target, held: Held, path: Option<Location>) {
-        let found = Use {
-            user: User::Task(held.task.clone(), held.via),
+        let found = Reference {
+            referrer: Referrer::Task(held.task.clone(), held.via),
             file: held.file,
             path,
         };
@@ -116,11 +116,16 @@ impl<'a> Scan<'a> {
     }
 
     fn directories(&mut self, tasks: &'a [Arc<Task>]) {
-        let at = &self.kernel.layout;
-        let (tasks, structures) = owners(self.kernel, tasks, at.task_fs);
+        let layout = &self.kernel.layout;
+        let (tasks, structures) = owners(self.kernel, tasks, layout.task_fs);
         let rows = self.kernel.rows(
             &structures,
-            [at.fs_cwd, at.fs_cwd + 8, at.fs_root, at.fs_root + 8],
+            [
+                layout.fs_cwd,
+                layout.fs_cwd + 8,
+                layout.fs_root,
+                layout.fs_root + 8,
+            ],
         );
         for (task, row) in tasks.into_iter().zip(rows) {
             let Some([cwd_mount, cwd, root_mount, root]) = row else {
@@ -146,11 +151,11 @@ impl<'a> Scan<'a> {
     }
 
     fn descriptors(&mut self, tasks: &'a [Arc<Task>]) {
-        let (kernel, at) = (self.kernel, &self.kernel.layout);
-        let (tasks, structures) = owners(kernel, tasks, at.task_files);
+        let (kernel, layout) = (self.kernel, &self.kernel.layout);
+        let (tasks, structures) = owners(kernel, tasks, layout.task_files);
         let tables = kernel.rows(
-            &kernel.pointers(&structures, at.files_table),
-            [at.fd_table_files, at.fd_table_size],
+            &kernel.pointers(&structures, layout.files_table),
+            [layout.fd_table_files, layout.fd_table_size],
         );
         let mut pieces = tasks.into_iter().zip(tables).flat_map(|(task, table)| {
             let [array, size] = table.unwrap_or_default();
@@ -220,8 +225,8 @@ impl<'a> Scan<'a> {
 
     /// A thread can register a ring with itself and close its descriptor.
     fn registered_rings(&mut self, tasks: &'a [Arc<Task>]) {
-        let at = &self.kernel.layout;
-        let (Some(member), Some(rings)) = (at.task_io_uring, at.registered_rings) else {
+        let layout = &self.kernel.layout;
+        let (Some(member), Some(rings)) = (layout.task_io_uring, layout.registered_rings) else {
             return;
         };
         let (tasks, contexts) = owners(self.kernel, tasks, member);
@@ -250,14 +255,14 @@ impl<'a> Scan<'a> {
     }
 
     fn read_files(&mut self, files: &[Held<'a>]) {
-        let at = &self.kernel.layout;
+        let layout = &self.kernel.layout;
         let addresses: Vec<_> = files.iter().map(|held| held.file).collect();
         let members = [
-            at.file_vfsmount,
-            at.file_dentry,
-            at.file_mapping,
-            at.file_mode,
-            at.file_private,
+            layout.file_vfsmount,
+            layout.file_dentry,
+            layout.file_mapping,
+            layout.file_mode,
+            layout.file_private,
         ];
         let rows = self.kernel.rows(&addresses, members);
         self.learn_mounts(
@@ -273,7 +278,7 @@ impl<'a> Scan<'a> {
                 continue;
             };
             let path = self.location(vfsmount, dentry);
-            let Some(&MountKind { magic, place }) = self.kinds.get(&path.mount) else {
+            let Some(&MountKind { magic, attachment }) = self.kinds.get(&path.mount) else {
                 continue;
             };
             let opened = mode.u32() & FMODE_PATH == 0;
@@ -290,7 +295,7 @@ impl<'a> Scan<'a> {
                 };
                 carriers.entry(magic).or_default().push(carrier);
             }
-            if place != Place::Internal {
+            if attachment != Attachment::Internal {
                 self.add(Target::Mount(path.mount), held, Some(path));
             } else if held.via == Via::Mapping {
                 self.add_overlay_path(held);
@@ -303,8 +308,8 @@ impl<'a> Scan<'a> {
 
     /// Since 6.7 a mapping through an overlay names the layer, and has the overlay's path beside.
     fn add_overlay_path(&mut self, held: Held) {
-        let at = &self.kernel.layout;
-        let path = at
+        let layout = &self.kernel.layout;
+        let path = layout
             .backing_file_path
             .and_then(|path| self.kernel.row(held.file, [path, path + 8]));
         let Some([vfsmount, dentry]) = path else {
@@ -323,14 +328,14 @@ impl<'a> Scan<'a> {
     }
 
     fn learn_mounts(&mut self, mut mounts: Vec<Address>) {
-        let at = &self.kernel.layout;
+        let layout = &self.kernel.layout;
         mounts.dedup();
         mounts.retain(|mount| !self.kinds.contains_key(mount));
         mounts.sort_unstable();
         mounts.dedup();
         for (&mount, row) in mounts.iter().zip(
             self.kernel
-                .rows(&mounts, [at.mount_superblock, at.mount_namespace]),
+                .rows(&mounts, [layout.mount_superblock, layout.mount_namespace]),
         ) {
             let Some([superblock, namespace]) = row else {
                 continue;
@@ -340,7 +345,7 @@ impl<'a> Scan<'a> {
                     mount,
                     MountKind {
                         magic: superblock.magic,
-                        place: Place::of(namespace.address()),
+                        attachment: Attachment::of(namespace.address()),
                     },
                 );
             }
