@@ -6,12 +6,17 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::history::{Intent, Tool};
-use crate::identity::{self, Identifier};
+use strum::VariantArray as _;
+use tracer_model::history::Tool;
+use tracer_model::text::shortened;
+use tracer_model::volume::volume_path;
+use tracer_model::{Printable, printable};
+
+use crate::collect::identity::Identifier;
 use crate::kernel::btf::Btf;
 use crate::kernel::event::{Event, What};
 use crate::kernel::layout::{Layout, Types as _};
-use crate::text::{printable, shell_word, shortened};
+use crate::removals::Intent;
 
 fn assert_inert(text: &str) {
     assert!(!text.contains(char::is_control), "{text:?}");
@@ -51,7 +56,7 @@ pub fn record(bytes: &[u8]) {
 
 pub fn command_line(bytes: &[u8]) {
     let words = words(bytes);
-    for program in Tool::ALL.map(Tool::name).into_iter().chain(["lvm"]) {
+    for program in Tool::VARIANTS.iter().map(Tool::into_str).chain(["lvm"]) {
         for script in [false, true] {
             let intent = Intent::of(program.as_bytes(), &words, script);
             assert!(intent.is_none_or(|intent| intent.wanted.len() <= words.len()));
@@ -61,7 +66,7 @@ pub fn command_line(bytes: &[u8]) {
 
 pub fn kernel_tables(bytes: &[u8]) {
     assert!(
-        crate::census::parse_swaps(bytes)
+        crate::collect::census::parse_swaps(bytes)
             .iter()
             .map(Vec::len)
             .sum::<usize>()
@@ -76,8 +81,9 @@ pub fn kernel_tables(bytes: &[u8]) {
 pub fn text(bytes: &[u8]) {
     let text = printable(bytes);
     assert_inert(&text);
-    assert_inert(&shell_word(&text));
+    assert_inert(&text.shell_word());
     assert!(shortened(&text, 20).len() <= 20);
+    assert!(Printable::within(bytes, 20).len() <= 20);
 }
 
 /// Cgroup paths, and volumes' paths.
@@ -89,11 +95,7 @@ pub fn paths(bytes: &[u8]) {
     }
     if let Some(volume) = identifier.volume(&words, Instant::now()) {
         assert_inert(&volume.to_string());
-        assert!(
-            words
-                .iter()
-                .any(|path| identity::volume_path(path).is_some())
-        );
+        assert!(words.iter().any(|path| volume_path(path).is_some()));
     }
 }
 

@@ -1,25 +1,30 @@
 //! busymount finds out who keeps a block device busy on a Linux node, and why.
 //!
-//! Each module uses only those after it:
-//! [`cli`], [`agent`], [`release`], [`export`], [`inspector`], [`diagnosis`], [`history`],
-//! [`census`], [`identity`], [`kernel`].
+//! This crate looks at the node and acts on it. `tracer_model` draws the conclusions.
+//!
+//! Each module uses only those after it: `cli`, `sinks` with `agent`, `trace`, `release`, `events`,
+//! `removals`, `collect`, `kernel`.
 
-pub mod agent;
-pub mod census;
-pub mod cli;
-pub mod deadline;
-pub mod diagnosis;
-pub mod export;
+mod agent;
+mod cli;
+mod collect;
+mod connections;
+mod deadline;
+mod events;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
-pub mod history;
-pub mod identity;
-pub mod inspector;
-pub mod kernel;
-pub mod release;
-pub mod text;
+mod heap;
+mod json;
+mod kernel;
+mod octal;
+mod release;
+mod removals;
+mod sinks;
+mod trace;
 
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub use cli::main;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Property tests draw the same cases on every run, so that a failure is never luck.
 #[cfg(test)]

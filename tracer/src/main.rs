@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    busymount::cli::main()
+    busymount::main()
 }

@@ -90,6 +90,11 @@ fn the_tarball_has_a_static_binary_with_its_manual_and_completions() {
     let manual = sh(format!("zcat {share}/man/man1/busymount.1.gz"));
     assert!(manual.contains(".TH") && manual.contains("why"), "{manual}");
     sh(format!(
+        "for command in run why check trace history release doctor completions; do
+             zgrep -q OPTIONS {share}/man/man1/busymount-$command.1.gz || exit
+         done"
+    ));
+    sh(format!(
         "bash -ec '. {share}/bash-completion/completions/busymount; complete -p busymount'
          grep -q '^#compdef busymount' {share}/zsh/vendor-completions/_busymount
          grep -q '^complete -c busymount' {share}/fish/vendor_completions.d/busymount.fish"

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use super::journal;
-use crate::census::{DeviceInfo, DeviceKey};
-use crate::diagnosis::report::HistoryKind;
-use crate::diagnosis::{Clock, Report, State};
-use crate::export::episode::{Episode, Outcome};
-use crate::export::status::Stuck;
-use crate::inspector::DeviceQuery;
+use tracer_model::episode::{Ending, Episode};
+use tracer_model::report::HistoryKind;
+use tracer_model::{
+    Clock, DeviceInfo, DeviceKey, DeviceQuery, Printable, Report, State, printable,
+};
+
+use super::record::Record;
+use super::status::Stuck;
 
 const MAX_ENDED: usize = 256;
 const MAX_HOLDERS: usize = 20;
@@ -30,16 +31,20 @@ fn lasting_until(episode: Episode, clock: Clock) -> Episode {
 }
 
 impl Episodes {
-    pub fn id(&self, key: DeviceKey) -> Option<&str> {
-        self.open.get(&key).map(|(_, episode)| episode.id.as_str())
+    pub fn id(&self, key: DeviceKey) -> Option<Printable> {
+        self.open.get(&key).map(|(_, episode)| episode.id.clone())
     }
 
     /// Starts the device's episode, or brings it up to date.
-    pub fn go_on(&mut self, stuck: &Stuck, report: &Report, clock: Clock) {
+    pub fn go_on(&mut self, stuck: &Stuck, report: &Arc<Report>, clock: Clock) -> Option<Record> {
+        let device = report.device.as_ref()?;
         let is_new = !self.open.contains_key(&stuck.info.key);
         let new = || Episode {
-            id: format!("{:012x}", RandomState::new().hash_one(clock.wall) >> 16),
-            device: report.device.clone(),
+            id: printable(format!(
+                "{:012x}",
+                RandomState::new().hash_one(clock.wall) >> 16
+            )),
+            device: device.clone(),
             volume: None,
             state: State::Leaked,
             started: stuck.since,
@@ -55,28 +60,27 @@ impl Episodes {
             .entry(stuck.info.key)
             .or_insert_with(|| (stuck.info.clone(), new()));
         // A map can be renamed.
-        (*info, episode.device) = (stuck.info.clone(), report.device.clone());
+        *info = stuck.info.clone();
+        episode.device = device.clone();
         episode.volume = stuck.volume.clone().or(episode.volume.take());
-        episode.state = if stuck.blocked {
-            State::Blocked
-        } else {
-            episode.state
-        };
+        episode.state = episode.state.max(stuck.state());
         episode.attempts = episode.attempts.max(stuck.failures);
         for holder in &stuck.holders {
             if episode.holders.len() < MAX_HOLDERS && !episode.holders.contains(holder) {
                 episode.holders.push(holder.clone());
             }
         }
-        if is_new {
-            journal::stuck(&lasting_until(episode.clone(), clock), report);
-        }
+        is_new.then(|| Record::Stuck(lasting_until(episode.clone(), clock).into(), report.clone()))
     }
 
-    pub fn end(&mut self, key: DeviceKey, outcome: Outcome, report: Option<&Report>, clock: Clock) {
-        let Some((info, episode)) = self.open.remove(&key) else {
-            return;
-        };
+    pub fn end(
+        &mut self,
+        key: DeviceKey,
+        outcome: Ending,
+        report: Option<&Report>,
+        clock: Clock,
+    ) -> Option<Record> {
+        let (info, episode) = self.open.remove(&key)?;
         let mut entries = report.into_iter().flat_map(|report| &report.history);
         let released = entries.rfind(|found| {
             found.event == HistoryKind::Released && found.actor.time >= episode.started
@@ -87,11 +91,12 @@ impl Episodes {
             released: released.map(|found| found.actor.clone()),
             ..lasting_until(episode, clock)
         };
-        journal::resolved(&episode);
+
         if self.ended.len() == MAX_ENDED {
             self.ended.pop_front();
         }
-        self.ended.push_back((info, episode));
+        self.ended.push_back((info, episode.clone()));
+        Some(Record::Resolved(episode.into()))
     }
 
     /// Oldest first.

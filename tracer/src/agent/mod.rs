@@ -1,18 +1,25 @@
-//! `busymount run`: one thread traces, and tokio serves what it has found.
+//! `busymount run`: one thread runs the state machine, and tokio serves what it has found.
+//!
+//! `state` is the machine, `event_loop` its thread, and `supervisor` watches that thread.
 
 mod answers;
+mod device_states;
 mod episodes;
-mod incidents;
-mod journal;
-pub mod observer;
+mod event_loop;
+mod failed_unmounts;
+mod node_scan;
+mod pacing;
 pub mod protocol;
-mod rounds;
-mod schedule;
+mod record;
 mod socket;
-pub mod tracer;
-mod watch;
-mod worker;
+mod state;
+pub mod status;
+mod storms;
+mod supervisor;
+#[cfg(test)]
+mod tests;
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,12 +29,16 @@ use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+pub use self::record::Record;
 use self::socket::{Inbox, Socket};
-use self::worker::Worker;
-use crate::export::http::{self, ListenAddress};
-use crate::export::status::{SharedStatus, Status};
-use crate::export::textfile::Textfile;
-use crate::inspector::Settings;
+use self::state::Agent;
+use self::status::SharedStatus;
+use self::supervisor::{Heartbeat, supervise};
+use crate::collect::NodeSettings;
+use crate::events::EventReader;
+use crate::kernel;
+use crate::sinks::http::{self, ListenAddress};
+use crate::sinks::textfile::Textfile;
 
 /// How often a sidecar tries again for a port that is taken.
 const LISTEN_RETRY: Duration = Duration::from_secs(5);
@@ -41,12 +52,12 @@ pub struct Options {
     pub grace: Duration,
     /// Stay up when tracing is impossible, so as not to take a pod down.
     pub keep_running: bool,
-    pub settings: Settings,
+    pub settings: NodeSettings,
 }
 
 /// Runs until SIGTERM or SIGINT.
 pub fn run(options: &Options) -> Result<()> {
-    crate::kernel::refuse_huge_pages();
+    crate::heap::refuse_huge_pages();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
@@ -63,10 +74,13 @@ pub fn run(options: &Options) -> Result<()> {
             let _textfile = directory
                 .map(|directory| Textfile::start(directory, shared.clone()))
                 .transpose()?;
-            tokio::select! {
-                _ = terminate.recv() => {}
+            let start = async |heartbeat| {
+                let Err(error) = trace(options, &shared, heartbeat).await;
+                error
+            };
+            tokio::select! { _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
-                error = trace_or_idle(options, &shared) => return Err(error),
+                error = supervise(start, options.keep_running, &shared) => return Err(error),
             }
             tracing::info!(event = "stopped", "busymount is stopping");
             Ok(())
@@ -91,30 +105,21 @@ fn serve_http(options: &Options, shared: &Arc<SharedStatus>) -> Result<()> {
                 return http::serve(listener, path, shared).await;
             }
             tokio::time::sleep(LISTEN_RETRY).await;
-            listener = address.bind().ok();
+            listener = address
+                .bind()
+                .inspect_err(|error| tracing::debug!("{error}"))
+                .ok();
         }
     });
     Ok(())
 }
 
-async fn trace_or_idle(options: &Options, shared: &Arc<SharedStatus>) -> anyhow::Error {
-    let Err(error) = trace(options, shared).await;
-    if !options.keep_running {
-        return error;
-    }
-    tracing::error!(
-        event = "not_tracing",
-        "{error:#}. Staying up, with busymount_up 0"
-    );
-    shared.post(Status {
-        problem: Some(format!("{error:#}")),
-        ..Status::default()
-    });
-    future::pending().await
-}
-
 /// Ends only if the worker cannot start, or dies.
-async fn trace(options: &Options, shared: &Arc<SharedStatus>) -> Result<std::convert::Infallible> {
+async fn trace(
+    options: &Options,
+    shared: &Arc<SharedStatus>,
+    heartbeat: Heartbeat,
+) -> Result<Infallible> {
     let inbox = Arc::new(Inbox::new()?);
     let socket = Socket::bind(&options.socket);
     let (failure, failed) = oneshot::channel();
@@ -127,15 +132,22 @@ async fn trace(options: &Options, shared: &Arc<SharedStatus>) -> Result<std::con
     let (options, shared, questions) = (options.clone(), shared.clone(), inbox.clone());
     thread::Builder::new()
         .name("census".into())
-        .spawn(move || match Worker::start(&options, shared) {
-            Ok(worker) => {
-                if let Some(problem) = problem {
-                    tracing::warn!(event = "socket_failed", "{problem}");
+        .spawn(
+            move || match EventReader::attach(options.settings, kernel::Options::default()) {
+                Ok(reader) => {
+                    if let Some(problem) = problem {
+                        tracing::warn!(event = "socket_failed", "{problem}");
+                    }
+                    event_loop::run(
+                        Agent::new(reader, options.grace),
+                        &questions,
+                        &shared,
+                        &heartbeat,
+                    )
                 }
-                worker.run(&questions)
-            }
-            Err(error) => drop(failure.send(error)),
-        })?;
+                Err(error) => drop(failure.send(error)),
+            },
+        )?;
     let serve = async {
         match socket {
             Ok(socket) => socket.serve(inbox).await,

@@ -1,22 +1,23 @@
 //! What the commands and the agent say to each other: a line of JSON each way, after a greeting.
 //!
-//! Both ends are one version of one program, so nothing here is a promise to users.
+//! The agent answers with data, and the command renders it. Both ends are one version of one
+//! program, so nothing here is a promise to users.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tracer_model::census::NodeNamespace;
+use tracer_model::episode::Episode;
+use tracer_model::{Check, Detail, DeviceQuery, Printable, Report, Unknown};
 
-use crate::deadline;
-use crate::diagnosis::Detail;
-use crate::export::json_line;
-use crate::inspector::DeviceQuery;
-use crate::text::{printable, shortened};
+use crate::{deadline, json};
 
 pub const DEFAULT_SOCKET: &str = "/run/busymount/agent.sock";
-pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), "\n");
+pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), " protocol 2\n");
 pub(super) const MAX_REQUEST: u64 = 1 << 20;
 const MAX_ANSWER: u64 = 256 << 20;
 /// The greeting waits for no census, so an agent that misses this is stopped or starved.
@@ -28,48 +29,75 @@ pub enum Request {
     Why {
         device: DeviceQuery,
         detail: Detail,
-        json: bool,
     },
     Check {
         at_risk: bool,
-        json: bool,
+    },
+    Snapshot {
+        devices: Vec<DeviceQuery>,
     },
     History {
         device: Option<DeviceQuery>,
-        json: bool,
     },
-    /// Answered with a [`Witness`](crate::diagnosis::plan::Witness), as JSON.
-    Witness {
-        device: Option<DeviceQuery>,
-    },
+    /// Which namespaces are the node.
+    Node,
     /// Has the agent log what `release` did, where it outlives the terminal.
     Released {
-        device: String,
-        actions: Vec<String>,
+        device: Printable,
+        actions: Vec<Printable>,
     },
 }
 
-/// What the command is to print, and its exit code. With code 2 the text is an error.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Answer {
-    pub code: u8,
-    pub text: String,
+pub enum Answer {
+    Report(Box<Report>),
+    Check(Check),
+    /// The file follows the line.
+    Snapshot {
+        #[serde(skip)]
+        file: Vec<u8>,
+    },
+    SnapshotTooLarge,
+    History {
+        episodes: Vec<Episode>,
+        since: Timestamp,
+        now: Timestamp,
+    },
+    Node(Vec<NodeNamespace>),
+    Noted,
+    Unknown(Unknown),
+    BadRequest(Printable),
 }
 
 impl Answer {
-    pub fn new(found_trouble: bool, text: String) -> Self {
-        Self {
-            code: found_trouble.into(),
-            text,
+    pub(super) fn into_bytes(self) -> Vec<u8> {
+        let line = (json::line(&self) + "\n").into_bytes();
+        match self {
+            Self::Snapshot { mut file } => {
+                file.splice(..0, line);
+                file
+            }
+            _ => line,
         }
     }
 
-    pub fn error(error: impl std::fmt::Display) -> Self {
-        Self {
-            code: 2,
-            text: error.to_string(),
+    pub(super) fn read(mut from: impl BufRead) -> io::Result<Self> {
+        let mut line = Vec::new();
+        from.read_until(b'\n', &mut line)?;
+        let mut line = serde_json::Deserializer::from_slice(&line);
+        // A tall stack of devices makes a deep report, and the writer is root's own agent.
+        line.disable_recursion_limit();
+        let mut answer = Self::deserialize(&mut line)?;
+        if let Self::Snapshot { file } = &mut answer {
+            from.read_to_end(file)?;
         }
+        Ok(answer)
     }
+}
+
+/// Whether the other end of the socket is root, or the user that this process is.
+pub(super) fn is_trusted(uid: u32) -> bool {
+    [0, rustix::process::geteuid().as_raw()].contains(&uid)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,11 +109,14 @@ pub enum NoAgent {
     #[error("the agent does not answer")]
     Silent,
     #[error("the agent is of another version ({0})")]
-    OtherVersion(String),
+    OtherVersion(Printable),
+    #[error("the agent's socket is served by user {0}, who is not root")]
+    Untrusted(u32),
 }
 
 impl From<io::Error> for NoAgent {
     fn from(error: io::Error) -> Self {
+        tracing::debug!(%error, "no answer from the agent");
         match error.kind() {
             io::ErrorKind::PermissionDenied => Self::Denied,
             io::ErrorKind::NotFound
@@ -101,12 +132,17 @@ pub(super) fn call(socket: &Path) -> Result<BufReader<UnixStream>, NoAgent> {
     let socket = socket.to_owned();
     let greeted = move || {
         let mut agent = BufReader::new(UnixStream::connect(socket)?);
+        let peer =
+            rustix::net::sockopt::socket_peercred(agent.get_ref()).map_err(io::Error::from)?;
+        if !is_trusted(peer.uid.as_raw()) {
+            return Err(NoAgent::Untrusted(peer.uid.as_raw()));
+        }
         let mut greeting = Vec::new();
         agent.by_ref().take(80).read_until(b'\n', &mut greeting)?;
         match greeting.trim_ascii_end() {
             _ if greeting == GREETING.as_bytes() => Ok(agent),
             b"" => Err(NoAgent::Silent),
-            other => Err(NoAgent::OtherVersion(shortened(&printable(other), 40))),
+            other => Err(NoAgent::OtherVersion(Printable::within(other, 40))),
         }
     };
     // Connecting has no timeout of its own, and waits for ever behind a full backlog.
@@ -119,8 +155,6 @@ pub fn ask(socket: &Path, request: &Request) -> Result<Answer, NoAgent> {
     agent.get_ref().set_write_timeout(Some(ANSWER_PATIENCE))?;
     agent
         .get_mut()
-        .write_all((json_line(request) + "\n").as_bytes())?;
-    let mut answer = Vec::new();
-    agent.take(MAX_ANSWER).read_to_end(&mut answer)?;
-    serde_json::from_slice(&answer).map_err(|_| NoAgent::Silent)
+        .write_all((json::line(request) + "\n").as_bytes())?;
+    Ok(Answer::read(agent.take(MAX_ANSWER))?)
 }

@@ -13,12 +13,11 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
 
 use super::protocol::{self, ANSWER_PATIENCE, Answer, GREETING, MAX_REQUEST, NoAgent, Request};
-use crate::export::connections::{ACCEPT_PAUSE, Connections};
-use crate::export::json_line;
+use crate::connections::{ACCEPT_PAUSE, Connections};
 
 const MAX_CLIENTS: usize = 32;
 
-type Question = (Request, oneshot::Sender<Answer>);
+pub(super) type Question = (Request, oneshot::Sender<Answer>);
 
 /// Questions that wait for the worker, which sleeps in `poll` and is woken by the bell.
 pub(super) struct Inbox {
@@ -97,7 +96,10 @@ impl Socket {
         loop {
             match self.listener.accept().await {
                 Ok((client, _)) => connections.serve(converse(client, inbox.clone())).await,
-                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+                Err(error) => {
+                    tracing::debug!(%error, "cannot accept a command");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
             }
         }
     }
@@ -112,7 +114,7 @@ impl Drop for Socket {
 
 async fn converse(mut client: UnixStream, inbox: Arc<Inbox>) -> io::Result<()> {
     // The file's mode is set a moment after it appears, and can be changed.
-    if ![0, rustix::process::geteuid().as_raw()].contains(&client.peer_cred()?.uid()) {
+    if !protocol::is_trusted(client.peer_cred()?.uid()) {
         return Ok(());
     }
     client.write_all(GREETING.as_bytes()).await?;
@@ -122,10 +124,10 @@ async fn converse(mut client: UnixStream, inbox: Arc<Inbox>) -> io::Result<()> {
         .await?;
     let answer = match serde_json::from_slice(&line) {
         Ok(request) => inbox.post(request).await.map_err(io::Error::other)?,
-        Err(_) => Answer::error(format_args!(
+        Err(_) => Answer::BadRequest(tracer_model::printable(format!(
             "a request is one line of JSON, of at most {MAX_REQUEST} bytes"
-        )),
+        ))),
     };
     drop(line);
-    client.write_all(json_line(&answer).as_bytes()).await
+    client.write_all(&answer.into_bytes()).await
 }

@@ -1,18 +1,18 @@
 //! `busymount check`
 
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
+use tracer_model::{Check, text};
 
-use super::flags::{Census, Socket};
-use super::{ask_if_possible, deliver};
+use super::flags::{FromFile, NodeFlags, Socket};
+use super::{note, print, source};
 use crate::agent::protocol::{Answer, Request};
-use crate::diagnosis::{Detail, State};
-use crate::inspector::{Finding, Inspector};
+use crate::json;
 
-/// Without an agent there is no grace, so a finding must at least last this long.
+/// A finding that has had no grace must at least last this long.
 const CONFIRM_AFTER: Duration = Duration::from_secs(1);
-const SURVEYS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,77 +23,61 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    file: FromFile,
+    #[command(flatten)]
     socket: Socket,
     #[command(flatten)]
-    census: Census,
+    node: NodeFlags,
 }
 
-pub fn main(
-    Arguments {
-        at_risk,
-        json,
-        socket,
-        census,
-    }: Arguments,
-) -> Result<u8> {
-    match ask_if_possible(&socket.socket, &Request::Check { at_risk, json }) {
-        Some(answer) => deliver(answer),
-        None => deliver(Answer::check(
-            &alone(&mut census.inspector()?, at_risk)?,
-            at_risk,
-            json,
-            false,
-        )),
-    }
-}
-
-fn alone(inspector: &mut Inspector, at_risk: bool) -> Result<Vec<Finding>> {
-    let least = if at_risk {
-        State::AtRisk
-    } else {
-        State::Leaked
+pub fn main(arguments: &Arguments) -> Result<u8> {
+    let check = match &arguments.file.from {
+        Some(path) => Check::of(&source::read_file(path)?, arguments.at_risk),
+        None => of_node(arguments.at_risk, &arguments.socket.socket, &arguments.node)?,
     };
-    let mut summary = inspector.summary();
-    for _ in 1..SURVEYS {
-        if !summary.gaps.is_empty() {
-            summary = inspector.summary();
-        }
+    let found_trouble = check.found_trouble();
+    if !arguments.json {
+        print(text::check(&check))?;
+    } else if found_trouble.is_ok() {
+        // An empty array would be an "all clear".
+        print(json::pretty(&check.reports().collect::<Vec<_>>()))?;
+        text::caveats(&check).into_iter().for_each(note);
     }
-    ensure!(
-        summary.gaps.is_empty(),
-        "cannot scan the node: {}. Try again",
-        Vec::from_iter(summary.gaps).join("; ")
-    );
-    let mut suspects = inspector.orphans(&summary);
-    if at_risk {
-        suspects.extend(inspector.doubtful(&inspector.staged(&summary)));
-    }
-    suspects.sort_unstable();
-    suspects.dedup();
+    found_trouble.map(Into::into).map_err(|gaps| {
+        anyhow!(
+            "nothing was found, and not all could be seen: {}",
+            text::some_of(gaps, 3)
+        )
+    })
+}
 
-    let mut first = inspector.examine(&suspects, |_, _| None);
-    first.retain(|finding| finding.standing.state() >= least);
-    if first.is_empty() {
+fn of_node(at_risk: bool, socket: &Path, flags: &NodeFlags) -> Result<Check> {
+    let by_agent = || match source::ask_agent(socket, &Request::Check { at_risk }) {
+        Ok(Answer::Check(check)) => Ok(Some(check)),
+        Ok(other) => Err(source::refusal(other)),
+        Err(_) => Ok(None),
+    };
+    let mut collector = None;
+    let mut look = || -> Result<Check> {
+        if collector.is_none()
+            && let Some(check) = by_agent()?
+        {
+            return Ok(check);
+        }
+        let collector = match &mut collector {
+            Some(collector) => collector,
+            none => none.insert(flags.collector()?),
+        };
+        Ok(source::without_history(|background| {
+            collector.check(at_risk, background)
+        }))
+    };
+    let first = look()?;
+    if !first.needs_second_look() {
         return Ok(first);
     }
     std::thread::sleep(CONFIRM_AFTER);
-    inspector.refresh();
-    let suspects: Vec<_> = first.iter().map(|finding| finding.info.key).collect();
-    let mut second = inspector.examine(&suspects, |_, _| Some(Detail::Grouped));
-    second.retain_mut(|finding| {
-        let Some(earlier) = first
-            .iter()
-            .find(|earlier| earlier.info.key == finding.info.key)
-        else {
-            return false;
-        };
-        finding.endangerers.retain(|now| {
-            earlier
-                .endangerers
-                .iter()
-                .any(|then| then.serial == now.serial)
-        });
-        finding.standing.leaked || at_risk && !finding.endangerers.is_empty()
-    });
+    let mut second = look()?;
+    second.confirm_by(&first);
     Ok(second)
 }

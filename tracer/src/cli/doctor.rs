@@ -1,23 +1,22 @@
 //! `busymount doctor`
 
 use anyhow::Result;
+use tracer_model::text::{counted, some_of};
 
-use super::flags::{Census, Socket};
+use super::flags::{NodeFlags, Socket};
 use super::print;
-use crate::agent::protocol::{self, NoAgent, Request};
-use crate::diagnosis::plan::Witness;
-use crate::export::text::some_of;
-use crate::inspector::{Inspector, NODE_ROOT, reach_node_root};
+use crate::agent::protocol::{self, Answer, NoAgent, Request};
+use crate::collect::Collector;
+use crate::collect::paths::{NODE_ROOT, reach_node_root};
 use crate::kernel::{self, Probe, Probes, privileges};
 use crate::release;
-use crate::text::counted;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     socket: Socket,
     #[command(flatten)]
-    census: Census,
+    node: NodeFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,9 +29,9 @@ enum Grade {
 }
 
 #[derive(Default)]
-struct Chart(Vec<(Grade, String)>);
+struct Checklist(Vec<(Grade, String)>);
 
-impl Chart {
+impl Checklist {
     fn add(&mut self, grade: Grade, subject: &str, finding: impl std::fmt::Display) {
         let word = match grade {
             Grade::Ok => "ok",
@@ -45,52 +44,50 @@ impl Chart {
     }
 }
 
-pub fn main(Arguments { socket, census }: Arguments) -> Result<u8> {
-    let mut chart = Chart::default();
+pub fn main(Arguments { socket, node }: &Arguments) -> Result<u8> {
+    let mut list = Checklist::default();
     let system = rustix::system::uname();
     let kernel = format!(
         "Linux {} on {}",
         system.release().to_string_lossy(),
         system.machine().to_string_lossy()
     );
-    chart.add(
+    list.add(
         Grade::Ok,
         "version",
         format_args!("busymount {}, {kernel}", crate::VERSION),
     );
-    match Inspector::open(census.settings()?) {
-        Err(error) => chart.add(
+    match Collector::open(node.settings()?) {
+        Err(error) => list.add(
             Grade::Unusable,
             "kernel access",
             format_args!("{error}. No command works without it"),
         ),
-        Ok(mut inspector) => {
-            chart.add(
+        Ok(mut collector) => {
+            list.add(
                 Grade::Ok,
                 "kernel access",
                 "privileges, BTF and the memory reader",
             );
-            let agent = protocol::ask(&socket.socket, &Request::Witness { device: None });
-            let witness = agent
-                .as_ref()
-                .ok()
-                .and_then(|answer| serde_json::from_str::<Witness>(&answer.text).ok());
-            inspector.add_to_node(&witness.unwrap_or_default().node);
-            summary(&mut chart, &mut inspector);
-            names(&mut chart, &inspector);
-            probes(&mut chart, &inspector);
+            let agent = protocol::ask(&socket.socket, &Request::Node);
+            if let Ok(Answer::Node(namespaces)) = &agent {
+                collector.add_to_node(namespaces);
+            }
+            summary(&mut list, &mut collector);
+            names(&mut list, &collector);
+            probes(&mut list, &collector);
             match agent {
-                Ok(_) => chart.add(
+                Ok(_) => list.add(
                     Grade::Ok,
                     "agent",
                     format_args!("answers at {}", socket.socket.display()),
                 ),
-                Err(NoAgent::Absent) => chart.add(
+                Err(NoAgent::Absent) => list.add(
                     Grade::Note,
                     "agent",
                     "not running, so there is no history and no metrics. Start `busymount run`",
                 ),
-                Err(problem) => chart.add(
+                Err(problem) => list.add(
                     Grade::Degraded,
                     "agent",
                     format_args!("{problem}, so reports have no history. Restart it"),
@@ -99,8 +96,8 @@ pub fn main(Arguments { socket, census }: Arguments) -> Result<u8> {
         }
     }
     match privileges::missing(release::CAPABILITIES) {
-        None => chart.add(Grade::Ok, "release", "may enter namespaces"),
-        Some(missing) => chart.add(
+        None => list.add(Grade::Ok, "release", "may enter namespaces"),
+        Some(missing) => list.add(
             Grade::Note,
             "release",
             format_args!(
@@ -108,7 +105,7 @@ pub fn main(Arguments { socket, census }: Arguments) -> Result<u8> {
             ),
         ),
     }
-    let (code, verdict) = match chart.0.iter().map(|&(grade, _)| grade).max() {
+    let (code, verdict) = match list.0.iter().map(|&(grade, _)| grade).max() {
         Some(Grade::Unusable) => (2, "busymount cannot work here"),
         Some(Grade::Degraded) => (
             1,
@@ -116,24 +113,24 @@ pub fn main(Arguments { socket, census }: Arguments) -> Result<u8> {
         ),
         _ => (0, "busymount has all that it needs"),
     };
-    let lines: String = chart.0.into_iter().map(|(_, line)| line).collect();
+    let lines: String = list.0.into_iter().map(|(_, line)| line).collect();
     print(format!("{lines}\n{verdict}\n")).map(|()| code)
 }
 
-fn summary(chart: &mut Chart, inspector: &mut Inspector) {
-    let summary = inspector.summary();
+fn summary(list: &mut Checklist, collector: &mut Collector) {
+    let summary = collector.node_summary();
     if summary.gaps.is_empty() {
         let (devices, mounts) = (
-            counted(summary.devices.len(), "block device"),
-            counted(summary.largest.1 as usize, "mount"),
+            counted(summary.devices.len(), "block device", "block devices"),
+            counted(summary.largest.1 as usize, "mount", "mounts"),
         );
-        chart.add(
+        list.add(
             Grade::Ok,
             "census",
             format_args!("{devices}; the largest namespace has {mounts}"),
         );
     } else {
-        chart.add(
+        list.add(
             Grade::Degraded,
             "census",
             format_args!(
@@ -144,15 +141,16 @@ fn summary(chart: &mut Chart, inspector: &mut Inspector) {
     }
     let namespaces = summary
         .node
+        .namespaces
         .iter()
         .map(|namespace| format!("mount namespace {} ({})", namespace.inode, namespace.reason));
-    chart.add(Grade::Ok, "the node", some_of(namespaces, 16));
+    list.add(Grade::Ok, "the node", some_of(namespaces, 16));
 }
 
-fn names(chart: &mut Chart, inspector: &Inspector) {
+fn names(list: &mut Checklist, collector: &Collector) {
     let cost = "so workloads and volumes have ids and no names";
-    if !inspector.kernel.shares_pids_with_node() {
-        chart.add(
+    if !collector.kernel.shares_pids_with_node() {
+        list.add(
             Grade::Degraded,
             "names",
             format_args!(
@@ -161,21 +159,21 @@ fn names(chart: &mut Chart, inspector: &Inspector) {
         );
     } else if let Err(error) = reach_node_root() {
         let remedy = "Add CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, allow openat2, and set AppArmor to Unconfined";
-        chart.add(
+        list.add(
             Grade::Degraded,
             "names",
             format_args!("cannot follow {NODE_ROOT} ({error}), {cost}. {remedy}"),
         );
     } else {
-        chart.add(Grade::Ok, "names", "the runtimes' files are within reach");
+        list.add(Grade::Ok, "names", "the runtimes' files are within reach");
     }
 }
 
-fn probes(chart: &mut Chart, inspector: &Inspector) {
-    let probes = match Probes::attach(&inspector.kernel.layout, kernel::Options::default()) {
+fn probes(list: &mut Checklist, collector: &Collector) {
+    let probes = match Probes::attach(&collector.kernel.layout, kernel::Options::default()) {
         Ok(probes) => probes,
         Err(error) => {
-            return chart.add(
+            return list.add(
                 Grade::Unusable,
                 "probes",
                 format_args!("{error}. The agent cannot run; `why` and `check` work"),
@@ -186,15 +184,15 @@ fn probes(chart: &mut Chart, inspector: &Inspector) {
         let hooks = || probes.status().iter().filter(|hook| hook.probe == probe);
         let subject = format!("probe {}", probe.name());
         match hooks().find_map(|hook| hook.problem.as_deref()) {
-            None => chart.add(
+            None => list.add(
                 Grade::Ok,
                 &subject,
                 some_of(hooks().map(|hook| hook.symbol), 4),
             ),
             Some(kernel::DM_NOT_LOADED) => {
-                chart.add(Grade::Note, &subject, "attaches once dm_mod is loaded");
+                list.add(Grade::Note, &subject, "attaches once dm_mod is loaded");
             }
-            Some(problem) => chart.add(
+            Some(problem) => list.add(
                 Grade::Degraded,
                 &subject,
                 format_args!("{problem}. Unseen without it: {}", probe.purpose()),

@@ -1,20 +1,20 @@
 //! Flags and values that several subcommands share.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::SignedDuration;
 use regex_lite::Regex;
+use tracer_model::{NamespaceInode, Printable, printable};
 use tracing::level_filters::LevelFilter;
 
 use crate::agent::protocol::DEFAULT_SOCKET;
-use crate::export::log;
-use crate::inspector::{DeviceQuery, Inspector, Settings, namespace_at};
-use crate::kernel::NamespaceInode;
-use crate::text::printable;
+use crate::collect::paths::namespace_at;
+use crate::collect::{Collector, NodeSettings};
+use crate::sinks::log;
 
 const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
 
@@ -22,13 +22,14 @@ const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
 pub struct Device {
     /// A map's name, a path, dm-N, MAJOR:MINOR, a WWID, VG/LV, a disk, a PV name or a volume handle
     #[arg(value_name = "DEVICE")]
-    device: OsString,
+    pub device: OsString,
 }
 
-impl Device {
-    pub fn spelling(&self) -> DeviceQuery {
-        DeviceQuery::of(self.device.as_bytes())
-    }
+#[derive(clap::Args)]
+pub struct FromFile {
+    /// Answer from a file that `busymount snapshot` wrote, or - for standard input; needs no root
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -41,7 +42,7 @@ pub struct Socket {
 /// For whoever takes the census. An agent that answers goes by its own.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Census")]
-pub struct Census {
+pub struct NodeFlags {
     /// Raise nothing for devices whose name or dm-N matches
     #[arg(long = "device.exclude", value_name = "REGEX", env = "BUSYMOUNT_DEVICE_EXCLUDE", value_parser = pattern)]
     exclude: Option<Regex>,
@@ -79,37 +80,40 @@ pub struct Census {
     pub log_format: log::Format,
 }
 
-impl Census {
+impl NodeFlags {
     /// Starts the log, too.
-    pub fn settings(self) -> Result<Settings> {
+    pub fn settings(&self) -> Result<NodeSettings> {
         log::start(self.log_level, self.log_format);
         let directories = self
             .volume_directories
-            .into_iter()
-            .map(OsString::into_vec)
+            .iter()
+            .map(|path| printable(path.as_bytes()))
             .filter(|path| !path.is_empty());
-        let volume_directories: Vec<_> = directories.collect();
+        let volume_directories: Vec<Printable> = directories.collect();
         for directory in &volume_directories {
             ensure!(
-                directory.starts_with(b"/"),
-                "--at-risk.paths takes absolute paths, and {} is none",
-                printable(directory)
+                directory.starts_with('/'),
+                "--at-risk.paths takes absolute paths, and {directory} is none"
             );
         }
-        Ok(Settings {
+        Ok(NodeSettings {
             node_namespace: self
                 .node_namespace
+                .as_ref()
                 .filter(|word| !word.is_empty())
                 .map(|word| namespace(word.as_bytes()))
                 .transpose()?,
             volume_directories,
             // An empty variable is an unset one, not a pattern that matches everything.
-            exclude: self.exclude.filter(|pattern| !pattern.as_str().is_empty()),
+            exclude: self
+                .exclude
+                .clone()
+                .filter(|pattern| !pattern.as_str().is_empty()),
         })
     }
 
-    pub fn inspector(self) -> Result<Inspector> {
-        Ok(Inspector::open(self.settings()?)?)
+    pub fn collector(&self) -> Result<Collector> {
+        Ok(Collector::open(self.settings()?)?)
     }
 }
 
@@ -118,17 +122,18 @@ fn pattern(text: &str) -> Result<Regex, regex_lite::Error> {
 }
 
 fn namespace(word: &[u8]) -> Result<NamespaceInode> {
-    let text = printable(word);
-    let number = text
-        .strip_prefix("mnt:[")
-        .and_then(|rest| rest.strip_suffix(']'))
-        .unwrap_or(&text);
+    let digits = word
+        .strip_prefix(b"mnt:[")
+        .and_then(|rest| rest.strip_suffix(b"]"));
+    let number = String::from_utf8_lossy(digits.unwrap_or(word)).parse();
     let found = number
-        .parse()
         .ok()
         .map(NamespaceInode)
         .or_else(|| namespace_at(word));
-    found.with_context(|| format!("--node.mount-namespace: {text} is neither a namespace's file, like /proc/PID/ns/mnt, nor its inode number"))
+    found.with_context(|| {
+        let word = printable(word);
+        format!("--node.mount-namespace: {word} is neither a namespace's file, like /proc/PID/ns/mnt, nor its inode number")
+    })
 }
 
 /// `30s`, `1m30s`, `500ms`, or a bare `0`.

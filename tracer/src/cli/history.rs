@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, anyhow};
+use tracer_model::text;
 
-use super::deliver;
 use super::flags::Socket;
-use crate::agent::protocol::{self, Request};
-use crate::inspector::DeviceQuery;
+use super::{print, source};
+use crate::agent::protocol::{self, Answer, Request};
+use crate::collect;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,13 +30,26 @@ pub fn main(
     }: &Arguments,
 ) -> Result<u8> {
     let request = Request::History {
-        device: device.as_ref().map(|word| DeviceQuery::of(word.as_bytes())),
-        json: *json,
+        device: device.as_ref().map(|word| collect::query(word.as_bytes())),
     };
-    deliver(protocol::ask(&socket.socket, &request).map_err(|problem| {
+    let answer = protocol::ask(&socket.socket, &request).map_err(|problem| {
         anyhow!(
             "{problem} at {}, and only the agent keeps history. Start `busymount run`; its log has the earlier episodes",
             socket.socket.display()
         )
-    })?)
+    })?;
+    let Answer::History {
+        episodes,
+        since,
+        now,
+    } = answer
+    else {
+        return Err(source::refusal(answer));
+    };
+    print(if *json {
+        crate::json::pretty(&episodes)
+    } else {
+        text::history(&episodes, since, now)
+    })
+    .map(|()| 0)
 }

@@ -4,21 +4,23 @@ mod check;
 mod doctor;
 mod flags;
 mod history;
+mod manual;
 mod release;
 mod run;
+mod snapshot;
+mod source;
 mod trace;
 mod why;
 
 use std::io::{self, Write as _};
-use std::path::Path;
+
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser};
 
-use crate::agent::protocol::{self, Answer, NoAgent, Request};
-use crate::export::log;
+use crate::sinks::log;
 
 const EXAMPLES: &str = "Examples:
   busymount why mpatha          who holds a device, and what to do
@@ -34,8 +36,11 @@ enum Command {
     #[command(after_help = "Exit code: 0 free, 1 held, 2 error")]
     Why(why::Arguments),
     /// Report every device that is blocked or leaked
-    #[command(after_help = "Exit code: 0 none, 1 some, 2 error")]
+    #[command(after_help = "Exit code: 0 none, 1 some, 2 error or cannot tell")]
     Check(check::Arguments),
+    /// Save what `why`, `check` and `release` rest on, to be read anywhere with their --from
+    #[command(after_help = "Example: busymount snapshot > node.json")]
+    Snapshot(snapshot::Arguments),
     /// Show mounts, unmounts, namespace copies and removals as they happen
     Trace(trace::Arguments),
     /// List the agent's recent episodes of stuck devices, removed ones included
@@ -43,30 +48,31 @@ enum Command {
     /// Unmount the left-behind copies of a device, and nothing else
     #[command(after_help = "Exit code: 0 done or possible, 1 refused, 2 error")]
     Release(release::Arguments),
-    /// Check what busymount needs of this node, and say how to mend what is missing
+    /// Check what busymount needs of this node, and say how to fix what is missing
     #[command(after_help = "Exit code: 0 fine, 1 degraded, 2 unusable")]
     Doctor(doctor::Arguments),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
     /// Print the man page
     #[command(hide = true)]
-    Manual,
+    Manual(manual::Arguments),
     #[command(hide = true, name = crate::release::helper::SUBCOMMAND)]
     ReleaseHelper,
 }
 
 pub fn main() -> ExitCode {
-    crate::kernel::share_heap();
+    crate::heap::share();
     let outcome = match Command::parse() {
         Command::Run(arguments) => Ok(run::main(arguments)),
-        Command::Why(arguments) => why::main(arguments),
-        Command::Check(arguments) => check::main(arguments),
-        Command::Trace(arguments) => trace::main(arguments),
+        Command::Why(arguments) => why::main(&arguments),
+        Command::Check(arguments) => check::main(&arguments),
+        Command::Snapshot(arguments) => snapshot::main(&arguments),
+        Command::Trace(arguments) => trace::main(&arguments),
         Command::History(arguments) => history::main(&arguments),
-        Command::Release(arguments) => release::main(arguments),
-        Command::Doctor(arguments) => doctor::main(arguments),
+        Command::Release(arguments) => release::main(&arguments),
+        Command::Doctor(arguments) => doctor::main(&arguments),
         Command::Completions { shell } => completions(shell),
-        Command::Manual => manual(),
+        Command::Manual(arguments) => manual::main(arguments),
         Command::ReleaseHelper => crate::release::helper::main()
             .map(|()| 0)
             .map_err(Into::into),
@@ -84,46 +90,6 @@ fn completions(shell: clap_complete::Shell) -> Result<u8> {
     print(&script).map(|()| 0)
 }
 
-/// One page, with a section for each subcommand.
-fn manual() -> Result<u8> {
-    let mut command = Command::command().disable_help_subcommand(true);
-    command.build();
-    let (mut page, main) = (Vec::new(), clap_mangen::Man::new(command.clone()));
-    main.render_title(&mut page)?;
-    main.render_name_section(&mut page)?;
-    main.render_synopsis_section(&mut page)?;
-    for subcommand in command
-        .get_subcommands()
-        .filter(|subcommand| !subcommand.is_hide_set())
-    {
-        let (mut section, part) = (Vec::new(), clap_mangen::Man::new(subcommand.clone()));
-        part.render_synopsis_section(&mut section)?;
-        part.render_description_section(&mut section)?;
-        part.render_options_section(&mut section)?;
-        writeln!(
-            page,
-            ".SH \"BUSYMOUNT {}\"",
-            subcommand.get_name().to_uppercase()
-        )?;
-        for line in String::from_utf8_lossy(&section).lines() {
-            writeln!(
-                page,
-                "{}",
-                if line.starts_with(".SH") { ".PP" } else { line }
-            )?;
-        }
-        writeln!(
-            page,
-            ".PP\n{}",
-            subcommand
-                .get_after_help()
-                .map(ToString::to_string)
-                .unwrap_or_default()
-        )?;
-    }
-    print(&page).map(|()| 0)
-}
-
 /// A reader that has seen enough, such as `head`, is no error.
 fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
@@ -138,22 +104,6 @@ fn print(text: impl AsRef<[u8]>) -> Result<()> {
 fn note(message: impl std::fmt::Display) {
     // There is nowhere else to say it.
     let _ = writeln!(io::stderr(), "busymount: {message}");
-}
-
-fn deliver(answer: Answer) -> Result<u8> {
-    if answer.code == 2 {
-        bail!(answer.text);
-    }
-    print(&answer.text).map(|()| answer.code)
-}
-
-/// The agent's answer. Without one, the command takes its own census.
-fn ask_if_possible(socket: &Path, request: &Request) -> Option<Answer> {
-    let answer = protocol::ask(socket, request);
-    if let Err(problem @ (NoAgent::Silent | NoAgent::OtherVersion(_))) = &answer {
-        note(format_args!("{problem}; going on without its history"));
-    }
-    answer.ok()
 }
 
 #[cfg(test)]

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use super::flags::{self, Census, Socket};
+use super::flags::{self, NodeFlags, Socket};
 use crate::agent::{self, Options};
-use crate::export::http::ListenAddress;
+use crate::sinks::http::ListenAddress;
 
 const DEFAULT_ADDRESS: &str = ":10116";
 
@@ -37,7 +37,7 @@ pub struct Arguments {
     #[command(flatten)]
     socket: Socket,
     #[command(flatten)]
-    census: Census,
+    node: NodeFlags,
 }
 
 fn url_path(text: &str) -> Result<String, &'static str> {
@@ -53,7 +53,7 @@ fn url_path(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn main(arguments: Arguments) -> u8 {
-    let is_silent = arguments.census.log_level == tracing::level_filters::LevelFilter::OFF;
+    let is_silent = arguments.node.log_level == tracing::level_filters::LevelFilter::OFF;
     let Err(error) = options(arguments).and_then(|options| agent::run(&options)) else {
         return 0;
     };
@@ -65,7 +65,7 @@ pub fn main(arguments: Arguments) -> u8 {
 }
 
 fn options(arguments: Arguments) -> anyhow::Result<Options> {
-    let settings = arguments.census.settings()?;
+    let settings = arguments.node.settings()?;
     let textfile_directory = arguments.textfile_directory.filter(|path| !path.is_empty());
     let default = textfile_directory.is_none().then_some(DEFAULT_ADDRESS);
     let listen = arguments

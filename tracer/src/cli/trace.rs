@@ -3,16 +3,16 @@
 use std::ffi::OsString;
 use std::io::{self, Write as _};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tracer_model::BootTime;
 
-use super::flags::Census;
+use super::flags::NodeFlags;
 use super::note;
-use crate::agent::observer::Observer;
-use crate::agent::tracer::Tracer;
-use crate::export::json_line;
-use crate::inspector::DeviceQuery;
-use crate::kernel;
+use crate::events::{EventReader, Host};
+use crate::trace::Trace;
+use crate::{collect, json, kernel};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,36 +26,44 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    census: Census,
+    node: NodeFlags,
 }
 
-pub fn main(
-    Arguments {
-        device,
-        operand,
-        json,
-        census,
-    }: Arguments,
-) -> Result<u8> {
-    let mut observer = Observer::attach(census.settings()?, kernel::Options { paths: true })?;
-    let only = device
-        .or(operand)
-        .map(|word| observer.inspector.find(&DeviceQuery::of(word.as_bytes())))
-        .transpose()?;
-    let missing = observer
-        .probes
-        .status()
+pub fn main(arguments: &Arguments) -> Result<u8> {
+    let mut reader =
+        EventReader::attach(arguments.node.settings()?, kernel::Options { paths: true })?;
+    let only = match arguments.device.as_ref().or(arguments.operand.as_ref()) {
+        Some(word) => Some(reader.collector.find(&collect::query(word.as_bytes()))?),
+        None => None,
+    };
+    let missing = reader
+        .host
+        .probes()
         .iter()
         .find_map(|hook| Some((hook.probe, hook.problem.as_ref()?)));
     if let Some((probe, problem)) = missing.filter(|&(_, problem)| problem != kernel::DM_NOT_LOADED)
     {
         note(format_args!("{problem}. Unseen: {}", probe.purpose()));
     }
-    let mut tracer = Tracer::new(observer, only);
+    let mut trace = Trace::new(reader, only);
     note("ready; tracing until interrupted");
     loop {
-        let lines = tracer.next_events().into_iter().map(|event| if json { json_line(&event) } else { event.to_string() } + "\n");
-        match io::stdout().write_all(lines.collect::<String>().as_bytes()) {
+        let reader = &trace.reader;
+        let until = reader
+            .next_due()
+            .into_iter()
+            .fold(reader.host.now() + Duration::from_secs(5), BootTime::min);
+        reader.host.wait(None, true, until);
+        let mut text = String::new();
+        for line in trace.lines() {
+            text += &if arguments.json {
+                json::line(&line)
+            } else {
+                line.to_string()
+            };
+            text.push('\n');
+        }
+        match io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(0),
             written => written.context("cannot write the output")?,
         }

@@ -1,11 +1,14 @@
 //! `busymount why`
 
-use anyhow::Result;
+use std::os::unix::ffi::OsStrExt;
 
-use super::flags::{Census, Device, Socket};
-use super::{ask_if_possible, deliver};
+use anyhow::Result;
+use tracer_model::{Detail, DeviceQuery, State, Subject, Unknown, diagnose, text};
+
+use super::flags::{Device, FromFile, NodeFlags, Socket};
+use super::{print, source};
 use crate::agent::protocol::{Answer, Request};
-use crate::diagnosis::Detail;
+use crate::{collect, json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,33 +21,46 @@ pub struct Arguments {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
+    file: FromFile,
+    #[command(flatten)]
     socket: Socket,
     #[command(flatten)]
-    census: Census,
+    node: NodeFlags,
 }
 
-pub fn main(
-    Arguments {
-        device,
-        json,
-        all,
-        socket,
-        census,
-    }: Arguments,
-) -> Result<u8> {
-    let (device, detail) = (
-        device.spelling(),
-        if all { Detail::All } else { Detail::Grouped },
-    );
-    match ask_if_possible(
-        &socket.socket,
-        &Request::Why {
-            device: device.clone(),
-            detail,
-            json,
-        },
-    ) {
-        Some(answer) => deliver(answer),
-        None => deliver(Answer::why(&census.inspector()?.why(&device, detail), json)),
-    }
+pub fn main(arguments: &Arguments) -> Result<u8> {
+    let word = arguments.device.device.as_bytes();
+    let detail = if arguments.all {
+        Detail::All
+    } else {
+        Detail::Grouped
+    };
+    let report = if let Some(path) = &arguments.file.from {
+        let (snapshot, query) = (source::read_file(path)?, DeviceQuery::new(word));
+        let subject = Subject::Device(snapshot.find(&query)?);
+        diagnose(&snapshot, subject, detail)
+            .ok_or_else(|| Unknown::missed(&query, &snapshot.census.gaps))?
+    } else {
+        let query = collect::query(word);
+        match source::ask_agent(
+            &arguments.socket.socket,
+            &Request::Why {
+                device: query.clone(),
+                detail,
+            },
+        ) {
+            Ok(Answer::Report(report)) => *report,
+            Ok(other) => return Err(source::refusal(other)),
+            Err(_) => {
+                let mut collector = arguments.node.collector()?;
+                source::without_history(|background| collector.why(&query, detail, background))?
+            }
+        }
+    };
+    print(if arguments.json {
+        json::pretty(&report)
+    } else {
+        text::report(&report)
+    })?;
+    Ok((report.state != State::Free).into())
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::Error;
 use super::layout::Types;
-use crate::text::until_nul;
+use tracer_model::until_nul;
 
 const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u16 = 0xeb9f;

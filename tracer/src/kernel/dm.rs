@@ -11,7 +11,7 @@ use super::btf::Btf;
 use super::layout::Types;
 use super::{Address, DeviceNumber, Kernel};
 use crate::deadline;
-use crate::text::until_nul;
+use tracer_model::until_nul;
 
 const QUEUE_IF_NO_PATH: u64 = 1 << 1;
 

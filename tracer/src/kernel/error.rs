@@ -61,7 +61,7 @@ impl Error {
             .to_owned();
         Self::Refused {
             what: what.into(),
-            cause: crate::text::shortened(&cause, 160),
+            cause: tracer_model::text::shortened(&cause, 160),
             remedy,
         }
     }

@@ -4,7 +4,7 @@ use bytes::{Buf, TryGetError};
 use tracer_ebpf::record::{ANCESTORS, PLACE_NAME, PRIVILEGED, kind};
 
 use super::{Address, BootTime, DeviceNumber, MountId, NamespaceInode, Pid};
-use crate::text::until_nul;
+use tracer_model::until_nul;
 
 const DM_DEFERRED_REMOVE: u32 = 1 << 17;
 

@@ -194,6 +194,8 @@ layout! {
         ring_file_count = "io_ring_ctx.nr_user_files|io_ring_ctx.file_table.data.nr",
         /// Present where a ring's table holds nodes, not files (6.13).
         ring_node_file = "io_rsrc_node.file_ptr",
+        nsproxy_uts = "nsproxy.uts_ns",
+        uts_host_name = "uts_namespace.name.nodename",
         task_io_uring = "task_struct.io_uring",
         registered_rings = "io_uring_task.registered_rings",
     }

@@ -1,10 +1,16 @@
 //! Reading structures and walking lists that the kernel may be changing.
+//!
+//! A list that will not hold still, and a read that the kernel refuses, are noted as gaps. A fault
+//! at one address is not: live objects are always mapped, so nothing is there.
+
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use tracer_ebpf::reader::{BATCH, SLOT};
 
-use super::{Address, Kernel};
-use crate::text::until_nul;
+use tracer_model::{Gap, until_nul};
+
+use super::{Address, Kernel, Pointer};
 
 /// Members closer than this are cheaper to copy together than apart.
 const NEARBY: u32 = 96;
@@ -17,7 +23,12 @@ const WALKS: usize = 12;
 pub trait Memory: Send {
     /// Calls `each` with `length` bytes from each address in turn, or `None` for a fault. Takes
     /// at most [`BATCH`] addresses and [`SLOT`] bytes; `each` must not read memory itself.
-    fn gather(&self, addresses: &[Address], length: usize, each: &mut dyn FnMut(Option<&[u8]>));
+    fn gather(
+        &self,
+        addresses: &[Address],
+        length: usize,
+        each: &mut dyn FnMut(Option<&[u8]>),
+    ) -> Result<(), Refused>;
 
     /// Follows the pointer at `offset` from `start`, appending each node up to and including
     /// `stop` or null. It may pause early, but only after appending one.
@@ -30,7 +41,16 @@ pub trait Memory: Send {
     ) -> Result<(), ListChanged>;
 
     fn current_task(&self) -> Option<Address>;
+
+    /// Gives the kernel time to finish what it is doing.
+    fn wait(&self, duration: Duration) {
+        std::thread::sleep(duration);
+    }
 }
+
+/// Nothing at all could be read.
+#[derive(Debug)]
+pub struct Refused;
 
 /// A walk met freed memory, went in circles or did not end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +93,10 @@ impl Kernel {
         self.memory.current_task()
     }
 
+    pub fn wait(&self, duration: Duration) {
+        self.memory.wait(duration);
+    }
+
     /// Calls `each` with the index and bytes of each range that can be read.
     pub fn ranges(
         &self,
@@ -87,13 +111,19 @@ impl Kernel {
             if batch.is_empty() {
                 return;
             }
-            self.memory
+            let first = index;
+            let gathered = self
+                .memory
                 .gather(&batch, length.clamp(1, SLOT), &mut |bytes| {
                     if let Some(bytes) = bytes {
                         each(index, bytes);
                     }
                     index += 1;
                 });
+            if gathered.is_err() {
+                self.note(Gap::Reader);
+                index = first + batch.len();
+            }
         }
     }
 
@@ -237,6 +267,15 @@ impl Kernel {
         (0..WALKS).find_map(|_| attempt()).ok_or(ListChanged)
     }
 
+    /// What a walk found, or else nothing and a note of `gap`. A caller that does anything else
+    /// with a failed walk says why that hides no holder.
+    pub fn or_gap<T: Default>(&self, result: Result<T, ListChanged>, gap: Gap) -> T {
+        result.unwrap_or_else(|ListChanged| {
+            self.note(gap);
+            T::default()
+        })
+    }
+
     /// The structures on the `list_head` at `head`, each linked by its member at `link`.
     pub fn list(&self, head: Address, link: u32) -> Result<Vec<Address>, ListChanged> {
         let attempt = || {
@@ -247,8 +286,9 @@ impl Kernel {
         Ok(links.into_iter().map(|at| at.container(link)).collect())
     }
 
-    /// The last structures of a list, which are its oldest where new ones go to the front.
-    pub fn list_tail(&self, head: Address, link: u32, limit: usize) -> Vec<Address> {
+    /// The last structures of a list, which are its oldest where new ones go to the front. There
+    /// may be more, unless the second value is true.
+    pub fn list_tail(&self, head: Address, link: u32, limit: usize) -> (Vec<Address>, bool) {
         let (mut links, mut last) = (Vec::new(), head);
         while links.len() < limit && self.memory.follow(last, 8, head, &mut links).is_ok() {
             match links.last() {
@@ -256,8 +296,12 @@ impl Kernel {
                 _ => break,
             }
         }
+        let is_whole = links.last() == Some(&head);
         links.retain(|&at| at != head && at.is_plausible());
-        links.into_iter().map(|at| at.container(link)).collect()
+        (
+            links.into_iter().map(|at| at.container(link)).collect(),
+            is_whole,
+        )
     }
 
     /// A node that was freed and added again under the walk carries it to the list's end. It then

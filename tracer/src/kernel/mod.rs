@@ -1,12 +1,14 @@
 //! The running kernel: its type information, its memory and the probes in it.
 
+mod address;
 mod attach;
 pub mod btf;
+mod clock;
 pub mod dm;
 mod error;
 pub mod event;
 mod hooks;
-mod ids;
+
 pub mod layout;
 mod memory;
 pub mod privileges;
@@ -14,13 +16,17 @@ mod probes;
 mod reader;
 mod settings;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
 
+use tracer_model::{BootTime, DeviceNumber, Gap, MountId, NamespaceInode, Pid};
+
+pub use address::{Address, Pointer};
+pub use clock::{boot_time, clock, thread_time};
 pub use error::Error;
 pub use hooks::Probe;
-pub use ids::{Address, BootTime, DeviceNumber, MountId, NamespaceInode, Pid};
 use layout::Layout;
-pub use memory::{ListChanged, Memory, Word};
+pub use memory::{ListChanged, Memory, Refused, Word};
 pub use probes::{DM_NOT_LOADED, Options, ProbeStatus, Probes};
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -32,6 +38,8 @@ pub struct Kernel {
     pub layout: Layout,
     /// Device-mapper's types, which can be read only once its modules are loaded.
     dm: OnceCell<Option<dm::Layout>>,
+    /// What could not be read since [`Self::take_gaps`].
+    gaps: RefCell<BTreeSet<Gap>>,
 }
 
 impl Kernel {
@@ -49,22 +57,44 @@ impl Kernel {
         })
     }
 
-    /// Whether this process is in the node's own pid namespace.
-    pub fn shares_pids_with_node(&self) -> bool {
-        self.current_task()
-            .and_then(|task| self.innermost_pid(task))
-            .is_some_and(|(depth, _)| depth == 0)
+    /// Notes that something could not be read.  It ends up in the census under way.
+    pub fn note(&self, gap: Gap) {
+        tracing::debug!("a census has a gap: {gap}");
+        self.gaps.borrow_mut().insert(gap);
     }
 
-    /// How deep the task's pid namespace is, and its process's id there.
-    pub fn innermost_pid(&self, task: Address) -> Option<(u32, Pid)> {
-        /// The size of `struct upid`: a number and a pointer.
+    pub fn take_gaps(&self) -> BTreeSet<Gap> {
+        self.gaps.take()
+    }
+
+    /// Whether this process is in the node's own pid namespace.
+    pub fn shares_pids_with_node(&self) -> bool {
+        let pids = self.innermost_pids(self.current_task().as_slice());
+        matches!(pids[..], [Some((0, _))])
+    }
+
+    /// For each task, how deep its pid namespace is, and its process's id there.
+    pub fn innermost_pids(&self, tasks: &[Address]) -> Vec<Option<(u32, Pid)>> {
+        /// The size of `struct upid`, a number and a pointer:
+        /// <https://github.com/torvalds/linux/blob/v6.12/include/linux/pid.h>.
         const UPID: u32 = 16;
         let layout = &self.layout;
-        let ids = self.pointer(task, &[layout.task_leader, layout.task_pid])?;
-        let depth = self.row(ids, [layout.pid_level])?[0].u32();
-        let [pid] = self.row(ids.member(depth.checked_mul(UPID)?), [layout.pid_numbers])?;
-        Some((depth, Pid(pid.u32())))
+        let ids = self.pointers(&self.pointers(tasks, layout.task_leader), layout.task_pid);
+        let depths = self.rows(&ids, [layout.pid_level]);
+        let depths: Vec<_> = depths
+            .into_iter()
+            .map(|row| row.map(|[depth]| depth.u32()))
+            .collect();
+        let innermost = ids
+            .iter()
+            .zip(&depths)
+            .map(|(ids, depth)| ids.member(depth.unwrap_or(0).wrapping_mul(UPID)));
+        let pids = self.rows(&innermost.collect::<Vec<_>>(), [layout.pid_numbers]);
+        depths
+            .into_iter()
+            .zip(pids)
+            .map(|(depth, pid)| Some((depth?, Pid(pid?[0].u32()))))
+            .collect()
     }
 
     pub fn new(memory: Box<dyn Memory>, layout: Layout) -> Self {
@@ -72,31 +102,7 @@ impl Kernel {
             memory,
             layout,
             dm: OnceCell::new(),
+            gaps: RefCell::default(),
         }
-    }
-}
-
-/// Has all threads share one heap, since [`trim_heap`] cannot shrink any other.
-pub fn share_heap() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call has no preconditions.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
-}
-
-/// Keeps the kernel from filling the holes that [`trim_heap`] leaves, to make huge pages. That
-/// doubles the heap of an idle agent within minutes.
-pub fn refuse_huge_pages() {
-    // A refusal costs only memory.
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
-}
-
-/// Gives freed memory back to the system: parsing BTF, or a large census, leaves megabytes.
-pub fn trim_heap() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call has no preconditions, and touches only free memory.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }

@@ -10,7 +10,7 @@ use aya::{EbpfLoader, include_bytes_aligned};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use tracer_ebpf::reader::{BATCH, CURRENT_TASK, FAULT, FOLLOW, GATHER, SLOT, Window};
 
-use super::{Address, Error, ListChanged, Memory};
+use super::{Address, Error, ListChanged, Memory, Refused};
 
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64/reader.o");
 const WHAT: &str = "the memory reader";
@@ -81,7 +81,12 @@ impl Reader {
             .object
             .programs()
             .find_map(|(_, program)| program.try_into().ok());
-        let result = program.and_then(|program: &RawTracePoint| program.test_run(options).ok());
+        let result = program.and_then(|program: &RawTracePoint| {
+            program
+                .test_run(options)
+                .inspect_err(|error| tracing::debug!(%error, "cannot run the memory reader"))
+                .ok()
+        });
         // SAFETY: as above; the program has returned, and runs only from this function.
         let value = result.map(|_| answer(unsafe { self.window.as_ref() }));
         self.busy.set(false);
@@ -90,7 +95,12 @@ impl Reader {
 }
 
 impl Memory for Reader {
-    fn gather(&self, addresses: &[Address], length: usize, each: &mut dyn FnMut(Option<&[u8]>)) {
+    fn gather(
+        &self,
+        addresses: &[Address],
+        length: usize,
+        each: &mut dyn FnMut(Option<&[u8]>),
+    ) -> Result<(), Refused> {
         assert!(addresses.len() <= BATCH && (1..=SLOT).contains(&length));
         let request = [GATHER, addresses.len() as u64, length as u64, 0];
         let ran = self.run(addresses, request, |window| {
@@ -103,11 +113,7 @@ impl Memory for Reader {
                 each((*error == 0).then(|| &slot[..length]));
             }
         });
-        if ran.is_none() {
-            for _ in addresses {
-                each(None);
-            }
-        }
+        ran.ok_or(Refused)
     }
 
     fn follow(

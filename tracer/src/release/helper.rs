@@ -12,14 +12,15 @@ use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{Signal, fchdir, set_parent_process_death_signal};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
+use tracer_model::DeviceNumber;
+use tracer_model::plan::{Order, Reason, Route};
 
-use crate::diagnosis::plan::{Order, Reason, Route};
-use crate::export::json_line;
-use crate::inspector::{NAME_ONLY, namespace_of};
-use crate::kernel::DeviceNumber;
+use crate::collect::paths::{NAME_ONLY, namespace_of};
+use crate::json;
 
 pub const SUBCOMMAND: &str = "release-helper";
 
+/// From <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/stat.h>.
 const STATX_MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
@@ -47,7 +48,7 @@ pub fn main() -> io::Result<()> {
     let orders: Vec<Order> = serde_json::from_reader(io::stdin().lock())?;
     let proc = fs::openat(CWD, "/proc", NAME_ONLY, Mode::empty())?;
     let mut helper = Helper { proc, inside: None };
-    let tell = |news: Progress| writeln!(io::stdout(), "{}", json_line(&news));
+    let tell = |news: Progress| writeln!(io::stdout(), "{}", json::line(&news));
 
     // If any part is refused nothing is done, so all are checked before the first is touched.
     for (index, order) in orders.iter().enumerate() {

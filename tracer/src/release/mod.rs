@@ -2,259 +2,162 @@
 
 pub mod helper;
 mod runner;
-mod text;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
-pub use text::{plan_text, result_text};
+use tracer_model::history::History;
+use tracer_model::plan::{Action, Outcome, Reason, Refusal, Release, StepResult, plan};
+use tracer_model::{Detail, DeviceKey, Gap, Snapshot, Subject, diagnose, text};
 
 use self::helper::Progress;
-use crate::census::{Census, DeviceInfo, Scope};
-use crate::diagnosis::plan::{Plan, Reason, Refusal, Step, Witness};
-use crate::diagnosis::{Detail, Report, report};
-use crate::inspector::{DeviceQuery, Inspector, Unknown};
+use crate::collect::Collector;
+use crate::collect::census::Scope;
+use crate::kernel;
 use crate::kernel::privileges::CapabilitySet;
 
 /// What entering a namespace and unmounting there takes.
 pub const CAPABILITIES: CapabilitySet = CapabilitySet::SYS_ADMIN.union(CapabilitySet::SYS_CHROOT);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    /// Nothing held it.
-    Free,
-    Planned,
-    /// Nothing was changed.
-    Refused,
-    /// Every planned copy is gone.
-    Released,
-    /// It stopped part of the way, or hit another mount.
-    Failed,
+/// What an agent has said of the device.
+pub enum AgentHistory {
+    NoAgent,
+    /// One is there. What it knows might have refused the plan.
+    Withheld,
+    Given(Box<Snapshot>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StepResult {
-    Planned,
-    Unmounted,
-    /// An earlier step, or somebody else, had removed it.
-    AlreadyGone,
-    /// Another mount was put on top of it after the check, and was unmounted in its place.
-    WrongHit,
-    Failed,
-    /// The unmount had not returned by the deadline, and may yet finish.
-    TimedOut,
-    NotTried,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Action {
-    #[serde(flatten)]
-    pub step: Step,
-    pub result: StepResult,
-}
-
-impl Action {
-    fn is_done(&self) -> bool {
-        matches!(self.result, StepResult::Unmounted | StepResult::AlreadyGone)
+/// What a plan is made from: this process's own census, with the agent's history.
+pub fn snapshot(collector: &mut Collector, key: DeviceKey, agent: &AgentHistory) -> Snapshot {
+    collector.sysfs.refresh();
+    let subjects = vec![Subject::Device(key)];
+    let census = collector.census(&subjects, Scope::Release);
+    let snapshot = Snapshot::new(
+        subjects,
+        census,
+        &History::default(),
+        kernel::clock(),
+        Detail::Grouped,
+    );
+    let mut snapshot = collector.name(snapshot, Detail::Grouped);
+    match agent {
+        AgentHistory::NoAgent => {}
+        AgentHistory::Withheld => snapshot.gaps.extend([Gap::AgentSilent]),
+        AgentHistory::Given(agents) => snapshot.adopt_history(agents),
     }
+    snapshot
 }
 
-/// A release, exactly as `--json` prints it.
-#[derive(Debug, Serialize)]
-pub struct Release {
-    schema: u32,
-    pub device: report::Device,
-    pub outcome: Outcome,
-    /// Whether the last unmount writes to the device.
-    pub writes: bool,
-    pub steps: Vec<Action>,
-    pub refusals: Vec<Refusal>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-    /// Whether nothing holds the device now.
-    pub free: bool,
-    /// The device's report after the last change, unless it has gone.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub report: Option<Report>,
-    #[serde(skip)]
-    plan: Plan,
-    #[serde(skip)]
-    info: Arc<DeviceInfo>,
+/// Carries out a plan that has no refusals. `log` hears of each action as it ends.
+pub fn apply(
+    release: &mut Release,
+    collector: &mut Collector,
+    key: DeviceKey,
+    agent: &AgentHistory,
+    timeout: Duration,
+    mut log: impl FnMut(String),
+) {
+    for action in &mut release.steps {
+        action.result = StepResult::NotTried;
+    }
+    // Time has passed while the plan was shown.
+    let now = snapshot(collector, key, agent);
+    let now = now
+        .census
+        .devices
+        .get(&key)
+        .map(|device| plan(&now, device))
+        .unwrap_or_default();
+    if !now.does_the_same_as(&release.plan) {
+        release.refusals = [Refusal::new(Reason::Changed)]
+            .into_iter()
+            .chain(now.refusals)
+            .collect();
+        release.outcome = Outcome::Refused;
+        return;
+    }
+    let orders: Vec<_> = release.plan.steps.iter().map(|step| &step.order).collect();
+    let mut progress = Vec::new();
+    let ended = runner::run(&orders, timeout, |news| {
+        if let Some(action) = news
+            .result()
+            .and_then(|(index, result)| Some((release.plan.steps.get(index)?, result)))
+        {
+            log(text::release::action(action.0, action.1));
+        }
+        progress.push(news);
+    });
+    take_in(release, progress, ended);
+    if let Some(error) = &release.error {
+        log(error.clone());
+    }
+    collector.sysfs.refresh();
+    let after = collector.snapshot(
+        vec![Subject::Device(key)],
+        &History::default(),
+        kernel::clock(),
+        Detail::Grouped,
+    );
+    release.report = diagnose(&after, Subject::Device(key), Detail::Grouped);
+    // Only a census without gaps shows that a device has gone.
+    let device = after.census.devices.get(&key);
+    release.free = device.map_or(after.census.gaps.is_empty(), |device| {
+        device.open_count == 0
+    });
 }
 
-/// The plan, and the device as the same census saw it.
-fn plan_from(
-    inspector: &Inspector,
-    census: &Census,
-    info: &DeviceInfo,
-    witness: &Witness,
-) -> Option<(Plan, report::Device)> {
-    let device = census.devices.get(&info.key)?;
-    Some((
-        inspector.with_evidence(census, |evidence| evidence.plan(device, witness)),
-        device.into(),
-    ))
-}
-
-impl Release {
-    pub fn plan(
-        inspector: &mut Inspector,
-        spelling: &DeviceQuery,
-        witness: &Witness,
-    ) -> Result<Self, Unknown> {
-        inspector.add_to_node(&witness.node);
-        let remembered =
-            |inspector: &Inspector| inspector.sysfs.by_number(witness.device?).cloned();
-        let info = inspector
-            .find(spelling)
-            .or_else(|unknown| remembered(inspector).ok_or(unknown))?;
-        let census = inspector.census(&[info.key], Scope::Release);
-        let (plan, device) = plan_from(inspector, &census, &info, witness)
-            .ok_or_else(|| Unknown::missed_by(&census, spelling))?;
-        let free = device.open_count == 0;
-        let outcome = match () {
-            () if free => Outcome::Free,
-            () if plan.refusals.is_empty() => Outcome::Planned,
-            () => Outcome::Refused,
-        };
-        let result = if outcome == Outcome::Planned {
-            StepResult::Planned
-        } else {
-            StepResult::NotTried
-        };
-        Ok(Self {
-            schema: report::SCHEMA,
-            device,
-            outcome,
-            writes: plan.writes,
-            steps: plan
-                .steps
-                .iter()
-                .map(|step| Action {
-                    step: step.clone(),
-                    result,
-                })
-                .collect(),
-            refusals: plan.refusals.clone(),
-            error: None,
-            free,
-            report: None,
-            plan,
-            info,
-        })
+fn take_in(release: &mut Release, progress: Vec<Progress>, ended: Result<(), runner::Error>) {
+    let mut under_way = None;
+    for news in progress {
+        if let Some((action, result)) = news
+            .result()
+            .and_then(|(index, result)| Some((release.steps.get_mut(index)?, result)))
+        {
+            action.result = result;
+        }
+        under_way = None;
+        match news {
+            Progress::Unmounting(index) => under_way = Some(index),
+            Progress::Refused(index, reason, detail) => {
+                let step = release.plan.steps.get(index);
+                let refusal = Refusal::new(reason);
+                let (path, namespace) = (
+                    step.map(|step| step.path.clone()),
+                    step.map(|step| step.namespace),
+                );
+                release.refusals.push(Refusal {
+                    path,
+                    namespace,
+                    summary: format!("{} ({detail})", refusal.summary),
+                    ..refusal
+                });
+            }
+            Progress::WrongHit(_) => {
+                release.error = Some("a mount was made on top of the copy at the last moment, and was unmounted in its place".into());
+            }
+            Progress::Unmounted(_) | Progress::AlreadyGone(_) => {}
+        }
     }
-
-    /// Carries out a plan that has no refusals. `log` hears of each action as it ends.
-    pub fn apply(
-        &mut self,
-        inspector: &mut Inspector,
-        witness: &Witness,
-        timeout: Duration,
-        mut log: impl FnMut(String),
-    ) {
-        for action in &mut self.steps {
-            action.result = StepResult::NotTried;
+    if let Err(error) = ended {
+        if let Some(action) = under_way.and_then(|index| release.steps.get_mut(index)) {
+            action.result = if matches!(error, runner::Error::Late { .. }) {
+                StepResult::TimedOut
+            } else {
+                StepResult::Failed
+            };
         }
-        // Time has passed while the plan was shown.
-        inspector.refresh();
-        let census = inspector.census(&[self.info.key], Scope::Release);
-        let now = plan_from(inspector, &census, &self.info, witness)
-            .map(|(plan, _)| plan)
-            .unwrap_or_default();
-        if !now.does_the_same_as(&self.plan) {
-            self.refusals = [Refusal::new(Reason::Changed)]
-                .into_iter()
-                .chain(now.refusals)
-                .collect();
-            self.outcome = Outcome::Refused;
-            return;
-        }
-        let orders: Vec<_> = self.plan.steps.iter().map(|step| &step.order).collect();
-        let mut progress = Vec::new();
-        let ended = runner::run(&orders, timeout, |news| {
-            if let Some(action) = news
-                .result()
-                .and_then(|(index, result)| Some((self.plan.steps.get(index)?, result)))
-            {
-                log(text::action(action.0, action.1));
-            }
-            progress.push(news);
-        });
-        self.take_in(progress, ended);
-        if let Some(error) = &self.error {
-            log(error.clone());
-        }
-        inspector.refresh();
-        self.report = inspector
-            .examine(&[self.info.key], |_, _| Some(Detail::Grouped))
-            .pop()
-            .and_then(|finding| finding.report);
-        let is_gone = self.info.is_detached() || inspector.sysfs.get(self.info.key).is_none();
-        self.free = self
-            .report
-            .as_ref()
-            .map_or(is_gone, |report| report.device.open_count == 0);
+        release.error = Some(error.to_string());
     }
-
-    fn take_in(&mut self, progress: Vec<Progress>, ended: Result<(), runner::Error>) {
-        let mut under_way = None;
-        for news in progress {
-            if let Some((action, result)) = news
-                .result()
-                .and_then(|(index, result)| Some((self.steps.get_mut(index)?, result)))
-            {
-                action.result = result;
-            }
-            under_way = None;
-            match news {
-                Progress::Unmounting(index) => under_way = Some(index),
-                Progress::Refused(index, reason, detail) => {
-                    let step = self.plan.steps.get(index);
-                    let refusal = Refusal::new(reason);
-                    let (path, namespace) = (
-                        step.map(|step| step.path.clone()),
-                        step.map(|step| step.namespace),
-                    );
-                    self.refusals.push(Refusal {
-                        path,
-                        namespace,
-                        summary: format!("{} ({detail})", refusal.summary),
-                        ..refusal
-                    });
-                }
-                Progress::WrongHit(_) => {
-                    self.error = Some("a mount was made on top of the copy at the last moment, and was unmounted in its place".into());
-                }
-                Progress::Unmounted(_) | Progress::AlreadyGone(_) => {}
-            }
-        }
-        if let Err(error) = ended {
-            if let Some(action) = under_way.and_then(|index| self.steps.get_mut(index)) {
-                action.result = if matches!(error, runner::Error::Late { .. }) {
-                    StepResult::TimedOut
-                } else {
-                    StepResult::Failed
-                };
-            }
-            self.error = Some(error.to_string());
-        }
-        self.outcome = match () {
-            () if self.steps.iter().all(Action::is_done) => Outcome::Released,
-            () if self.error.is_none()
-                && self
-                    .steps
-                    .iter()
-                    .all(|action| action.result != StepResult::Unmounted) =>
-            {
-                Outcome::Refused
-            }
-            () => Outcome::Failed,
-        };
-    }
+    let has_changed = release
+        .steps
+        .iter()
+        .any(|action| action.result == StepResult::Unmounted);
+    release.outcome = if release.steps.iter().all(Action::is_done) {
+        Outcome::Released
+    } else if release.error.is_none() && !has_changed {
+        Outcome::Refused
+    } else {
+        Outcome::Failed
+    };
 }
 
 impl Progress {

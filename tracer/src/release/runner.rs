@@ -6,9 +6,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use tracer_model::plan::Order;
+
 use super::helper::{self, Progress};
-use crate::diagnosis::plan::Order;
-use crate::export::json_line;
+use crate::json;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -42,7 +43,7 @@ pub(super) fn run(
         .zip(child.stdout.take())
         .expect("both are pipes");
     let (sender, lines) = mpsc::channel();
-    let orders = json_line(&orders);
+    let orders = json::line(&orders);
     thread::Builder::new().spawn(move || {
         // If it dies before it has read them, its exit status says so.
         let _ = input.write_all(orders.as_bytes());

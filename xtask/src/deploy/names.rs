@@ -10,7 +10,7 @@ use crate::{
     host::{checkout, files_below},
 };
 
-const DECLARATIONS: &str = "tracer/src/export/metrics.rs";
+const DECLARATIONS: &str = "tracer/src/sinks/metrics.rs";
 
 pub fn check() -> Result<()> {
     let names = Names::new(&fs::read_to_string(checkout().join(DECLARATIONS))?)?;

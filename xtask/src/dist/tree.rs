@@ -1,6 +1,6 @@
 //! The files that the packages install.
 
-use std::{path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use anyhow::Result;
 
@@ -10,7 +10,6 @@ const DOC: &str = "usr/share/doc/busymount";
 
 /// Where each goes, and the arguments that make the binary print it.
 const GENERATED: &[(&str, &str)] = &[
-    ("usr/share/man/man1/busymount.1", "manual"),
     (
         "usr/share/bash-completion/completions/busymount",
         "completions bash",
@@ -53,9 +52,12 @@ pub fn lay_out(binary: &Path, root: &Path) -> Result<()> {
         let text = Command::new(binary).args(arguments.split(' ')).read()?;
         host::write(&root.join(path), text)?;
     }
+    let pages = root.join("usr/share/man/man1");
+    fs::create_dir_all(&pages)?;
+    Command::new(binary).arg("manual").arg(&pages).run()?;
     Command::new("gzip")
         .args(["--best", "--no-name", "--recursive"])
-        .arg(root.join("usr/share/man"))
+        .arg(pages)
         .run()?;
     for (path, name) in SERVICE {
         let source = checkout().join("deploy/systemd").join(name);

@@ -1,0 +1,385 @@
+//! A census: who holds what at one moment, as the kernel's own lists have it.
+//!
+//! These are plain facts. [`diagnosis`](crate::diagnosis) decides what they mean.
+
+mod mount_table;
+mod node;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+pub use self::mount_table::{Attachment, Dentry, Mount, MountTable};
+pub use self::node::{Node, NodeNamespace};
+use crate::history::Opener;
+use crate::snapshot::stored::entries;
+use crate::{
+    DeviceInfo, DeviceKey, DeviceKind, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Pid,
+    Printable,
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Census {
+    #[serde(with = "entries")]
+    pub devices: BTreeMap<DeviceKey, Device>,
+    #[serde(with = "entries")]
+    pub filesystems: FxHashMap<ObjectId, Filesystem>,
+    /// Those filesystems' mounts, their relatives, and all mounts of the node.
+    pub mounts: MountTable,
+    #[serde(with = "entries")]
+    pub namespaces: FxHashMap<ObjectId, Namespace>,
+    #[serde(with = "entries")]
+    pub references: FxHashMap<Target, Vec<Reference>>,
+    pub node: Node,
+    /// Set where copies are so many that what may cover them was not read.
+    pub covers_unknown: bool,
+    /// Why something may be missing.
+    pub gaps: BTreeSet<Gap>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub info: Arc<DeviceInfo>,
+    /// The kernel's own count, never the sum of what was found.
+    pub open_count: u32,
+    pub filesystems: Vec<ObjectId>,
+    /// The devices stacked on it, each of which opens it once.
+    pub above: Vec<DeviceKey>,
+    /// Its open partitions, of the kind that the kernel makes itself.
+    pub partitions: Vec<DeviceKey>,
+    /// How many devices it is itself stacked on.
+    pub below: usize,
+    /// How many of its opens are those of a swap area.
+    pub swap_opens: u32,
+    /// Whether someone has it for exclusive use.
+    pub claimed: bool,
+    pub health: Health,
+}
+
+impl Device {
+    /// The devices directly on top of it: those stacked on it, then its partitions.
+    pub fn uppers(&self) -> impl Iterator<Item = DeviceKey> {
+        self.above.iter().chain(&self.partitions).copied()
+    }
+}
+
+/// Whether I/O to a device would get through, judged down to the bottom of its stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    #[default]
+    Usable,
+    /// The paths of this map could not be read.
+    Unknown(Arc<DeviceInfo>),
+    NoPaths {
+        device: Arc<DeviceInfo>,
+        queueing: bool,
+    },
+    Suspended(Arc<DeviceInfo>),
+}
+
+impl Health {
+    /// I/O that hangs is worse than I/O that fails.
+    pub fn worst<'a>(all: impl IntoIterator<Item = &'a Self>) -> &'a Self {
+        let rank = |health: &&Self| match health {
+            Self::Usable => 0,
+            Self::Unknown(_) => 1,
+            Self::NoPaths {
+                queueing: false, ..
+            } => 2,
+            Self::NoPaths { .. } | Self::Suspended(_) => 3,
+        };
+        all.into_iter().max_by_key(rank).unwrap_or(&Self::Usable)
+    }
+    pub fn is_sick(&self) -> bool {
+        matches!(self, Self::NoPaths { .. } | Self::Suspended(_))
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "these are independent facts")]
+pub struct Filesystem {
+    pub fs_type: Printable,
+    /// What `stat` gives for its files, except on btrfs.
+    pub device: DeviceNumber,
+    /// The worst of its devices', if it has several.
+    pub health: Health,
+    pub mounts: Vec<ObjectId>,
+    pub read_only: bool,
+    pub frozen: bool,
+    /// Its last reference is gone and it is being written out.
+    pub dying: bool,
+    /// It is still being mounted.
+    pub unborn: bool,
+    /// The task that is writing it out, or mounting it.
+    pub worker: Option<Arc<Task>>,
+    /// Worked out on first use, by [`propagation::followers`](crate::propagation::followers).
+    #[serde(skip)]
+    pub followers: OnceLock<FxHashSet<ObjectId>>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Namespace {
+    pub inode: NamespaceInode,
+    /// Unlike the inode, never reused.
+    pub serial: u64,
+    /// It only carries a detached tree, and cannot be entered.
+    pub anonymous: bool,
+    pub root: ObjectId,
+    pub mount_count: u32,
+    /// Moves on with every mount and unmount in it.
+    pub changes: u64,
+    /// Whether its first member's cgroup has no task outside it. If so, it is that workload's own,
+    /// and not that of something started from, say, an ssh session.
+    pub has_whole_cgroup: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: ObjectId,
+    pub pid: Pid,
+    pub tid: Pid,
+    pub command: Printable,
+    /// Its `css_set`, which the tasks of one workload share.
+    pub cgroups: ObjectId,
+    pub namespace: ObjectId,
+}
+
+/// Something that can be held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    Device(DeviceKey),
+    Filesystem(ObjectId),
+    Mount(ObjectId),
+    Namespace(ObjectId),
+}
+
+/// One reference to a [`Target`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reference {
+    pub referrer: Referrer,
+    /// The `struct file`, if the reference is one. Descriptors that share it are one open.
+    pub file: ObjectId,
+    /// The file or directory that is referred to, if any.
+    pub path: Option<Location>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    pub mount: ObjectId,
+    pub dentry: ObjectId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Referrer {
+    Task(Arc<Task>, Via),
+    Loop(DeviceKey),
+    SwapFile,
+    /// The overlay filesystem of which a mount is a layer.
+    Overlay(ObjectId),
+    /// A bind of a namespace's file.
+    Bind(ObjectId),
+}
+
+/// How a task refers to something. The numbers are file descriptors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    Member,
+    Fd(u32),
+    Cwd,
+    Root,
+    Executable,
+    Mapping,
+    /// A Unix socket that is bound to a path.
+    Socket(Option<u32>),
+    /// Sent to this socket, and not yet received.
+    InFlight(Option<u32>),
+    /// Registered with this ring.
+    IoUring(Option<u32>),
+}
+
+impl Via {
+    pub fn fd(self) -> Option<u32> {
+        match self {
+            Self::Fd(fd) => Some(fd),
+            Self::Socket(fd) | Self::InFlight(fd) | Self::IoUring(fd) => fd,
+            _ => None,
+        }
+    }
+}
+
+impl Census {
+    pub fn references_to(&self, target: Target) -> &[Reference] {
+        self.references.get(&target).map_or(&[], Vec::as_slice)
+    }
+
+    /// The processes that refer to anything that was found.
+    pub fn referring_processes(&self) -> FxHashSet<Pid> {
+        let pids = self
+            .references
+            .values()
+            .flatten()
+            .filter_map(|found| match &found.referrer {
+                Referrer::Task(task, via) if *via != Via::Member => Some(task.pid),
+                _ => None,
+            });
+        pids.collect()
+    }
+
+    /// How many of the device's opens nothing that was found accounts for.
+    pub fn unexplained_opens(&self, device: &Device) -> u32 {
+        let files = self
+            .references_to(Target::Device(device.info.key))
+            .iter()
+            .map(|found| found.file);
+        let once =
+            files.collect::<FxHashSet<_>>().len() + device.filesystems.len() + device.above.len();
+        // A partition opens its disk once in all before Linux 6.5, and since then once per open.
+        let partitions = device
+            .partitions
+            .iter()
+            .filter_map(|key| self.devices.get(key));
+        let others = [device.swap_opens, u32::try_from(once).unwrap_or(u32::MAX)];
+        let explained = partitions
+            .map(|partition| partition.open_count)
+            .chain(others);
+        explained.fold(device.open_count, u32::saturating_sub)
+    }
+
+    /// All that a removal of the device could run into: its openers, and its partitions'.
+    pub fn openers(&self, device: &Device) -> Vec<Opener> {
+        let direct = |device: &Device| {
+            let files = self.references_to(Target::Device(device.info.key)).iter();
+            let kernel = device.swap_opens > 0 || self.unexplained_opens(device) > 0;
+            let mut openers: Vec<_> = (device.filesystems.iter().copied().map(Opener::Filesystem))
+                .chain(device.uppers().map(Opener::Device))
+                .chain(kernel.then_some(Opener::Kernel))
+                .chain(files.map(|found| Opener::File(found.file)))
+                .collect();
+            openers.dedup();
+            openers
+        };
+        let partitions = self.mapped_partitions(device);
+        std::iter::once(device)
+            .chain(partitions)
+            .flat_map(direct)
+            .collect()
+    }
+
+    pub fn mapped_partitions<'a>(&'a self, device: &'a Device) -> impl Iterator<Item = &'a Device> {
+        let above = device.above.iter().filter_map(|key| self.devices.get(key));
+        above.filter(|upper| upper.info.kind == DeviceKind::MappedPartition)
+    }
+
+    /// The device and every device above it, each once.
+    pub fn stack<'a>(&'a self, device: &'a Device) -> Vec<&'a Device> {
+        let (mut stack, mut seen) = (vec![device], FxHashSet::from_iter([device.info.key]));
+        let mut index = 0;
+        while let Some(&lower) = stack.get(index) {
+            let new = lower.uppers().filter(|&key| seen.insert(key));
+            stack.extend(new.filter_map(|key| self.devices.get(&key)));
+            index += 1;
+        }
+        stack
+    }
+
+    pub fn filesystems_on<'a>(
+        &'a self,
+        device: &'a Device,
+    ) -> impl Iterator<Item = (ObjectId, &'a Filesystem)> {
+        let ids = device.filesystems.iter();
+        ids.filter_map(|id| Some((*id, self.filesystems.get(id)?)))
+    }
+
+    /// The worst health of all that freeing the device would write to.
+    pub fn health<'a>(&'a self, device: &'a Device) -> &'a Health {
+        Health::worst(self.stack(device).into_iter().flat_map(|device| {
+            let filesystems = self.filesystems_on(device).map(|(_, found)| &found.health);
+            filesystems.chain([&device.health])
+        }))
+    }
+
+    /// The one of the filesystem's mounts that has this id.
+    pub fn mount_by_id(&self, mounts: &[ObjectId], id: MountId) -> Option<ObjectId> {
+        let has_id = |mount: &ObjectId| self.mounts.get(*mount).is_some_and(|found| found.id == id);
+        mounts.iter().copied().find(has_id)
+    }
+
+    /// The node's mounts of a filesystem, parents before children. A storm stacks thousands on one
+    /// directory, so past the first few there is only one for each.
+    pub fn sample_of_node_mounts(
+        &self,
+        filesystem: ObjectId,
+    ) -> impl Iterator<Item = (ObjectId, &Mount)> {
+        const FEW: usize = 512;
+        let mut directories = FxHashSet::default();
+        let mounts = self.node.mounts_of(filesystem).iter().enumerate();
+        mounts.filter_map(move |(index, &id)| {
+            let mount = self.mounts.get(id)?;
+            (directories.insert(mount.mountpoint) || index < FEW).then_some((id, mount))
+        })
+    }
+
+    /// The task that a namespace is named after: its oldest member, or else one that has its file.
+    pub fn first_task_of(&self, namespace: ObjectId) -> Option<&Task> {
+        self.references_to(Target::Namespace(namespace))
+            .iter()
+            .find_map(|found| match &found.referrer {
+                Referrer::Task(task, _) => Some(&**task),
+                _ => None,
+            })
+    }
+
+    /// The namespace that the mount is in, if any.
+    pub fn namespace_of(&self, mount: ObjectId) -> Option<(ObjectId, &Namespace)> {
+        let Attachment::Namespace(id) = self.mounts.get(mount)?.attachment else {
+            return None;
+        };
+        Some((id, self.namespaces.get(&id)?))
+    }
+
+    /// The directories on which the node has the filesystem mounted.
+    pub fn node_mountpoints(&self, filesystem: ObjectId) -> impl Iterator<Item = ObjectId> {
+        self.node
+            .mounts_of(filesystem)
+            .iter()
+            .filter_map(|&mount| Some(self.mounts.get(mount)?.mountpoint))
+    }
+
+    pub fn is_on_node(&self, mount: ObjectId) -> bool {
+        self.namespace_of(mount)
+            .is_some_and(|(_, namespace)| self.node.has(namespace.serial))
+    }
+
+    pub fn node_has_any(&self, mounts: &[ObjectId]) -> bool {
+        mounts.iter().any(|&mount| self.is_on_node(mount))
+    }
+
+    /// The namespace that the mount is in, if that can be entered.
+    pub fn attached_to(&self, mount: ObjectId) -> Option<(ObjectId, &Namespace)> {
+        self.namespace_of(mount)
+            .filter(|(_, namespace)| !namespace.anonymous)
+    }
+
+    pub fn is_attached(&self, mount: ObjectId) -> bool {
+        self.attached_to(mount).is_some()
+    }
+
+    /// The references that keep a mount alive: those to its namespace, or where it is in none, to
+    /// itself and to the mounts that it hangs from.
+    pub fn keepers_of(&self, mount: ObjectId) -> Vec<&Reference> {
+        match self.attached_to(mount) {
+            Some((id, _)) => self.references_to(Target::Namespace(id)).iter().collect(),
+            None => self
+                .mounts
+                .lineage(mount)
+                .flat_map(|(at, _)| self.references_to(Target::Mount(at)))
+                .collect(),
+        }
+    }
+}

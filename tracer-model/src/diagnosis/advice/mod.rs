@@ -1,0 +1,221 @@
+//! What to tell an operator: why it is held, whether to retry, what to do now, and for good.
+
+mod lasting;
+mod reasons;
+mod steps;
+
+pub(super) use self::steps::is_daemon;
+use super::summarise;
+use crate::census::Health;
+use crate::report::{Advice, Holder, Kind, Report, Topic};
+use crate::text::clock_time;
+use crate::{Cause, DeviceInfo, DeviceKind, State};
+
+/// The most sentences on one topic. Many holders repeat a few stories.
+const MAX_PER_TOPIC: usize = 4;
+
+impl Advice {
+    fn new(topic: Topic, summary: impl Into<String>) -> Self {
+        Self {
+            topic,
+            summary: summary.into(),
+            commands: Vec::new(),
+        }
+    }
+
+    fn now(summary: impl Into<String>, commands: impl IntoIterator<Item = String>) -> Self {
+        Self {
+            commands: commands.into_iter().collect(),
+            ..Self::new(Topic::Now, summary)
+        }
+    }
+}
+
+/// `releasable` if `busymount release` would remove every mount on the device's stack.
+pub(super) fn of(
+    report: &Report,
+    device: &DeviceInfo,
+    health: &Health,
+    releasable: bool,
+) -> Vec<Advice> {
+    let mut advice = passing(report);
+    if report.state == State::Free {
+        return advice;
+    }
+    advice.extend(sickness(health));
+    advice.extend(for_each_holder(report, Topic::Why, reasons::why));
+    // A volume at risk is in use, and nothing is stuck yet. Only the lasting fix is worth making.
+    if report.state != State::AtRisk {
+        advice.push(Advice::new(Topic::Retry, retry(report, device, health)));
+        advice.extend(warning(report));
+        advice.extend(if health.is_sick() {
+            cures(health)
+        } else {
+            steps::of(report, device, releasable)
+        });
+    }
+    advice.extend(for_each_holder(report, Topic::ForGood, reasons::for_good));
+    advice
+}
+
+/// For a subject that is no device: why each holder is there, and what prevents it.
+pub(super) fn on_causes(report: &Report) -> Vec<Advice> {
+    let mut advice = for_each_holder(report, Topic::Why, reasons::why);
+    advice.extend(for_each_holder(report, Topic::ForGood, reasons::for_good));
+    advice
+}
+
+fn for_each_holder(
+    report: &Report,
+    topic: Topic,
+    sentence: fn(&Holder) -> Option<String>,
+) -> Vec<Advice> {
+    let is_news =
+        |holder: &&Holder| report.state != State::AtRisk || holder.cause != Some(Cause::NodeMount);
+    let mut found = Vec::new();
+    for text in report.all_holders().filter(is_news).filter_map(sentence) {
+        let entry = Advice::new(topic, text);
+        if found.len() < MAX_PER_TOPIC && !found.contains(&entry) {
+            found.push(entry);
+        }
+    }
+    found
+}
+
+/// For one copy at risk.
+pub(super) fn on_risk(copy: &Holder) -> Vec<Advice> {
+    let sentences = [
+        (Topic::Why, reasons::why(copy)),
+        (Topic::ForGood, reasons::for_good(copy)),
+    ];
+    sentences
+        .into_iter()
+        .filter_map(|(topic, sentence)| Some(Advice::new(topic, sentence?)))
+        .collect()
+}
+
+/// The last removal failed, and whoever was in its way has gone.
+fn passing(report: &Report) -> Vec<Advice> {
+    let last = report
+        .attempts
+        .last()
+        .filter(|last| last.cause == Some(Cause::Transient));
+    if last.is_none() || report.state != State::Free {
+        return Vec::new();
+    }
+    let names: Vec<_> = summarise(report).iter().map(ToString::to_string).collect();
+    let who = if names.is_empty() {
+        "something".to_owned()
+    } else {
+        names.join(" and ")
+    };
+    vec![
+        Advice::new(
+            Topic::Why,
+            format!("{who} had it open for a moment, and has gone"),
+        ),
+        Advice::new(Topic::Retry, "will help"),
+    ]
+}
+
+fn retry(report: &Report, device: &DeviceInfo, health: &Health) -> &'static str {
+    let is_ending = |holder: &Holder| holder.cause == Some(Cause::StuckUnmount);
+    let is_idle_partition = |holder: &Holder| {
+        let is_partition = matches!(&holder.kind, Kind::Device(upper) if upper.info.kind == DeviceKind::MappedPartition);
+        is_partition && holder.held_by.is_empty() && device.kind == DeviceKind::Multipath
+    };
+    if health.is_sick() {
+        "will not help while I/O cannot get through"
+    } else if report.holders.iter().all(is_ending) {
+        "will help once the unmount has finished"
+    } else if report.holders.iter().all(is_idle_partition) {
+        "will help: multipath -f removes idle partitions itself"
+    } else {
+        "will not help"
+    }
+}
+
+/// Ending a read-write filesystem writes its journal, over whatever another node has written since.
+fn warning(report: &Report) -> Option<Advice> {
+    let left = report.all_holders().find_map(|holder| match &holder.kind {
+        Kind::Filesystem(found)
+            if !found.on_node && !found.read_only && found.fs_type != "overlay" =>
+        {
+            Some(found)
+        }
+        _ => None,
+    })?;
+    let since = left
+        .unmounted
+        .as_ref()
+        .map_or("in the meantime".to_owned(), |actor| {
+            format!("since {}", clock_time(actor.time, report.time))
+        });
+    let summary = format!(
+        "make sure that no other node has mounted this volume {since}: freeing it writes to the disk"
+    );
+    Some(Advice::new(Topic::First, summary))
+}
+
+fn sickness(health: &Health) -> Option<Advice> {
+    let summary = match health {
+        Health::NoPaths { device, .. } if device.is_detached() => {
+            format!("{} was detached from under its filesystem", device.name)
+        }
+        Health::NoPaths {
+            device,
+            queueing: true,
+        } => {
+            format!(
+                "{} has no usable path and queues all I/O, so killing its holders will not help",
+                device.name
+            )
+        }
+        Health::NoPaths {
+            device,
+            queueing: false,
+        } => format!(
+            "{} has no usable path, or has been given an error table, and its I/O fails",
+            device.name
+        ),
+        Health::Suspended(device) => {
+            format!(
+                "{} is suspended and holds back all I/O, so killing its holders will not help",
+                device.name
+            )
+        }
+        Health::Usable | Health::Unknown(_) => return None,
+    };
+    Some(Advice::new(Topic::Why, summary))
+}
+
+fn cures(health: &Health) -> Vec<Advice> {
+    match health {
+        Health::Suspended(device) => vec![Advice::now(
+            "find out who suspended it; if they have gone, resume it and ask again",
+            [format!("dmsetup resume {}", device.name.shell_word())],
+        )],
+        Health::NoPaths {
+            device,
+            queueing: true,
+        } if device.kind == DeviceKind::Multipath => vec![
+            Advice::now("restore a path to the storage, then ask again", []),
+            Advice::now(
+                "if the storage is gone for good, stop queueing, which loses unwritten data",
+                [format!(
+                    "dmsetup message {} 0 fail_if_no_path",
+                    device.name.shell_word()
+                )],
+            ),
+        ],
+        Health::NoPaths { queueing: true, .. } => vec![Advice::now(
+            "restore a path to the storage, then ask again",
+            [],
+        )],
+        _ => vec![Advice::now(
+            "restore a path to the storage, then ask again. If it is gone for good, so is unwritten \
+             data, and the holders above can be unmounted or ended",
+            [],
+        )],
+    }
+}

@@ -1,0 +1,195 @@
+//! Whether a device is in trouble. A false page gets the tool uninstalled, so each test is narrow.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+
+use super::copies::MountOrigin;
+use crate::census::{Device, Filesystem, Referrer, Target};
+use crate::volume::{VolumePath, volume_path};
+use crate::{BootTime, ObjectId, Printable, Snapshot, State, propagation};
+
+/// How long a failed removal keeps a device blocked that is not also leaked.
+const BLOCKED_FOR: Duration = Duration::from_mins(15);
+/// How many of a filesystem's mounts are looked at one by one; a storm repeats itself.
+pub(super) const SAMPLE: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "these are independent facts")]
+pub struct Assessment {
+    pub held: bool,
+    pub leaked: bool,
+    pub blocked: bool,
+    /// When it will cease to be blocked by itself, as one that is not leaked does.
+    pub blocked_until: Option<BootTime>,
+    /// Whether it is leaked in a volume's directory that the node never saw mounted.
+    pub trapped: bool,
+    /// By the serial of each namespace that puts it at risk, one of that namespace's copies.
+    pub risky_copies: BTreeMap<u64, ObjectId>,
+}
+
+impl Assessment {
+    pub fn state(&self) -> State {
+        State::worst([
+            (State::InUse, self.held),
+            (State::AtRisk, !self.risky_copies.is_empty()),
+            (State::Leaked, self.leaked),
+            (State::Blocked, self.blocked),
+        ])
+    }
+}
+
+/// Whether a copy of the node's mount at `path` would be left behind for good. Under a pod's
+/// directory it would not: kubelet removes the directory, and that detaches every copy.
+pub fn is_risky_path(path: &[u8], volume_directories: &[Printable]) -> bool {
+    match volume_path(path) {
+        Some(VolumePath::Staging | VolumePath::Nomad) => true,
+        Some(VolumePath::Pod | VolumePath::Block) => false,
+        None => volume_directories.iter().any(|directory| {
+            let directory = directory.to_bytes();
+            let rest = path.strip_prefix(directory.strip_suffix(b"/").unwrap_or(&directory));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"/"))
+        }),
+    }
+}
+
+pub fn assess(snapshot: &Snapshot, device: &Device) -> Assessment {
+    let leaked = snapshot.is_leaked(device);
+    let expiry = snapshot
+        .last_blocking_failure(device)
+        .map(|time| time + BLOCKED_FOR)
+        .filter(|&expiry| leaked || snapshot.clock.boot < expiry);
+    let filesystems = || device.filesystems.iter().copied();
+    let risky_copies = filesystems()
+        .flat_map(|filesystem| snapshot.risky_copies(filesystem))
+        .filter_map(|copy| Some((snapshot.census.namespace_of(copy)?.1.serial, copy)))
+        .collect();
+    Assessment {
+        held: device.open_count > 0,
+        leaked,
+        blocked: expiry.is_some(),
+        blocked_until: expiry.filter(|_| !leaked),
+        trapped: leaked && filesystems().any(|filesystem| snapshot.was_never_the_nodes(filesystem)),
+        risky_copies,
+    }
+}
+
+impl Snapshot {
+    /// Whether the node has mounted the device, or anything on top of it.
+    pub(crate) fn node_uses(&self, device: &Device) -> bool {
+        self.census.stack(device).into_iter().any(|device| {
+            self.census
+                .filesystems_on(device)
+                .any(|(_, found)| self.census.node_has_any(&found.mounts))
+        })
+    }
+
+    /// A disk is leaked with its partition, unless the node still uses another.
+    pub fn is_leaked(&self, device: &Device) -> bool {
+        let has_leak = |device: &Device| {
+            self.census
+                .filesystems_on(device)
+                .any(|(id, found)| self.is_leak(device, id, found))
+        };
+        let partitions = device
+            .uppers()
+            .filter_map(|key| self.census.devices.get(&key));
+        has_leak(device)
+            || partitions
+                .filter(|upper| upper.info.is_partition())
+                .any(has_leak)
+                && !self.node_uses(device)
+    }
+
+    fn is_leak(&self, device: &Device, id: ObjectId, filesystem: &Filesystem) -> bool {
+        let is_image = device.info.sysfs_name.starts_with("loop") && filesystem.read_only;
+        device.info.is_detached() || !is_image && self.is_left_behind(id, filesystem)
+    }
+
+    /// Whether the filesystem lives on where the node has, or should have, let go of it.
+    pub(super) fn is_left_behind(&self, id: ObjectId, filesystem: &Filesystem) -> bool {
+        // Either list can have a gap, and the other still shows the node's mount.
+        if self.census.node_has_any(&filesystem.mounts)
+            || !self.census.node.mounts_of(id).is_empty()
+            || filesystem.unborn
+            || self.is_layer_of_node_root(filesystem)
+        {
+            return false;
+        }
+        if self.was_the_nodes(id) {
+            return true;
+        }
+        let mut sample = filesystem.mounts.iter().take(SAMPLE).copied();
+        let in_volume_directory = |mount| {
+            self.census.is_attached(mount)
+                && volume_path(&self.census.mounts.path(mount).bytes).is_some()
+        };
+        if self.was_never_the_nodes(id) {
+            return sample.any(in_volume_directory);
+        }
+        filesystem.mounts.is_empty()
+            || sample.any(|mount| {
+                !self.census.is_attached(mount)
+                    || in_volume_directory(mount)
+                    || self.classify(mount).origin != MountOrigin::Own
+            })
+    }
+
+    /// A live or immutable system may run on an overlay whose layers are mounted nowhere.
+    fn is_layer_of_node_root(&self, filesystem: &Filesystem) -> bool {
+        let node = &self.census.node;
+        let roots = node.by_root.get(&node.root).into_iter().flatten();
+        let root = roots
+            .filter_map(|&mount| self.census.mounts.get(mount))
+            .map(|mount| mount.filesystem)
+            .next();
+        let mut references = filesystem
+            .mounts
+            .iter()
+            .flat_map(|&mount| self.census.references_to(Target::Mount(mount)));
+        references.any(
+            |found| matches!(found.referrer, Referrer::Overlay(overlay) if Some(overlay) == root),
+        )
+    }
+
+    /// One refusal of a device that the node has mounted is not enough.
+    fn last_blocking_failure(&self, device: &Device) -> Option<BootTime> {
+        let past = self.history.devices.get(&device.info.key.number)?;
+        let present = self.census.openers(device);
+        let mut unresolved = past.attempts.iter().filter(|attempt| {
+            attempt
+                .openers
+                .iter()
+                .any(|opener| present.contains(opener))
+        });
+        let last = unresolved.next_back()?;
+        (unresolved.next_back().is_some() || !self.node_uses(device)).then_some(last.actor.time)
+    }
+
+    /// The copies of the node's volume mounts that will outlive them.
+    pub(super) fn risky_copies(&self, id: ObjectId) -> Vec<ObjectId> {
+        let table = &self.census.mounts;
+        let Some(filesystem) = self.census.filesystems.get(&id) else {
+            return Vec::new();
+        };
+        let originals = self.census.sample_of_node_mounts(id);
+        let risky = originals.filter(|&(mount, _)| {
+            is_risky_path(&table.path(mount).bytes, &self.volume_directories)
+        });
+        let directories: FxHashSet<_> = risky.map(|(_, mount)| mount.mountpoint).collect();
+        if directories.is_empty() {
+            return Vec::new();
+        }
+        let followers = propagation::followers(&self.census, id, filesystem);
+        let copies = filesystem.mounts.iter().copied().filter(|&mount| {
+            table
+                .get(mount)
+                .is_some_and(|found| directories.contains(&found.mountpoint))
+                && !followers.contains(&mount)
+                && self.census.is_attached(mount)
+                && !self.census.is_on_node(mount)
+        });
+        copies.collect()
+    }
+}

@@ -1,0 +1,71 @@
+//! What could not be read. No answer that rests on a gap says "all clear" or "safe to release".
+
+use serde::{Deserialize, Serialize};
+
+/// Why something may be missing from a snapshot. It is displayed as half a sentence.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Gap {
+    #[strum(to_string = "the kernel refused a read of its memory")]
+    Reader,
+    #[strum(to_string = "a device's files in /sys could not be read")]
+    Sysfs,
+    #[strum(to_string = "a device with a filesystem on it is not listed in /sys/class/block")]
+    UnlistedDevice,
+    #[strum(to_string = "the list of processes kept changing")]
+    Processes,
+    #[strum(to_string = "a process's threads kept changing")]
+    Threads,
+    #[strum(to_string = "a process's mapped files kept changing")]
+    Mappings,
+    #[strum(to_string = "the list of filesystems kept changing")]
+    Filesystems,
+    #[strum(to_string = "the list of block devices kept changing")]
+    Devices,
+    #[strum(to_string = "a filesystem's mounts kept changing")]
+    FilesystemMounts,
+    #[strum(to_string = "the mounts below a mount kept changing")]
+    ChildMounts,
+    #[strum(to_string = "the binds of namespaces kept changing")]
+    NamespaceBinds,
+    #[strum(to_string = "the holders kept changing")]
+    HoldersChanging,
+    #[strum(to_string = "time ran out while the holders were changing")]
+    OutOfTime,
+    #[strum(to_string = "the swap files could not all be found")]
+    SwapFiles,
+    #[strum(
+        to_string = "which namespaces are the node could not be told; name kubelet's or Nomad's with --node.mount-namespace"
+    )]
+    NodeNamespaces,
+    #[strum(to_string = "the snapshot is of some devices only, and not of the whole node")]
+    PartialSnapshot,
+    #[strum(to_string = "a runtime's files did not answer in time, so names may be missing")]
+    NamesLate,
+    #[strum(
+        to_string = "a runtime's files could not be read, so names may be missing (--log.level debug says which)"
+    )]
+    NamesUnreadable,
+    #[strum(to_string = "a holder exited, or changed its cgroup, before it could be named")]
+    HolderLeft,
+    #[strum(to_string = "an agent is there and gave no history")]
+    AgentSilent,
+    #[strum(to_string = "the mounts changed between the agent's census and this one")]
+    AgentOutOfStep,
+}
+
+impl Gap {
+    /// Whether a device, mount or holder may be missing, and not only its name or its history.
+    pub fn may_hide_holders(self) -> bool {
+        !matches!(
+            self,
+            Self::HolderLeft
+                | Self::NamesLate
+                | Self::NamesUnreadable
+                | Self::AgentSilent
+                | Self::AgentOutOfStep
+        )
+    }
+}

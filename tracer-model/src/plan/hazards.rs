@@ -1,0 +1,135 @@
+//! What makes one copy unsafe or impossible to unmount.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Reason;
+use crate::census::{Attachment, Mount, Target};
+use crate::diagnosis::copies::MountOrigin;
+use crate::propagation::{Position, Unmount};
+use crate::volume::volume_path;
+use crate::{ObjectId, Snapshot};
+
+pub(super) struct Hazards<'a> {
+    snapshot: &'a Snapshot,
+
+    planned: FxHashSet<ObjectId>,
+    /// The unmounts that would reach a mount outside the plan.
+    occupied: FxHashSet<Unmount>,
+    /// For each namespace and filesystem, the directories on which it is mounted.
+    directories: FxHashMap<(Attachment, ObjectId), FxHashSet<ObjectId>>,
+}
+
+impl<'a> Hazards<'a> {
+    pub fn new(snapshot: &'a Snapshot, mounts: &[ObjectId]) -> Self {
+        let table = &snapshot.census.mounts;
+        let planned: FxHashSet<_> = mounts.iter().copied().collect();
+        let mountpoints: FxHashSet<_> = mounts
+            .iter()
+            .filter_map(|&mount| Some(table.get(mount)?.mountpoint))
+            .collect();
+        let others = table.mounts.iter().filter(|&(id, mount)| {
+            mountpoints.contains(&mount.mountpoint) && !planned.contains(id)
+        });
+        let occupied = others
+            .filter_map(|(&id, _)| Position::of(table, id))
+            .flat_map(|position| position.receives(table));
+        let mut directories: FxHashMap<_, FxHashSet<_>> = FxHashMap::default();
+        for (_, base) in mounts.iter().filter_map(|&mount| snapshot.base(mount)) {
+            directories
+                .entry((base.attachment, base.filesystem))
+                .or_default()
+                .insert(base.mountpoint);
+        }
+        Self {
+            snapshot,
+            occupied: occupied.collect(),
+            planned,
+            directories,
+        }
+    }
+
+    pub fn of(&self, id: ObjectId) -> Option<Reason> {
+        let (snapshot, census) = (self.snapshot, &self.snapshot.census);
+        let table = &census.mounts;
+        let mount = table.get(id)?;
+        let foreign = || {
+            table
+                .children_of(id)
+                .iter()
+                .filter(|child| !self.planned.contains(child))
+        };
+        let sent = Position::of(table, id).and_then(|position| position.sends(table));
+        if mount.attachment == Attachment::Internal {
+            Some(Reason::OverlayLayer)
+        } else if !census.is_attached(id) {
+            Some(Reason::Unreachable)
+        } else if snapshot.is_at_root(id) {
+            Some(Reason::NamespaceRoot)
+        } else if self.may_be_own(id, mount) {
+            Some(Reason::OwnVolume)
+        } else if !census.references_to(Target::Mount(id)).is_empty() {
+            Some(Reason::Busy)
+        } else if mount.is_locked() {
+            Some(Reason::Locked)
+        } else if foreign().any(|&child| table.covers_parent(child)) || self.is_hidden(id) {
+            Some(Reason::Covered)
+        } else if foreign().next().is_some() {
+            Some(Reason::MountsBelow)
+        } else {
+            sent.filter(|sent| self.occupied.contains(sent))
+                .map(|_| Reason::Propagates)
+        }
+    }
+
+    fn may_be_own(&self, id: ObjectId, mount: &Mount) -> bool {
+        let (snapshot, census) = (self.snapshot, &self.snapshot.census);
+        // A trapped volume is as much left behind as a copy: its plugin has lost track of it.
+        let is_volume = volume_path(&census.mounts.path(id).bytes).is_some();
+        if is_volume && !snapshot.is_container_root(mount.parent) {
+            return false;
+        }
+        if !is_volume
+            && (snapshot.was_made_in_place(id) || snapshot.was_never_the_nodes(mount.filesystem))
+        {
+            return true;
+        }
+        let origin = snapshot.classify(id).origin;
+        // The agent would have seen the workload make this mount, if it has seen all of its life.
+        let creation = census
+            .namespace_of(id)
+            .and_then(|(_, found)| snapshot.namespace_creation(found));
+        let is_watched =
+            creation.is_some_and(|created| created.time > snapshot.history.whole_since);
+        let is_known_copy =
+            snapshot.node_had_it_there(mount) || is_watched && origin >= MountOrigin::Unsure;
+        if origin != MountOrigin::Own && is_known_copy {
+            return false;
+        }
+        // A namespace that kept the node's root has no root of its own to give away its own binds.
+        // If it has the filesystem on two directories, only history can say that both are copies.
+        let in_container = census
+            .mounts
+            .lineage(id)
+            .any(|(at, found)| found.parent != at && snapshot.is_container_root(at));
+        let several = self
+            .directories
+            .get(&(mount.attachment, mount.filesystem))
+            .is_some_and(|found| found.len() > 1);
+        origin != MountOrigin::CameAlong || several && !in_container
+    }
+
+    fn is_hidden(&self, id: ObjectId) -> bool {
+        let table = &self.snapshot.census.mounts;
+        // A planned mount on top of a planned one is unmounted first.
+        let goes_first = |cover: &ObjectId| {
+            let parent = table
+                .get(*cover)
+                .map(|found| found.parent)
+                .unwrap_or_default();
+            self.planned.contains(cover)
+                && self.planned.contains(&parent)
+                && table.covers_parent(*cover)
+        };
+        !table.covers_on_the_way(id).all(|cover| goes_first(&cover))
+    }
+}

@@ -1,0 +1,132 @@
+//! All that is known of some subjects at one moment, as plain data.
+//!
+//! Everything that a [`Snapshot`] reaches is part of the [stored format](file). A field that is
+//! added needs a default, and one that is renamed needs an alias.
+
+mod agent_history;
+pub mod file;
+pub(crate) mod stored;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::stored::{entries, workloads};
+use crate::census::{Census, Device, Task};
+use crate::history::History;
+use crate::{
+    BootTime, Clock, Detail, DeviceKey, DeviceQuery, Gap, ObjectId, Pid, Printable, Subject,
+    Unknown, Volume, Workload,
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub source: Source,
+    pub clock: Clock,
+    /// What it was taken of. The census also has whatever holds these.
+    pub subjects: Vec<Subject>,
+    /// Whether the subjects are all the node's devices that may be in trouble.
+    pub whole_node: bool,
+    /// The words by which subjects were asked for. Some, such as a link, mean nothing elsewhere.
+    #[serde(with = "entries")]
+    pub asked_as: BTreeMap<Printable, DeviceKey>,
+    /// Those besides the census's own.
+    pub gaps: BTreeSet<Gap>,
+    /// Directories whose mounts count as volumes, besides kubelet's and Nomad's.
+    pub volume_directories: Vec<Printable>,
+    /// `None` without an agent.
+    pub grace: Option<Grace>,
+    #[serde(with = "entries")]
+    pub volumes: BTreeMap<DeviceKey, Volume>,
+    /// By `css_set`, for the tasks that a report can show.
+    #[serde(with = "workloads")]
+    pub workloads: BTreeMap<ObjectId, Arc<Workload>>,
+    /// Those of them that are first in a pid namespace, and so ignore signals by default.
+    pub init_processes: BTreeSet<Pid>,
+    pub history: History,
+    pub census: Census,
+}
+
+/// Where a snapshot was taken, and by what.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Source {
+    pub node: Printable,
+    pub kernel: Printable,
+    pub architecture: Printable,
+    /// Its version.
+    pub busymount: Printable,
+}
+
+/// How long a leak must last before the agent exports it, and since when it has seen each.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Grace {
+    pub length: Duration,
+    #[serde(with = "entries")]
+    pub leaked_since: BTreeMap<DeviceKey, BootTime>,
+}
+
+impl Snapshot {
+    /// A census with what history has on it. It has no names yet.
+    pub fn new(
+        subjects: Vec<Subject>,
+        census: Census,
+        history: &History,
+        clock: Clock,
+        detail: Detail,
+    ) -> Self {
+        let mut history = history.excerpt(&census, detail);
+        history.learn(&census, clock.boot);
+        Self {
+            clock,
+            subjects,
+            history,
+            census,
+            ..Self::default()
+        }
+    }
+
+    pub fn all_gaps(&self) -> BTreeSet<Gap> {
+        &self.census.gaps | &self.gaps
+    }
+
+    /// The subjects that are devices.
+    pub fn devices(&self) -> impl Iterator<Item = DeviceKey> {
+        self.subjects.iter().filter_map(|subject| subject.device())
+    }
+
+    /// The device that an operator means, among those that the snapshot has.
+    pub fn find(&self, query: &DeviceQuery) -> Result<DeviceKey, Unknown> {
+        if let Some(&key) = self.asked_as.get(&query.text) {
+            return Ok(key);
+        }
+        let devices = self.census.devices.values().map(|device| &device.info);
+        let mut found = query.best(&devices);
+        if found.is_empty() {
+            found.extend(
+                devices
+                    .clone()
+                    .filter(|info| query.fits(info, self.volumes.get(&info.key))),
+            );
+        }
+        let names = || devices.map(|info| info.name.clone()).collect();
+        query
+            .only(&found)?
+            .map(|info| info.key)
+            .ok_or_else(|| Unknown::NotInSnapshot(query.text.clone(), names()))
+    }
+
+    pub(crate) fn workload_of(&self, task: &Task) -> Option<Arc<Workload>> {
+        self.workloads.get(&task.cgroups).cloned()
+    }
+
+    /// The first volume in a stack: a multipath map's may be on its partition or its crypt device.
+    pub(crate) fn volume_of(&self, device: &Device) -> Option<Volume> {
+        let of = |device: &Device| self.volumes.get(&device.info.key);
+        let mut volumes = self.census.stack(device).into_iter().filter_map(of);
+        let first = volumes.next()?;
+        // A disk under many volumes, as LVM has them, is none of them.
+        (of(device).is_some() || volumes.all(|other| other == first)).then(|| first.clone())
+    }
+}

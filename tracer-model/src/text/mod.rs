@@ -1,0 +1,13 @@
+//! Text for a terminal. Its reader is in the middle of an incident, so the verdict comes first.
+
+mod check;
+mod history;
+mod holders;
+pub mod release;
+mod report;
+mod words;
+
+pub use self::check::{caveats, check};
+pub use self::history::history;
+pub use self::report::report;
+pub use self::words::{clock_time, counted, roughly, shortened, some_of};

@@ -1,0 +1,217 @@
+//! One report.
+
+use super::{clock_time, counted, holders, roughly};
+use crate::report::{Advice, Device, HistoryKind, Io, Subject, Topic};
+use crate::{Cause, DeviceKind, Report, State};
+
+const MAX_ATTEMPTS: usize = 3;
+
+pub fn report(report: &Report) -> String {
+    let history = history(report);
+    if history.is_empty() {
+        present(report)
+    } else {
+        format!("{}\n{}\n", present(report), history.join("\n"))
+    }
+}
+
+/// The report without its history.
+pub(super) fn present(report: &Report) -> String {
+    let device = report.device.as_ref();
+    let mut head = vec![headline(report)];
+    head.extend(
+        report
+            .volume
+            .as_ref()
+            .map(|volume| format!("volume {volume}")),
+    );
+    head.extend(
+        device
+            .and_then(|device| device.wwid.as_ref())
+            .map(|wwid| format!("WWID {wwid}")),
+    );
+    head.extend(
+        report
+            .gaps
+            .iter()
+            .map(|gap| format!("This report is incomplete: {gap}.")),
+    );
+    head.extend(
+        report
+            .mounts_below
+            .iter()
+            .map(|path| format!("{path} is mounted below it")),
+    );
+    let paragraphs = [head, holders::tree(report), advice(&report.advice)];
+    let paragraphs = paragraphs
+        .iter()
+        .filter(|lines| !lines.is_empty())
+        .map(|lines| lines.join("\n") + "\n");
+    paragraphs.collect::<Vec<_>>().join("\n")
+}
+
+/// `mpatha (dm-3, multipath)`
+pub(super) fn device(device: &Device) -> String {
+    let kind = match device.kind {
+        DeviceKind::Multipath => "multipath",
+        DeviceKind::MappedPartition | DeviceKind::Partition => "partition",
+        DeviceKind::Lvm => "logical volume",
+        DeviceKind::Crypt => "dm-crypt",
+        DeviceKind::Dm => "device-mapper",
+        DeviceKind::Raid => "RAID",
+        DeviceKind::Bcache => "bcache",
+        DeviceKind::Loop => "loop device",
+        DeviceKind::Disk => "disk",
+    };
+    let io = match device.io {
+        Io::Usable | Io::Unknown => "",
+        Io::Queued | Io::Failing => ", no usable path",
+        Io::Suspended => ", suspended",
+        Io::Detached => ", detached",
+    };
+    let Device {
+        name, sysfs_name, ..
+    } = device;
+    if name == sysfs_name {
+        format!("{name} ({kind}{io})")
+    } else {
+        format!("{name} ({sysfs_name}, {kind}{io})")
+    }
+}
+
+fn headline(report: &Report) -> String {
+    let found = report.device.as_ref();
+    let failures = || {
+        let (noun, nouns) = if found.is_some_and(|device| device.kind == DeviceKind::Multipath) {
+            ("flush", "flushes")
+        } else {
+            ("removal", "removals")
+        };
+        let span = report
+            .time
+            .duration_since(report.failing_since.unwrap_or(report.time))
+            .unsigned_abs();
+        match report.failures {
+            ..=1 => format!("a {noun} failed {} ago", roughly(span)),
+            count => format!(
+                "{} failed in the last {}",
+                counted(count as usize, noun, nouns),
+                roughly(span)
+            ),
+        }
+    };
+    let is_trapped = report
+        .all_holders()
+        .any(|holder| holder.cause == Some(Cause::TrappedMount));
+    let verdict = match report.state {
+        State::Free => "is free".to_owned(),
+        State::InUse if let Some(upper) = &report.leaked_above => {
+            format!("is in use by {upper}, which is leaked")
+        }
+        State::InUse if report.failures > 0 => format!("is in use: {}", failures()),
+        State::InUse => "is in use".to_owned(),
+        State::AtRisk => {
+            "is at risk: a copy of its mount will outlive the node's unmount".to_owned()
+        }
+        State::Leaked if found.is_some_and(|device| device.io == Io::Detached) => {
+            "is leaked: the device has gone, and its filesystem lives on".to_owned()
+        }
+        State::Leaked if is_trapped => {
+            "is leaked: it is mounted where the node cannot see it".to_owned()
+        }
+        State::Leaked => {
+            "is leaked: the node has no mount of it, and its filesystem lives on".to_owned()
+        }
+        State::Blocked => format!("is blocked: {}", failures()),
+    };
+    match (found, &report.subject) {
+        (Some(found), _) => format!("{} {verdict}", device(found)),
+        (
+            None,
+            Subject::Filesystem {
+                filesystem,
+                fs_type,
+            },
+        ) => format!("{filesystem} ({fs_type}) {verdict}"),
+        (None, _) => format!("{} {verdict}", report.name()),
+    }
+}
+
+/// Each topic's label once, and each command on a line of its own, ready to paste.
+pub(super) fn advice(advice: &[Advice]) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut last = None;
+    for entry in advice {
+        let label = match entry.topic {
+            topic if last.replace(topic) == Some(topic) => "",
+            Topic::Why => "Why",
+            Topic::Retry => "Retry",
+            Topic::First => "First",
+            Topic::Now => "Now",
+            Topic::ForGood => "For good",
+        };
+        lines.push(format!(
+            "{label:<9} {}{}",
+            entry.summary,
+            if entry.commands.is_empty() { "" } else { ":" }
+        ));
+        lines.extend(
+            entry
+                .commands
+                .iter()
+                .map(|command| format!("{:12}{command}", "")),
+        );
+    }
+    lines
+}
+
+fn history(report: &Report) -> Vec<String> {
+    let Some(since) = report.history_since else {
+        return vec![
+            "No agent answered, so history is missing: failed flushes, and who did what when."
+                .to_owned(),
+        ];
+    };
+    let entries = report.history.iter().map(|entry| {
+        let what = match entry.event {
+            HistoryKind::Mounted => "mounted",
+            HistoryKind::Copied => "copied",
+            HistoryKind::Unmounted => "unmounted on the node",
+            HistoryKind::Released => "filesystem released",
+        };
+        (what, &entry.actor)
+    });
+    let latest = &report.attempts[report.attempts.len().saturating_sub(MAX_ATTEMPTS)..];
+    let mut entries: Vec<_> = entries
+        .chain(
+            latest
+                .iter()
+                .map(|attempt| ("failed removal", &attempt.actor)),
+        )
+        .collect();
+    entries.sort_by_key(|(_, actor)| actor.time);
+    let time = |time| clock_time(time, report.time);
+    let mut lines: Vec<_> = entries
+        .iter()
+        .map(|(what, actor)| format!("{}  {what} by {}", time(actor.time), actor))
+        .collect();
+    if report.state != State::Free
+        && report
+            .history
+            .iter()
+            .all(|entry| entry.event != HistoryKind::Mounted)
+    {
+        lines.insert(
+            0,
+            format!(
+                "{}  the agent started; what happened before is unknown",
+                time(since)
+            ),
+        );
+    }
+    let labels = std::iter::once("History").chain(std::iter::repeat(""));
+    labels
+        .zip(lines)
+        .map(|(label, line)| format!("{label:<9} {line}"))
+        .collect()
+}

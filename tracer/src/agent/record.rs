@@ -1,0 +1,60 @@
+//! What the agent has to say. `sinks::records` writes each as a line of the log.
+
+use std::sync::Arc;
+
+use tracer_model::diagnosis::HolderSummary;
+use tracer_model::episode::Episode;
+use tracer_model::history::Tool;
+use tracer_model::report::Actor;
+use tracer_model::{Gap, NamespaceInode, Printable, Report};
+
+use crate::kernel::ProbeStatus;
+
+#[derive(Debug)]
+#[cfg_attr(
+    test,
+    derive(strum::IntoStaticStr),
+    strum(serialize_all = "snake_case")
+)]
+pub enum Record {
+    /// The first scan of the node is done.
+    Ready,
+    ProbeMissing(ProbeStatus),
+    EventsLost(u64),
+    FlushFailed {
+        report: Arc<Report>,
+        tool: Tool,
+        by: Actor,
+        episode: Option<Printable>,
+        /// Whether the episode has had a failure already, with the same report.
+        is_retry: bool,
+    },
+    /// No census could tell whether a removal failed.
+    FlushUnjudged {
+        tool: Tool,
+        by: Actor,
+        gap: Gap,
+    },
+    Stuck(Box<Episode>, Arc<Report>),
+    Resolved(Box<Episode>),
+    TrappedMount(Arc<Report>),
+    UnmountFailed {
+        device: Printable,
+        path: Printable,
+        holders: Vec<HolderSummary>,
+        mounts_below: Vec<Printable>,
+        complete: bool,
+        by: Actor,
+    },
+    MountStorm {
+        namespace: NamespaceInode,
+        mounts: u32,
+        limit: u32,
+        by: Option<Actor>,
+    },
+    /// What `busymount release` did.
+    Release {
+        device: Printable,
+        action: Printable,
+    },
+}

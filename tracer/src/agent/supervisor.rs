@@ -1,0 +1,162 @@
+//! What becomes of a worker that cannot start, dies or hangs.
+//!
+//! | The worker | Without `--keep-running` | With it |
+//! |---|---|---|
+//! | cannot start, or dies | the process exits | it is started again, after a pause that doubles |
+//! | hangs | `/healthz` fails, and then the process exits | `/healthz` fails, until it moves again |
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Error, anyhow};
+use tokio::time::{Instant, sleep};
+
+use super::status::{SharedStatus, Status};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
+/// Looks are counted, and not time: a process that was stopped as a whole has not hung.
+const LOOK_EVERY: Duration = Duration::from_secs(15);
+const LOOKS_UNTIL_HUNG: u32 = 3;
+const LOOKS_UNTIL_EXIT: u32 = 8;
+
+/// The worker beats after each step, and takes one at least every few seconds.
+#[derive(Clone, Default)]
+pub(super) struct Heartbeat(Arc<AtomicBool>);
+
+impl Heartbeat {
+    pub fn beat(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// `start` runs a worker until it ends. This returns only when the process should exit.
+pub(super) async fn supervise(
+    mut start: impl AsyncFnMut(Heartbeat) -> Error,
+    keep_running: bool,
+    shared: &SharedStatus,
+) -> Error {
+    let (mut pause, mut last_problem) = (FIRST_PAUSE, None);
+    loop {
+        let (heartbeat, started) = (Heartbeat::default(), Instant::now());
+        let error = tokio::select! {
+            error = start(heartbeat.clone()) => error,
+            error = watch(&heartbeat, keep_running, shared) => error,
+        };
+        if !keep_running {
+            return error;
+        }
+        if started.elapsed() > LONGEST_PAUSE {
+            pause = FIRST_PAUSE;
+        }
+        let problem = Some(format!("{error:#}"));
+        if shared.read().up || problem != last_problem {
+            tracing::error!(
+                event = "not_tracing",
+                "{error:#}. Staying up with busymount_up 0, and trying again"
+            );
+        }
+        last_problem.clone_from(&problem);
+        shared.post(Status {
+            problem,
+            ..Status::default()
+        });
+        sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+/// A thread cannot be killed, so one that hangs is never replaced within the process.
+async fn watch(heartbeat: &Heartbeat, keep_running: bool, shared: &SharedStatus) -> Error {
+    const PROBLEM: &str = "the census thread has hung";
+    let mut missed = 0_u32;
+    loop {
+        sleep(LOOK_EVERY).await;
+        missed = if heartbeat.0.swap(false, Ordering::Relaxed) {
+            0
+        } else {
+            missed.saturating_add(1)
+        };
+        if missed == LOOKS_UNTIL_HUNG {
+            tracing::error!(
+                event = "not_tracing",
+                "{PROBLEM}, so /healthz fails and busymount_up is 0"
+            );
+            shared.post(Status {
+                problem: Some(PROBLEM.to_owned()),
+                hung: true,
+                ..Status::default()
+            });
+        } else if missed == LOOKS_UNTIL_EXIT && !keep_running {
+            return anyhow!(PROBLEM);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::time::timeout;
+
+    use super::*;
+
+    const HOUR: Duration = Duration::from_hours(1);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_dead_worker_is_started_again_ever_more_slowly() {
+        let (shared, began, mut starts) = (SharedStatus::default(), Instant::now(), Vec::new());
+        let dies = async |_| {
+            starts.push(began.elapsed().as_secs());
+            anyhow!("died")
+        };
+
+        assert!(timeout(HOUR, supervise(dies, true, &shared)).await.is_err());
+
+        assert_eq!(starts[..4], [0, 2, 6, 14]);
+        assert_eq!(starts[12] - starts[11], LONGEST_PAUSE.as_secs());
+        let status = shared.read();
+        assert_eq!(
+            (status.up, status.hung, status.problem.as_deref()),
+            (false, false, Some("died"))
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn without_keep_running_a_dead_or_hung_worker_ends_the_process() {
+        let shared = SharedStatus::default();
+        assert_eq!(
+            supervise(async |_| anyhow!("died"), false, &shared)
+                .await
+                .to_string(),
+            "died"
+        );
+        assert!(
+            supervise(async |_| pending().await, false, &shared)
+                .await
+                .to_string()
+                .contains("hung")
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_worker_that_stops_beating_is_hung() {
+        for (beats, hung) in [(u32::MAX, false), (100, true)] {
+            let shared = SharedStatus::default();
+            let worker = async |heartbeat: Heartbeat| {
+                for _ in 0..beats {
+                    heartbeat.beat();
+                    sleep(Duration::from_secs(4)).await;
+                }
+                pending().await
+            };
+            assert!(
+                timeout(HOUR, supervise(worker, true, &shared))
+                    .await
+                    .is_err()
+            );
+            assert_eq!(shared.read().hung, hung);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! `busymount snapshot`
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Context, Result};
+use tracer_model::{Gap, snapshot_file};
+
+use super::flags::{NodeFlags, Socket};
+use super::{note, print, source};
+use crate::agent::protocol::{Answer, NoAgent, Request};
+use crate::collect;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Devices, by any name that `why` takes [default: all that are blocked, leaked or at risk]
+    #[arg(value_name = "DEVICE")]
+    devices: Vec<OsString>,
+    #[command(flatten)]
+    socket: Socket,
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+pub fn main(arguments: &Arguments) -> Result<u8> {
+    let devices: Vec<_> = arguments
+        .devices
+        .iter()
+        .map(|word| collect::query(word.as_bytes()))
+        .collect();
+    let request = Request::Snapshot {
+        devices: devices.clone(),
+    };
+    let (snapshot, file) = match source::ask_agent(&arguments.socket.socket, &request) {
+        // Reading it shows that all of it has come.
+        Ok(Answer::Snapshot { file }) => (
+            snapshot_file::read(&file).context("cannot read the agent's snapshot")?,
+            file,
+        ),
+        Ok(other) => return Err(source::refusal(other)),
+        Err(problem) => {
+            let mut collector = arguments.node.collector()?;
+            let mut snapshot =
+                source::without_history(|background| collector.snapshot_of(&devices, background))?;
+            snapshot
+                .gaps
+                .extend((!matches!(problem, NoAgent::Absent)).then_some(Gap::AgentSilent));
+            let file = snapshot_file::write(&snapshot).map_err(|_| source::too_large())?;
+            (snapshot, file)
+        }
+    };
+    print(file)?;
+    for gap in snapshot.all_gaps() {
+        note(format_args!("the snapshot is incomplete: {gap}"));
+    }
+    Ok(0)
+}

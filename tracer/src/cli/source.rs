@@ -1,0 +1,76 @@
+//! Where a command gets its answer: from a file, from the agent, or from the kernel itself.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use tracer_model::history::History;
+use tracer_model::{Snapshot, printable, snapshot_file};
+
+use super::note;
+use crate::agent::protocol::{self, Answer, NoAgent, Request};
+use crate::collect::Background;
+use crate::kernel;
+
+/// The snapshot in a file, or on standard input. A note says whose it is, and from when.
+pub fn read_file(path: &Path) -> Result<Snapshot> {
+    let read = || -> Result<Snapshot> {
+        let file: Box<dyn Read> = if path == "-" {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        };
+        let mut bytes = Vec::new();
+        file.take(snapshot_file::MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
+        Ok(snapshot_file::read(&bytes)?)
+    };
+    let snapshot = read().with_context(|| {
+        format!(
+            "cannot read the snapshot {}",
+            printable(path.as_os_str().as_encoded_bytes())
+        )
+    })?;
+    let (source, time) = (&snapshot.source, snapshot.clock.wall.strftime("%F %T UTC"));
+    note(format_args!(
+        "from a snapshot of {} (Linux {}, busymount {}), taken at {time}",
+        source.node, source.kernel, source.busymount
+    ));
+    Ok(snapshot)
+}
+
+/// The agent's answer. Without one, the command takes its own census.
+pub fn ask_agent(socket: &Path, request: &Request) -> Result<Answer, NoAgent> {
+    protocol::ask(socket, request).inspect_err(|problem| {
+        if !matches!(problem, NoAgent::Absent | NoAgent::Denied) {
+            note(format_args!("{problem}; going on without its history"));
+        }
+    })
+}
+
+/// What a command that asks no agent has to go on.
+pub fn without_history<T>(answer: impl FnOnce(&Background) -> T) -> T {
+    answer(&Background {
+        history: &History::default(),
+        grace: None,
+        clock: kernel::clock(),
+    })
+}
+
+/// For any answer other than the one that was asked for.
+pub fn refusal(answer: Answer) -> anyhow::Error {
+    match answer {
+        Answer::Unknown(unknown) => unknown.into(),
+        Answer::SnapshotTooLarge => too_large(),
+        Answer::BadRequest(problem) => anyhow!("the agent refused: {problem}"),
+        _ => anyhow!("the agent answered another question, which is a bug"),
+    }
+}
+
+pub fn too_large() -> anyhow::Error {
+    anyhow!(
+        "the snapshot would be larger than {} MiB. Name fewer devices",
+        snapshot_file::MAX_BYTES >> 20
+    )
+}

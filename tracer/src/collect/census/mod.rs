@@ -1,0 +1,91 @@
+//! Who holds what, now: read from the kernel's own lists, never rebuilt from events.
+//!
+//! No lock is held, so one pass can see a mount in mid-creation or a file about to close. A census
+//! therefore keeps only what two passes in a row have seen.
+
+mod bdevs;
+mod cgroups;
+mod confirm;
+mod context;
+#[cfg(test)]
+pub(crate) mod fake;
+mod filesystems;
+mod health;
+mod mount_neighbours;
+mod mounts;
+mod namespaces;
+mod node;
+mod node_summary;
+mod orchestrators;
+mod overlay;
+mod references;
+mod risk_prefilter;
+mod superblocks;
+mod sysfs;
+mod tasks;
+mod walk;
+
+use std::time::{Duration, Instant};
+
+use tracer_model::Subject;
+use tracer_model::census::Census;
+
+pub use self::cgroups::{cgroups_of, is_still_in_cgroups};
+pub use self::mounts::directory_path;
+pub use self::node::NodeChoice;
+pub use self::node_summary::{DeviceSummary, NodeMount, NodeSummary};
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::references::in_kernel::parse_swaps;
+pub use self::risk_prefilter::RiskPrefilter;
+pub use self::sysfs::Sysfs;
+pub use self::tasks::{host_name, running_processes};
+use crate::kernel::Kernel;
+
+/// The pause before each pass. The later ones are taken only while something is in doubt.
+const PAUSES_MS: [u64; 5] = [0, 0, 2, 10, 40];
+
+/// What a census reads from.
+pub struct Sources<'a> {
+    pub kernel: &'a Kernel,
+    pub sysfs: &'a Sysfs,
+    pub node: NodeChoice<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Whatever keeps the subjects.
+    Holders,
+    /// Also all that a release must know, whatever it costs.
+    Release,
+}
+
+/// Finds everything that holds `subjects`, directly or not.
+pub fn take(sources: &Sources, subjects: &[Subject], scope: Scope, deadline: Instant) -> Census {
+    let mut sightings = confirm::Sightings::default();
+    let (mut passes, mut suspects) = (0, None);
+    loop {
+        sources
+            .kernel
+            .wait(Duration::from_millis(PAUSES_MS[passes]));
+        passes += 1;
+        let mut census =
+            walk::from_subjects(context::Context::new(sources, scope), subjects, suspects);
+        // The second pass can only confirm what the first saw, so it looks no further than that.
+        suspects = (passes == 1).then(|| census.referring_processes());
+        sightings.confirm(&mut census);
+        if passes < 2 {
+            continue;
+        }
+        if !sightings.leave_doubt(&census) {
+            return census;
+        }
+        let out_of_time = Instant::now() >= deadline;
+        if out_of_time || passes == PAUSES_MS.len() {
+            sightings.settle(&mut census, out_of_time);
+            return census;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,168 @@
+//! A summary of the whole node, to find the few devices that deserve a census.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tracer_model::census::{Census, Node};
+use tracer_model::propagation::{Position, Unmount};
+use tracer_model::{DeviceInfo, DeviceKey, DeviceNumber, Gap, NamespaceInode};
+
+use super::context::Context;
+use super::superblocks::Superblock;
+use super::{Scope, Sources};
+use crate::kernel::Address;
+
+/// How many binds of a device's node are searched for a volume's name.
+const MAX_PATHS: usize = 512;
+// <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/stat.h>
+const S_IFMT: u16 = 0o17_0000;
+const S_IFBLK: u16 = 0o6_0000;
+
+#[derive(Debug, Default)]
+pub struct NodeSummary {
+    pub devices: BTreeMap<DeviceKey, DeviceSummary>,
+    pub node: Node,
+    /// The namespace with the most mounts, and how many.
+    pub largest: (NamespaceInode, u32),
+    pub gaps: BTreeSet<Gap>,
+}
+
+#[derive(Debug, Default)]
+pub struct DeviceSummary {
+    pub info: Arc<DeviceInfo>,
+    pub open_count: u32,
+    /// The node's mounts of its filesystems, a filesystem at a time.
+    pub mounts: Vec<NodeMount>,
+    /// Whether it has a filesystem that the node has not.
+    pub orphaned: bool,
+    /// Where the node has the device's own node bound, as for a block volume.
+    pub bound_at: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeMount {
+    pub address: Address,
+    pub filesystem: Address,
+    pub mountpoint: Address,
+    /// What its unmount would send to its copies.
+    pub unmount: Option<Unmount>,
+    pub path: Vec<u8>,
+}
+
+impl DeviceSummary {
+    /// Where the node has it mounted or bound.
+    pub fn paths(&self) -> impl Iterator<Item = &Vec<u8>> {
+        let mounted = self.mounts.iter().map(|mount| &mount.path);
+        mounted.chain(&self.bound_at)
+    }
+}
+
+impl NodeSummary {
+    pub fn take(sources: &Sources) -> Self {
+        let mut context = Context::new(sources, Scope::Holders);
+        context.load_all_namespaces();
+        let mut bound = bound_nodes(&context);
+        let bdevs = std::mem::take(&mut context.bdevs);
+        let claimed: BTreeSet<_> = bdevs.values().flat_map(|bdev| &bdev.filesystems).collect();
+        if context.superblocks.on_devices().any(|found| {
+            found.device.major != 0
+                && !claimed.contains(&found.address)
+                && has_device(sources, found)
+        }) {
+            sources.kernel.note(Gap::UnlistedDevice);
+        }
+        let census = context.finish();
+
+        let unopened = |info: &Arc<DeviceInfo>| {
+            (
+                info.key,
+                DeviceSummary {
+                    info: info.clone(),
+                    ..DeviceSummary::default()
+                },
+            )
+        };
+        let mut devices: BTreeMap<_, _> = sources.sysfs.all().map(unopened).collect();
+        for (key, bdev) in bdevs {
+            let filesystems = || bdev.filesystems.iter().copied();
+            let device = DeviceSummary {
+                open_count: bdev.open_count,
+                mounts: filesystems()
+                    .flat_map(|filesystem| node_mounts(&census, filesystem))
+                    .collect(),
+                orphaned: filesystems()
+                    .any(|filesystem| census.node.mounts_of(filesystem).is_empty()),
+                info: bdev.info,
+                bound_at: Vec::new(),
+            };
+            devices.insert(key, device);
+        }
+        for device in devices
+            .values_mut()
+            .filter(|device| !device.info.is_detached())
+        {
+            device.bound_at = bound.remove(&device.info.key.number).unwrap_or_default();
+        }
+        let sizes = census
+            .namespaces
+            .values()
+            .map(|namespace| (namespace.inode, namespace.mount_count));
+        let largest = sizes.max_by_key(|&(_, count)| count).unwrap_or_default();
+        Self {
+            devices,
+            node: census.node,
+            largest,
+            gaps: census.gaps,
+        }
+    }
+}
+
+fn node_mounts(census: &Census, filesystem: Address) -> impl Iterator<Item = NodeMount> {
+    let table = &census.mounts;
+    census
+        .sample_of_node_mounts(filesystem)
+        .map(move |(address, mount)| NodeMount {
+            address,
+            filesystem,
+            mountpoint: mount.mountpoint,
+            unmount: Position::of(table, address).and_then(|position| position.sends(table)),
+            path: table.path(address).bytes,
+        })
+}
+
+/// Whether a superblock's `s_bdev` is an open device. The head of their list passes for one too.
+fn has_device(sources: &Sources, superblock: &Superblock) -> bool {
+    let layout = &sources.kernel.layout;
+    let row = sources
+        .kernel
+        .row(superblock.bdev, [layout.bdev_device, layout.bdev_openers]);
+    row.is_some_and(|[number, opens]| {
+        DeviceNumber::from_kernel(number.u32()) == superblock.device && opens.u32() > 0
+    })
+}
+
+/// The node's mounts whose root is a block device's node, by that device.
+fn bound_nodes(context: &Context) -> BTreeMap<DeviceNumber, Vec<Vec<u8>>> {
+    let (kernel, table) = (context.kernel, &context.census.mounts);
+    let layout = &kernel.layout;
+    let mounts = context.census.node.mounts.values().flatten();
+    let (mounts, roots): (Vec<Address>, Vec<Address>) = mounts
+        .filter_map(|&mount| Some((mount, table.get(mount)?.root)))
+        .unzip();
+    let inodes = kernel.rows(
+        &kernel.pointers(&roots, layout.dentry_inode),
+        [layout.inode_mode, layout.inode_rdev],
+    );
+    let mut bound: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (mount, inode) in mounts.into_iter().zip(inodes) {
+        if let Some([_, number]) = inode.filter(|[mode, _]| mode.u16() & S_IFMT == S_IFBLK) {
+            let paths = bound
+                .entry(DeviceNumber::from_kernel(number.u32()))
+                .or_default();
+            if paths.len() < MAX_PATHS {
+                paths.push(table.path(mount).bytes);
+            }
+        }
+    }
+    bound
+}

@@ -1,0 +1,89 @@
+//! Learning which volume a device is, while its paths still say so.
+
+use tracer_model::census::{Census, Device};
+use tracer_model::volume::volume_path;
+use tracer_model::{DeviceInfo, DeviceKey, DeviceNumber, Volume};
+
+use super::Collector;
+use super::census::DeviceSummary;
+
+/// How many of a filesystem's mounts are searched for a volume's path.
+const SAMPLE: usize = 32;
+
+/// A subPath of a config map or an emptyDir is a bind of the node's own disk, which is no volume.
+fn is_sub_path(path: &[u8]) -> bool {
+    path.split(|&byte| byte == b'/')
+        .any(|name| name == b"volume-subpaths")
+}
+
+impl Collector {
+    fn learn_volume(&mut self, key: DeviceKey, paths: &[Vec<u8>]) {
+        let (named, others): (Vec<_>, Vec<_>) = paths
+            .iter()
+            .cloned()
+            .partition(|path| volume_path(path).is_some());
+        if named.is_empty() || !others.is_empty() && named.iter().all(|path| is_sub_path(path)) {
+            return;
+        }
+        if let Some(volume) = self.names.volume(&named) {
+            self.learnt.volumes.entry(key).or_default().merge(volume);
+        }
+    }
+
+    pub fn name_volumes<'a>(&mut self, devices: impl IntoIterator<Item = &'a DeviceSummary>) {
+        self.names.start();
+        for device in devices {
+            let paths: Vec<_> = device.paths().cloned().collect();
+            self.learn_volume(device.info.key, &paths);
+        }
+    }
+
+    /// A holder chooses its own paths, so they count only where the node's have told nothing.
+    pub(super) fn learn_volume_from(&mut self, census: &Census, device: &Device) {
+        let key = device.info.key;
+        for address in &device.filesystems {
+            let mut mounts = census.node.mounts_of(*address);
+            if mounts.is_empty() && self.volume_of(&device.info).is_none() {
+                mounts = census
+                    .filesystems
+                    .get(address)
+                    .map_or(&[], |found| &found.mounts);
+            }
+            let paths: Vec<_> = mounts
+                .iter()
+                .take(SAMPLE)
+                .map(|&mount| census.mounts.path(mount).bytes)
+                .collect();
+            self.learn_volume(key, &paths);
+        }
+    }
+
+    /// For a mount that the node has just made. A short-lived pod's directory may be gone again
+    /// before the next scan.
+    pub fn learn_volume_at(&mut self, device: DeviceNumber, path: Vec<u8>) {
+        if volume_path(&path).is_none() || is_sub_path(&path) {
+            return;
+        }
+        self.sysfs.refresh();
+        if let Some(info) = self.sysfs.by_number(device) {
+            self.names.start();
+            self.learn_volume(info.key, &[path]);
+        }
+    }
+
+    pub(super) fn volume_of(&self, info: &DeviceInfo) -> Option<&Volume> {
+        // A device that was detached keeps its number, and loses its generation.
+        let generation = if info.is_detached() {
+            u64::MAX
+        } else {
+            info.key.generation
+        };
+        let mut lives = self.learnt.volumes.range(
+            info.key..=DeviceKey {
+                generation,
+                ..info.key
+            },
+        );
+        lives.next().map(|(_, volume)| volume)
+    }
+}

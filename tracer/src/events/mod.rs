@@ -1,0 +1,265 @@
+//! Reads the probes, for the agent and for `trace`: events become history, and removals verdicts.
+
+#[cfg(test)]
+pub mod fake;
+mod host;
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tracer_model::history::{
+    Actor, Cgroups, History, MountCreation, MountEvent, NamespaceCreation,
+};
+use tracer_model::{BootTime, Pid, report};
+
+pub use self::host::{Host, LiveHost};
+use crate::collect::census::{cgroups_of, directory_path, running_processes};
+use crate::collect::{self, Collector, NodeSettings};
+use crate::kernel::event::{Event, Mount, What};
+use crate::kernel::{self, Address, Probes};
+use crate::removals::{Commands, Judge, Verdicts};
+
+/// A `css_set` is freed, and its address reused, once its last task has gone.
+const CGROUPS_GOOD_FOR: Duration = Duration::from_secs(1);
+const MAX_PATHS: usize = 4096;
+
+pub struct EventReader<H> {
+    pub host: H,
+    pub collector: Collector,
+    pub history: History,
+    commands: Commands,
+    judge: Judge,
+    /// Recorded in history, and not yet handed on.
+    unread: Vec<Event>,
+    lost: u64,
+    /// The path of each thread's mount or unmount under way.
+    paths: FxHashMap<Pid, Vec<u8>>,
+    cgroups: FxHashMap<(Address, u32), Cgroups>,
+    cgroups_expire: BootTime,
+}
+
+impl EventReader<LiveHost> {
+    pub fn attach(
+        settings: NodeSettings,
+        options: kernel::Options,
+    ) -> Result<Self, collect::Error> {
+        let collector = Collector::open(settings)?;
+        let probes = Probes::attach(&collector.kernel.layout, options)?;
+        crate::heap::trim();
+        Ok(Self::new(LiveHost(probes), collector))
+    }
+}
+
+impl<H: Host> EventReader<H> {
+    pub fn new(host: H, collector: Collector) -> Self {
+        Self {
+            history: History {
+                since: Some(host.now()),
+                ..History::default()
+            },
+            host,
+            collector,
+            commands: Commands::default(),
+            judge: Judge::default(),
+            unread: Vec::new(),
+            lost: 0,
+            paths: FxHashMap::default(),
+            cgroups: FxHashMap::default(),
+            cgroups_expire: BootTime::default(),
+        }
+    }
+
+    /// When there is something to do without a further event.
+    pub fn next_due(&self) -> Option<BootTime> {
+        let unread = self.unread.first().map(|_| BootTime::default());
+        [unread, self.judge.next_due(), self.commands.next_due()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Whether a removal that had ended by `time` has no verdict yet.
+    pub fn is_behind(&self, time: BootTime) -> bool {
+        self.judge.is_behind(time)
+    }
+
+    /// How many events the probes had dropped by the last [`Self::events`].
+    pub fn lost(&self) -> u64 {
+        self.lost
+    }
+
+    /// All that has happened since the last call. History has it already.
+    pub fn events(&mut self) -> Vec<Event> {
+        let now = self.host.now();
+        let vanished = self
+            .commands
+            .vanished(now, || running_processes(&self.collector.kernel));
+        // A process sends its last event before it goes, so that is among these or it is lost.
+        self.drain();
+        for pid in vanished {
+            self.commands.ended(pid, now, None);
+        }
+        std::mem::take(&mut self.unread)
+    }
+
+    /// On the removals that have finished.
+    pub fn verdicts(&mut self) -> Verdicts {
+        let now = self.host.now();
+        let finished = self.commands.take_finished(now);
+        let Some(cases) = self.judge.investigate(finished, &mut self.collector, now) else {
+            return Verdicts::default();
+        };
+        self.drain();
+        self.judge.decide(
+            cases,
+            &mut self.collector,
+            &mut self.history,
+            self.host.clock(),
+        )
+    }
+
+    pub fn actor(&mut self, event: &Event) -> Actor {
+        if event.time > self.cgroups_expire {
+            self.cgroups = FxHashMap::default();
+            self.cgroups_expire = event.time + CGROUPS_GOOD_FOR;
+        }
+        let origin = event.origin;
+        let read = || {
+            cgroups_of(
+                &self.collector.kernel,
+                origin.cgroups,
+                Some(origin.cgroup_id),
+            )
+        };
+        let cgroups = self
+            .cgroups
+            .entry((origin.cgroups, origin.cgroup_id))
+            .or_insert_with(read);
+        Actor {
+            time: event.time,
+            pid: origin.pid,
+            command: origin.command,
+            cgroups: cgroups.clone(),
+            workload: None,
+        }
+    }
+
+    /// The actor with its workload's name.
+    pub fn named(&mut self, actor: &Actor) -> report::Actor {
+        self.collector.name_actor(actor, self.host.clock())
+    }
+
+    /// Whether the node has this mount too.
+    pub fn reaches_node(&self, mount: &Mount) -> bool {
+        self.collector
+            .node()
+            .receives(mount.namespace, mount.parent_group)
+    }
+
+    fn drain(&mut self) {
+        let mut events = self.host.events();
+        for event in &events {
+            self.follow_path(event);
+            self.record(event);
+        }
+        if events
+            .iter()
+            .any(|event| matches!(event.what, What::DeviceAdded(_)))
+        {
+            self.host.follow_dm();
+        }
+        let lost = self.host.lost();
+        if std::mem::replace(&mut self.lost, lost) != lost {
+            self.history.distrust(self.host.now());
+            self.paths.clear();
+        }
+        if self.unread.is_empty() {
+            self.unread = events;
+        } else {
+            self.unread.append(&mut events);
+        }
+    }
+
+    /// A path comes as an event of its own, just before the mount that it is of.
+    fn follow_path(&mut self, event: &Event) {
+        match &event.what {
+            What::Place { path, .. } if self.paths.len() < MAX_PATHS => {
+                self.paths.insert(event.origin.tid, path.clone());
+            }
+            What::Mounted { mount, .. } | What::Unmounted { mount, .. }
+                if !self.paths.is_empty() =>
+            {
+                let is_new = matches!(event.what, What::Mounted { .. }) && mount.result == 0;
+                if let Some((device, path)) = mount.device.zip(self.paths.remove(&event.origin.tid))
+                    && is_new
+                    && self.reaches_node(mount)
+                {
+                    self.collector.learn_volume_at(device, path);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn record(&mut self, event: &Event) {
+        let actor = self.actor(event);
+        let history = &mut self.history;
+        let on_device = |mount: &Mount| Some((mount.filesystem, mount.device?));
+        let at = |mount: &Mount, actor| MountEvent {
+            namespace: mount.namespace,
+            parent_group: mount.parent_group,
+            actor,
+        };
+        match event.what {
+            What::CommandStarted(ref command) => {
+                let kernel = &self.collector.kernel;
+                let directories =
+                    || [command.root, command.cwd].map(|path| directory_path(kernel, path).bytes);
+                self.commands.started(actor, command, directories);
+            }
+            What::CommandEnded { status } => {
+                self.commands.ended(actor.pid, actor.time, Some(status));
+            }
+            What::Removal {
+                ref name,
+                refused,
+                deferred,
+            } => self.commands.decided(actor, name, refused && !deferred),
+            What::Created { filesystem, device } => {
+                history.filesystem_created(filesystem, device, actor);
+            }
+            What::Mounted { ref mount, .. } if mount.result == 0 => {
+                let creation = MountCreation {
+                    mount: mount.address,
+                    event: at(mount, actor),
+                };
+                history.mounted(mount.id, creation, on_device(mount));
+            }
+            What::Unmounted { ref mount, .. } if mount.result == 0 => {
+                history.unmounted(mount.id, at(mount, actor), on_device(mount));
+            }
+            What::Released { filesystem, device } => {
+                history.filesystem_released(filesystem, device, actor);
+            }
+            What::NamespaceCopied(copy) if copy.result == 0 => {
+                history.namespace_created(
+                    copy.inode,
+                    NamespaceCreation {
+                        serial: copy.serial,
+                        actor,
+                    },
+                );
+            }
+            What::DeviceAdded(device) => history.device_added(device, actor.time),
+            What::DeviceGone(device) => drop(history.devices.remove(&device)),
+            What::Opened { device, file } => history.device(device).opened(file, actor),
+            What::Closed { device, file } => {
+                if let Some(past) = history.devices.get_mut(&device) {
+                    past.closed(file, &actor);
+                }
+            }
+            What::Claimed(device) => history.device(device).claim = Some(actor),
+            _ => {}
+        }
+    }
+}

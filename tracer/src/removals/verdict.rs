@@ -1,0 +1,69 @@
+//! Whether a removal failed. Exit codes mislead both ways, so the device itself is asked.
+
+use tracer_model::census::Device;
+use tracer_model::history::{Actor, Attempt, MAX_OPENERS, Open, Opener};
+use tracer_model::{Snapshot, printable};
+
+use super::Removal;
+
+/// The failure, if `removal` left `device` in place because it was held. A `sweep` passes over
+/// devices in ordinary use, as its caller expects.
+pub(super) fn failure(
+    snapshot: &Snapshot,
+    removal: &Removal,
+    device: &Device,
+    sweep: bool,
+) -> Option<Attempt> {
+    let (started, tool) = (removal.actor.time, removal.intent.tool);
+    let past = snapshot.history.devices.get(&device.info.key.number);
+    let made_anew = past
+        .and_then(|past| past.added)
+        .is_some_and(|added| added > started);
+    if made_anew || sweep && !snapshot.is_leaked(device) {
+        return None;
+    }
+    let opens = || past.into_iter().flat_map(|past| &past.opens);
+    let mut in_the_way = snapshot.census.openers(device);
+    in_the_way.retain(|opener| match *opener {
+        Opener::Device(key) if tool.is_multipath() => snapshot
+            .census
+            .mapped_partitions(device)
+            .all(|found| found.info.key != key),
+        Opener::File(file) => opens()
+            .rfind(|open| open.file == file)
+            .is_none_or(|open| open.actor.time <= removal.ended),
+        _ => true,
+    });
+    in_the_way.truncate(MAX_OPENERS);
+
+    let passed = |open: &&Open| {
+        open.actor.pid != removal.actor.pid
+            && open.actor.time <= removal.ended
+            && open.closed.is_some_and(|closed| closed >= started)
+    };
+    let mut passers: Vec<Actor> = Vec::new();
+    let transient = in_the_way.is_empty();
+    if transient {
+        for open in opens().filter(passed) {
+            passers.retain(|known| known.pid != open.actor.pid);
+            passers.push(open.actor.clone());
+        }
+        let released = past.and_then(|past| past.released.as_ref()?.released.as_ref());
+        let refused = removal
+            .refused
+            .iter()
+            .any(|name| printable(name) == device.info.name);
+        let was_held =
+            refused || !passers.is_empty() || released.is_some_and(|actor| actor.time >= started);
+        if !(was_held && removal.complained()) {
+            return None;
+        }
+    }
+    Some(Attempt {
+        tool,
+        actor: removal.end(),
+        openers: in_the_way,
+        passers,
+        transient,
+    })
+}

@@ -1,0 +1,297 @@
+//! The status in Prometheus's format. It is built anew each time, so series go with their subject.
+
+use prometheus::core::Collector;
+use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
+use strum::VariantArray as _;
+use tracer_model::State;
+use tracer_model::history::Tool;
+use tracer_model::text::shortened;
+
+use crate::agent::status::{Devices, HolderLabels, Status};
+
+const MAX_LABEL: usize = 256;
+const DEVICE: [&str; 2] = ["device", "sysfs_name"];
+const HOLDER: [&str; 8] = [
+    "holder_workload",
+    "holder_namespace",
+    "holder_pod",
+    "holder_container",
+    "holder_unit",
+    "holder_job",
+    "holder_task",
+    "holder_command",
+];
+
+fn holder_values(labels: &HolderLabels) -> [&str; 8] {
+    let HolderLabels {
+        workload,
+        namespace,
+        pod,
+        container,
+        unit,
+        job,
+        task,
+        command,
+    } = labels;
+    [
+        workload, namespace, pod, container, unit, job, task, command,
+    ]
+    .map(String::as_str)
+}
+
+struct Page(Registry);
+
+struct Gauge(GaugeVec);
+
+impl Gauge {
+    fn set(&self, labels: &[&[&str]], value: impl Into<f64>) {
+        let labels: Vec<_> = labels
+            .iter()
+            .copied()
+            .flatten()
+            .map(|label| shortened(label, MAX_LABEL))
+            .collect();
+        self.0.with_label_values(&labels).set(value.into());
+    }
+}
+
+impl Page {
+    fn add<C: Collector + Clone + 'static>(&self, family: prometheus::Result<C>) -> C {
+        let family = family.expect("the name and labels are valid");
+        self.0
+            .register(Box::new(family.clone()))
+            .expect("each name is used once");
+        family
+    }
+
+    fn gauge(&self, name: &str, help: &str, labels: &[&[&str]]) -> Gauge {
+        Gauge(self.add(GaugeVec::new(Opts::new(name, help), &labels.concat())))
+    }
+
+    fn value(&self, name: &str, help: &str, value: impl Into<f64>) {
+        self.gauge(name, help, &[]).set(&[], value);
+    }
+
+    fn counter(&self, name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+        self.add(IntCounterVec::new(Opts::new(name, help), labels))
+    }
+
+    fn total(&self, name: &str, help: &str, value: u64) {
+        self.counter(name, help, &[])
+            .with_label_values::<&str>(&[])
+            .inc_by(value);
+    }
+}
+
+pub(super) fn render(status: &Status) -> String {
+    let page = Page(Registry::new());
+    health(&page, status);
+    // An agent that cannot look must not say that there is nothing to see.
+    if status.up {
+        activity(&page, status);
+        stuck_devices(&page, &status.devices);
+        all_devices(&page, &status.devices);
+    }
+    TextEncoder::new()
+        .encode_to_string(&page.0.gather())
+        .expect("every family has a name and a sample")
+}
+
+fn health(page: &Page, status: &Status) {
+    page.value(
+        "busymount_up",
+        "Whether the probes are attached and a census has been taken.",
+        status.up,
+    );
+    page.gauge(
+        "busymount_build_info",
+        "The agent's version.",
+        &[&["version"]],
+    )
+    .set(&[&[crate::VERSION]], 1);
+    let attached = page.gauge(
+        "busymount_probe_attached",
+        "Whether a probe is attached to a kernel symbol.",
+        &[&["probe", "symbol"]],
+    );
+    for hook in &*status.probes {
+        attached.set(&[&[hook.probe.name(), hook.symbol]], hook.problem.is_none());
+    }
+    page.total(
+        "busymount_events_lost_total",
+        "Events that the probes dropped because a buffer was full.",
+        status.counts.lost,
+    );
+    page.total(
+        "busymount_log_lines_lost_total",
+        "Log lines dropped because nothing read the log.",
+        super::log::lost(),
+    );
+    if let Some(census) = status.census {
+        page.value(
+            "busymount_census_duration_seconds",
+            "The processor time that the last census of the node took.",
+            census.took.as_secs_f64(),
+        );
+        page.value(
+            "busymount_census_complete",
+            "Whether the last census of the node saw everything.",
+            census.complete,
+        );
+        page.value(
+            "busymount_last_census_timestamp_seconds",
+            "When the last census of the node ended.",
+            census.time.as_duration().as_secs_f64(),
+        );
+    }
+}
+
+fn activity(page: &Page, status: &Status) {
+    let counts = &status.counts;
+    let flushes = page.counter(
+        "busymount_flushes_total",
+        "Attempts to remove a device-mapper device.",
+        &["tool"],
+    );
+    let failures = page.counter(
+        "busymount_flush_failures_total",
+        "Attempts that left a held device in place.",
+        &["tool"],
+    );
+    for (family, counts) in [
+        (flushes, &counts.flushes),
+        (failures, &counts.flush_failures),
+    ] {
+        for tool in Tool::VARIANTS {
+            family
+                .with_label_values(&[tool.into_str()])
+                .inc_by(counts.get(tool).copied().unwrap_or(0));
+        }
+    }
+    page.total(
+        "busymount_unmounts_total",
+        "Attempts to unmount a filesystem that is on a block device.",
+        counts.unmounts,
+    );
+    page.total(
+        "busymount_unmount_failures_total",
+        "Those unmounts that failed.",
+        counts.unmount_failures,
+    );
+    page.total(
+        "busymount_namespaces_created_total",
+        "New mount namespaces.",
+        counts.namespaces,
+    );
+    page.value(
+        "busymount_largest_namespace_mounts",
+        "Mounts in the namespace that has the most.",
+        status.largest_namespace,
+    );
+    if let Some(limit) = status.mount_limit {
+        page.value(
+            "busymount_mount_limit",
+            "The most mounts that a namespace may have: fs.mount-max.",
+            limit,
+        );
+    }
+}
+
+fn stuck_devices(page: &Page, devices: &Devices) {
+    let gauge = |name, help, more: &[&str]| page.gauge(name, help, &[&DEVICE, more]);
+    let blocked = gauge(
+        "busymount_device_blocked",
+        "A removal of the device failed, and it is still held.",
+        &[],
+    );
+    let leaked = gauge(
+        "busymount_device_leaked",
+        "The node has no mount of the device, and its filesystem lives on.",
+        &[],
+    );
+    let since = gauge(
+        "busymount_device_stuck_since_timestamp_seconds",
+        "When the device became blocked or leaked.",
+        &[],
+    );
+    let failures = gauge(
+        "busymount_device_flush_failures",
+        "Removals that have failed while the device has been stuck.",
+        &[],
+    );
+    let parents = gauge(
+        "busymount_device_parent_info",
+        "The stuck device of the same stack whose alert covers this one.",
+        &["parent"],
+    );
+    let labels = ["driver", "volume_handle", "persistentvolume", "wwid"];
+    let volumes = gauge(
+        "busymount_device_volume_info",
+        "Which volume a stuck device is.",
+        &labels,
+    );
+    let labels = [&["cause", "mount_namespace"][..], &HOLDER].concat();
+    let holders = gauge(
+        "busymount_device_holder_info",
+        "A holder of a stuck device.",
+        &labels,
+    );
+
+    for stuck in &devices.stuck {
+        let device = [stuck.info.name.as_str(), &stuck.info.sysfs_name];
+        for (gauge, _) in [(&blocked, stuck.blocked), (&leaked, stuck.leaked)]
+            .iter()
+            .filter(|(_, applies)| *applies)
+        {
+            gauge.set(&[&device], 1);
+        }
+        since.set(&[&device], stuck.since.as_duration().as_secs_f64());
+        failures.set(&[&device], stuck.failures);
+        if let Some(parent) = &stuck.parent {
+            parents.set(&[&device, &[parent]], 1);
+        }
+        let volume = stuck.volume.clone().unwrap_or_default();
+        let names = [
+            volume.driver.as_deref(),
+            volume.volume_handle.as_deref(),
+            volume.persistentvolume.as_deref(),
+            stuck.info.wwid(),
+        ];
+        volumes.set(&[&device, &names.map(Option::unwrap_or_default)], 1);
+        for holder in &stuck.holders {
+            let cause = holder.cause.map_or("", |cause| cause.into_str());
+            let namespace = holder
+                .mount_namespace
+                .map(|inode| inode.to_string())
+                .unwrap_or_default();
+            holders.set(
+                &[
+                    &device,
+                    &[cause, &namespace],
+                    &holder_values(&holder.into()),
+                ],
+                1,
+            );
+        }
+    }
+}
+
+fn all_devices(page: &Page, devices: &Devices) {
+    let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+    let by_state = page.gauge(
+        "busymount_devices",
+        "Block devices in each state.",
+        &[&["state"]],
+    );
+    for state in State::VARIANTS {
+        by_state.set(
+            &[&[state.into_str()]],
+            count(devices.by_state.get(state).copied().unwrap_or(0)),
+        );
+    }
+    let help = "Volumes of which a workload has a copy that the node's unmount will not reach.";
+    let at_risk = page.gauge("busymount_workload_devices_at_risk", help, &[&HOLDER]);
+    for (labels, devices) in &devices.at_risk {
+        at_risk.set(&[&holder_values(labels)], count(*devices));
+    }
+}
