@@ -105,6 +105,11 @@ pub const SUITES: &[Suite] = &[
         ..ONE_KERNEL
     },
     Suite {
+        name: "surface",
+        seconds: 100,
+        ..ONE_KERNEL
+    },
+    Suite {
         name: "runtimes",
         machine: Machine::NODE,
         seconds: 200,
