@@ -1,8 +1,11 @@
 //! What every held state must pass.
 
-use scenarios::{Cause, Pid, Report, Volume, eventually, settle_udev, sh, why};
+use scenarios::{
+    Cause, Pid, Report, Volume, eventually, expect_same_from_snapshot, settle_udev, sh, why,
+};
 
-/// Asserts that the flush fails, and that the report has these causes and processes and no other.
+/// Asserts that the flush fails, and that the report has these causes and processes and no other,
+/// also from a snapshot.
 #[track_caller]
 pub fn explained(volume: &Volume, causes: &[Cause], pids: &[Pid]) -> Report {
     volume.flush().expect_busy();
@@ -11,6 +14,7 @@ pub fn explained(volume: &Volume, causes: &[Cause], pids: &[Pid]) -> Report {
     assert_eq!(report.causes(), causes, "in {report}");
     assert_eq!(report.pids(), pids, "in {report}");
     expect_sound_advice(&report);
+    expect_same_from_snapshot(volume, &report);
     report
 }
 

@@ -98,6 +98,7 @@ fn a_plugins_mount_is_trapped_if_it_was_seen_being_made() {
         (report.state, report.causes()),
         (State::Leaked, vec![Cause::TrappedMount])
     );
+    scenarios::expect_same_from_snapshot(&volume, &report);
     drop(agent);
 
     // Without history it looks like a copy, so both cures are given.

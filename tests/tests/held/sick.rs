@@ -21,6 +21,7 @@ fn promptly(agent: &Agent, volume: &Volume) -> Report {
     );
     assert_eq!(agent.metrics().count("busymount_up", &[]), 1);
     expect_sound_advice(&report);
+    scenarios::expect_same_from_snapshot(volume, &report);
     report
 }
 

@@ -112,6 +112,7 @@ fn a_holder_that_was_only_passing_is_named_and_raises_nothing() {
         ]),
         json!([passer.pid().0, "hold"])
     );
+    scenarios::expect_same_from_snapshot(&volume, &report);
     busymount(&["why", volume.name()])
         .expect_success()
         .expect_text("will help");

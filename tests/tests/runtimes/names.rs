@@ -37,9 +37,10 @@ pub fn expect_remover(report: &Report, fields: &Value) {
     );
 }
 
-/// The report as an operator reads it.
+/// The report as an operator reads it. A snapshot must have the same names.
 #[track_caller]
 pub fn text_report(volume: &Volume) -> Outcome {
+    scenarios::expect_same_from_snapshot(volume, &scenarios::why(volume));
     let outcome = busymount(&["why", volume.name()]).expect_code(1);
     println!("{}", outcome.stdout);
     outcome

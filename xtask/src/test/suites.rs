@@ -100,6 +100,16 @@ pub const SUITES: &[Suite] = &[
         ..ONE_KERNEL
     },
     Suite {
+        name: "snapshot",
+        seconds: 40,
+        ..ONE_KERNEL
+    },
+    Suite {
+        name: "blind",
+        seconds: 130,
+        ..ONE_KERNEL
+    },
+    Suite {
         name: "tools",
         seconds: 120,
         ..ONE_KERNEL
