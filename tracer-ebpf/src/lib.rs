@@ -2,6 +2,7 @@
 
 #![no_std]
 
+pub mod dm;
 pub mod reader;
 pub mod record;
 pub mod settings;

@@ -1,7 +1,10 @@
 //! The records in the ring buffers.
 //!
-//! Each is a [`Header`] and then the body that its kind names. None has implicit padding, so the
-//! agent decodes them field by field, in order and in native byte order.
+//! Each is a [`Header`] and then the body that its kind names. The agent reads them as these same
+//! structures. Deriving `IntoBytes` proves that one has no implicit padding.
+
+#[cfg(feature = "zerocopy")]
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The values of [`Header::kind`].
 pub mod kind {
@@ -49,6 +52,7 @@ pub struct Record<Body> {
 /// What happened when, and who did it.
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "zerocopy", derive(FromBytes, Immutable, IntoBytes))]
 pub struct Header {
     pub kind: u32,
     pub pid: u32,
@@ -64,6 +68,7 @@ pub struct Header {
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "zerocopy", derive(FromBytes, Immutable, IntoBytes))]
 pub struct Mount {
     pub filesystem: u64,
     pub mount: u64,
@@ -80,6 +85,7 @@ pub struct Mount {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "zerocopy", derive(FromBytes, Immutable, IntoBytes))]
 pub struct Namespace {
     pub serial: u64,
     pub inode: u32,
@@ -98,6 +104,7 @@ pub const SHORT_ARGUMENTS: usize = 256;
 pub const LONG_ARGUMENTS: usize = 16384;
 
 #[repr(C)]
+#[cfg_attr(feature = "zerocopy", derive(FromBytes))]
 pub struct Command<const N: usize> {
     /// The `vfsmount` and `dentry` of the root directory, and then of the working directory.
     pub directories: [[u64; 2]; 2],
@@ -110,6 +117,7 @@ pub struct Command<const N: usize> {
 }
 
 #[repr(C)]
+#[cfg_attr(feature = "zerocopy", derive(FromBytes, Immutable, IntoBytes))]
 pub struct Removal {
     /// `dm_ioctl.flags`
     pub flags: u32,
@@ -119,6 +127,7 @@ pub struct Removal {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "zerocopy", derive(FromBytes, Immutable, IntoBytes))]
 pub struct Device {
     /// The `struct file` of an open or close.
     pub file: u64,
@@ -129,6 +138,7 @@ pub const PLACE_DEPTH: usize = 40;
 pub const PLACE_NAME: usize = 80;
 
 #[repr(C)]
+#[cfg_attr(feature = "zerocopy", derive(FromBytes, Immutable, IntoBytes))]
 pub struct Place {
     /// `s_id`, which names the device also where `s_dev` does not, as for btrfs.
     pub device: [u8; 32],
@@ -139,6 +149,7 @@ pub struct Place {
 }
 
 #[repr(C)]
+#[cfg_attr(feature = "zerocopy", derive(FromBytes, Immutable, IntoBytes))]
 pub struct Refused {
     pub result: i64,
     pub source: [u8; 256],

@@ -13,6 +13,7 @@ pub struct Settings {
 
     pub task_cgroups: u32,
     pub task_cred: u32,
+    pub task_exec_id: u32,
     pub task_exit_code: u32,
     pub task_fs: u32,
     pub task_mm: u32,

@@ -86,6 +86,14 @@ impl Printable {
         Self { text, cut: false }
     }
 
+    /// The start of something longer.
+    pub fn start_of(bytes: &[u8]) -> Self {
+        Self {
+            text: format!("{}{CUT_MARK}", printable(bytes)),
+            cut: true,
+        }
+    }
+
     /// The parts, with `separator` between them.
     pub fn join(parts: &[&Self], separator: &str) -> Self {
         let texts: Vec<_> = parts.iter().map(|part| part.as_str()).collect();

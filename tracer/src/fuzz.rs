@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use strum::VariantArray as _;
 use tracer_model::history::Tool;
-use tracer_model::text::shortened;
+use tracer_model::plan::Release;
+use tracer_model::text::{self, shortened};
 use tracer_model::volume::volume_path;
-use tracer_model::{Printable, printable};
+use tracer_model::{Check, Detail, Printable, Subject, diagnose, printable, snapshot_file};
 
 use crate::collect::identity::Identifier;
 use crate::kernel::btf::Btf;
-use crate::kernel::event::{Event, What};
+use crate::kernel::event::{Event, EventKind};
 use crate::kernel::layout::{Layout, Types as _};
 use crate::removals::Intent;
 
@@ -46,7 +47,7 @@ pub fn btf(bytes: &[u8]) {
 
 pub fn record(bytes: &[u8]) {
     if let Some(Event {
-        what: What::CommandStarted(command),
+        kind: EventKind::CommandStarted(command),
         ..
     }) = Event::decode(bytes)
     {
@@ -84,6 +85,32 @@ pub fn text(bytes: &[u8]) {
     assert_inert(&text.shell_word());
     assert!(shortened(&text, 20).len() <= 20);
     assert!(Printable::within(bytes, 20).len() <= 20);
+}
+
+/// A snapshot's file, and every answer that it can give.
+pub fn snapshot(bytes: &[u8]) {
+    let assert_lines = |text: String| text.split('\n').for_each(assert_inert);
+    let snapshot = match snapshot_file::read(bytes) {
+        Ok(snapshot) => snapshot,
+        Err(error) => return assert_inert(&error.to_string()),
+    };
+    assert_lines(text::check(&Check::of(&snapshot, true)));
+    let filesystems = snapshot
+        .census
+        .filesystems
+        .keys()
+        .map(|&id| Subject::Filesystem(id));
+    for subject in snapshot.subjects.iter().copied().chain(filesystems) {
+        for report in [Detail::Grouped, Detail::All]
+            .into_iter()
+            .filter_map(|detail| diagnose(&snapshot, subject, detail))
+        {
+            assert_lines(text::report(&report));
+        }
+    }
+    for device in snapshot.census.devices.values() {
+        assert_lines(text::release::plan(&Release::new(&snapshot, device), false));
+    }
 }
 
 /// Cgroup paths, and volumes' paths.
@@ -148,12 +175,45 @@ pub fn runtime_files(root: &Path, bytes: &[u8]) {
 mod tests {
     use proptest::prelude::*;
 
+    fn saved_snapshots() -> Vec<String> {
+        let files = std::fs::read_dir(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../tracer-model/tests/snapshots"
+        ))
+        .unwrap();
+        let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+        paths.retain(|path| path.to_string_lossy().ends_with(".snapshot.json"));
+        paths.sort();
+        paths
+            .iter()
+            .map(|path| std::fs::read_to_string(path).unwrap())
+            .collect()
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
+        /// Ids that lead nowhere or in circles, and counts and times at their limits.
+        #[test]
+        fn a_snapshot_with_any_numbers_in_it_is_answered_or_refused(
+            file in prop::sample::select(saved_snapshots()),
+            damage in prop::collection::vec((any::<[prop::sample::Index; 2]>(), prop::option::weighted(0.02, Just("4294967295"))), 1..200),
+        ) {
+            let is_digit = |byte: &u8| byte.is_ascii_digit();
+            let mut pieces: Vec<_> = file.as_bytes().chunk_by(|a, b| is_digit(a) == is_digit(b)).collect();
+            let is_value = |&index: &usize| is_digit(&pieces[index][0]) && pieces[index].len() < 4 && matches!(pieces[index - 1], [.., b'[' | b','] | [.., b'"', b':']);
+            // The first is the version.
+            let numbers: Vec<_> = (1..pieces.len()).filter(is_value).skip(1).collect();
+            for ([victim, source], extreme) in damage {
+                pieces[*victim.get(&numbers)] = extreme.map_or(pieces[*source.get(&numbers)], str::as_bytes);
+            }
+            super::snapshot(&pieces.concat());
+        }
+
+
         #[test]
         fn every_parser_takes_any_bytes(bytes in prop::collection::vec(prop_oneof![any::<u8>(), Just(0), 45..58_u8], 0..400)) {
-            for parser in [super::btf, super::record, super::command_line, super::kernel_tables, super::text, super::paths] {
+            for parser in [super::btf, super::record, super::command_line, super::kernel_tables, super::text, super::snapshot, super::paths] {
                 parser(&bytes);
             }
             super::runtime_files(tempfile::tempdir().unwrap().path(), &bytes);

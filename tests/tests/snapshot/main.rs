@@ -35,10 +35,7 @@ fn a_snapshot_of_the_node_answers_as_the_node_did() {
     let snapshot = Snapshot::take("");
     drop((pod, agent));
 
-    assert_eq!(
-        live.each_ref().map(|(code, _)| *code),
-        [1, 1, 1, 1, 0, 1]
-    );
+    assert_eq!(live.each_ref().map(|(code, _)| *code), [1, 1, 1, 1, 0, 1]);
     for (question, live) in questions.iter().zip(live) {
         assert_eq!(
             answer(snapshot.ask(&format!("{question} --json"))),

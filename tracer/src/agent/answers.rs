@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tracer_model::{BootTime, snapshot_file};
+use tracer_model::{BootTime, Snapshot, snapshot_file};
 
 use super::protocol::{Answer, Request};
 use super::record::Record;
@@ -45,7 +45,14 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
         Request::Snapshot { devices } => {
             let snapshot =
                 collector.without_learning(|node| node.snapshot_of(&devices, &background));
-            match snapshot.map(|snapshot| snapshot_file::write(&snapshot)) {
+            let write = |mut snapshot: Snapshot| {
+                // `release` lifts a refusal only if every mount in a namespace has been seen.
+                if agent.has_skipped_a_mount() {
+                    snapshot.history.whole_since = clock.boot;
+                }
+                snapshot_file::write(&snapshot)
+            };
+            match snapshot.map(write) {
                 Ok(Ok(file)) => Answer::Snapshot { file },
                 Ok(Err(_)) => Answer::SnapshotTooLarge,
                 Err(unknown) => Answer::Unknown(unknown),

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use strum::VariantArray as _;
 use tracer_model::{BootTime, Detail, DeviceNumber, Subject, diagnose};
 
 use super::device_states::DeviceStates;
@@ -16,7 +17,7 @@ use super::status::{LastCensus, Status};
 use super::storms::Storms;
 use crate::collect::BATCH;
 use crate::events::{EventReader, Host};
-use crate::kernel::event::{Event, What};
+use crate::kernel::event::{Event, EventKind};
 use crate::kernel::{Address, Probe};
 use crate::removals::Verdicts;
 
@@ -138,6 +139,7 @@ impl<H: Host> Agent<H> {
             if self.devices.has_lost_a_holder(host) || !sees_releases {
                 self.rechecks.by(now);
             }
+            self.count_skipped(now);
         }
         if self.rechecks.due() <= now && self.has_rechecks() {
             self.recheck();
@@ -170,14 +172,50 @@ impl<H: Host> Agent<H> {
         self.records.push(record);
     }
 
+    /// Whether a mount may have been missed since the last tick.
+    pub fn has_skipped_a_mount(&self) -> bool {
+        self.reader.host.skipped(Probe::Mount)
+            > self
+                .status
+                .counts
+                .skipped
+                .get(&Probe::Mount)
+                .copied()
+                .unwrap_or(0)
+    }
+
+    /// Most runs that the kernel skips would have made no event. So history is kept, and only no
+    /// longer taken to have every mount.
+    fn count_skipped(&mut self, now: BootTime) {
+        // The commands' probes stand in for one another, and a missed end is looked for anyway.
+        for probe in Probe::VARIANTS
+            .iter()
+            .copied()
+            .filter(|probe| !matches!(probe, Probe::FlushCommand | Probe::DmRemove))
+        {
+            let (skipped, known) = (
+                self.reader.host.skipped(probe),
+                self.status.counts.skipped.entry(probe).or_default(),
+            );
+            if skipped > *known {
+                *known = skipped;
+                self.scans.prompt(now);
+                self.rechecks.prompt(now);
+                if probe == Probe::Mount {
+                    self.reader.history.whole_since = now;
+                }
+            }
+        }
+    }
+
     fn has_rechecks(&self) -> bool {
         !self.maybe_trapped.is_empty() || !self.devices.urgent().is_empty()
     }
 
     /// Returns whether the event may have changed what a scan of the node would find.
     fn note(&mut self, event: &Event, now: BootTime) -> bool {
-        match event.what {
-            What::Unmounted {
+        match event.kind {
+            EventKind::Unmounted {
                 mount, privileged, ..
             } => {
                 self.status.counts.unmounts += 1;
@@ -187,7 +225,7 @@ impl<H: Host> Agent<H> {
                     self.failed_unmounts.add(mount, self.reader.actor(event));
                 }
             }
-            What::Mounted {
+            EventKind::Mounted {
                 mount,
                 namespace_mounts: mounts,
             } if self.storms.mounted(mounts, now) => {
@@ -203,28 +241,30 @@ impl<H: Host> Agent<H> {
                     by,
                 });
             }
-            What::Created { filesystem, .. } => self.newest_filesystem = Some(filesystem),
-            What::Mounted { mount, .. } if self.newest_filesystem == Some(mount.filesystem) => {
+            EventKind::Created { filesystem, .. } => self.newest_filesystem = Some(filesystem),
+            EventKind::Mounted { mount, .. }
+                if self.newest_filesystem == Some(mount.filesystem) =>
+            {
                 self.newest_filesystem = None;
                 if !self.reader.reaches_node(&mount) && self.maybe_trapped.len() < BATCH {
                     self.maybe_trapped.extend(mount.device);
                     self.rechecks.prompt(now);
                 }
             }
-            What::NamespaceCopied(copy) => {
+            EventKind::NamespaceCopied(copy) => {
                 self.status.counts.namespaces += u64::from(copy.result == 0);
             }
             // The last sign of a stuck device's holder comes just before the device is closed.
-            What::Released { .. } | What::DeviceGone(_) => {
+            EventKind::Released { .. } | EventKind::DeviceGone(_) => {
                 self.rechecks.prompt(now);
                 self.rechecks.by(now + RECHECKS.debounce);
             }
-            What::NamespaceEnded => self.rechecks.prompt(now),
-            What::Closed { .. } => {
+            EventKind::NamespaceEnded => self.rechecks.prompt(now),
+            EventKind::Closed { .. } => {
                 self.rechecks.prompt(now);
                 return false;
             }
-            What::Mounted { .. } | What::DeviceAdded(_) => {}
+            EventKind::Mounted { .. } | EventKind::DeviceAdded(_) => {}
             _ => return false,
         }
         true

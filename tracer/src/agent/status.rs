@@ -9,7 +9,7 @@ use tracer_model::diagnosis::HolderSummary;
 use tracer_model::history::Tool;
 use tracer_model::{DeviceInfo, Printable, State, Volume, Workload};
 
-use crate::kernel::ProbeStatus;
+use crate::kernel::{Probe, ProbeStatus};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
@@ -35,6 +35,7 @@ pub struct Counts {
     pub unmount_failures: u64,
     pub namespaces: u64,
     pub lost: u64,
+    pub skipped: BTreeMap<Probe, u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

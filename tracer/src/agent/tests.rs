@@ -14,7 +14,7 @@ use super::status::Status;
 use crate::collect::census::fake::{FakeNode, NUMBER, Propagation};
 use crate::events::EventReader;
 use crate::events::fake::FakeHost;
-use crate::kernel::event::What;
+use crate::kernel::event::EventKind;
 use crate::kernel::{Address, Pointer};
 
 const GRACE: Duration = Duration::from_secs(30);
@@ -146,7 +146,7 @@ fn failed_flushes_are_one_episode_that_ends_with_the_filesystem() {
     agent.host().send(
         70,
         "holder",
-        What::Released {
+        EventKind::Released {
             filesystem: node.filesystem,
             device: NUMBER,
         },
@@ -206,7 +206,7 @@ fn constant_activity_buys_one_scan_a_second() {
     let mut agent = Running::on(&node);
     let mut scans = Vec::new();
     for _ in 0..1000 {
-        agent.host().send(70, "runc", What::NamespaceEnded);
+        agent.host().send(70, "runc", EventKind::NamespaceEnded);
         agent.run_for(MOMENT);
         scans.push(agent.status.census.unwrap().time);
     }
@@ -272,7 +272,7 @@ fn a_question_waits_for_a_verdict_and_does_not_hurry_it() {
     agent.host().send(
         70,
         "blkid",
-        What::Opened {
+        EventKind::Opened {
             device: NUMBER,
             file,
         },
@@ -398,13 +398,38 @@ fn a_flush_whose_end_was_never_reported_is_judged_once_its_process_has_gone() {
 }
 
 #[test]
+fn a_skipped_mount_probe_ends_the_claim_to_have_seen_every_mount() {
+    let node = FakeNode::leaked();
+    let mut agent = Running::on(&node);
+    let whole_since = |agent: &mut Running| match agent.ask(Request::Snapshot {
+        devices: Vec::new(),
+    }) {
+        Answer::Snapshot { file } => {
+            tracer_model::snapshot_file::read(&file)
+                .unwrap()
+                .history
+                .whole_since
+        }
+        other => panic!("{other:?}"),
+    };
+    let skipped = agent.host().now;
+    assert!(whole_since(&mut agent) < skipped);
+
+    agent.host().skipped_mounts = 1;
+
+    assert_eq!(whole_since(&mut agent), skipped);
+    agent.run_for(Duration::from_mins(1));
+    assert!((skipped..skipped + Duration::from_secs(5)).contains(&whole_since(&mut agent)));
+}
+
+#[test]
 fn trace_shows_a_successful_flush_whose_end_was_never_reported() {
     let node = FakeNode::new();
     let mut trace =
         crate::trace::Trace::new(EventReader::new(FakeHost::new(), node.collector()), None);
     let host = &mut trace.reader.host;
     host.start_flush(500);
-    host.send(500, "dmsetup", What::DeviceGone(NUMBER));
+    host.send(500, "dmsetup", EventKind::DeviceGone(NUMBER));
     std::fs::remove_dir_all(node.in_sysfs()).unwrap();
 
     let mut lines = trace.lines();

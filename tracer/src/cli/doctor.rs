@@ -1,6 +1,7 @@
 //! `busymount doctor`
 
 use anyhow::Result;
+use strum::VariantArray as _;
 use tracer_model::text::{counted, some_of};
 
 use super::flags::{NodeFlags, Socket};
@@ -180,9 +181,9 @@ fn probes(list: &mut Checklist, collector: &Collector) {
             );
         }
     };
-    for probe in Probe::ALL {
+    for &probe in Probe::VARIANTS {
         let hooks = || probes.status().iter().filter(|hook| hook.probe == probe);
-        let subject = format!("probe {}", probe.name());
+        let subject = format!("probe {}", probe.into_str());
         match hooks().find_map(|hook| hook.problem.as_deref()) {
             None => list.add(
                 Grade::Ok,

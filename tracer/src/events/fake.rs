@@ -6,13 +6,14 @@ use tracer_model::history::Actor;
 use tracer_model::{BootTime, Clock, Pid};
 
 use super::Host;
-use crate::kernel::ProbeStatus;
-use crate::kernel::event::{Command, Event, Origin, What};
+use crate::kernel::event::{Command, Event, EventKind, Origin};
+use crate::kernel::{Probe, ProbeStatus};
 
 pub struct FakeHost {
     pub now: BootTime,
     pub events: Vec<Event>,
     pub lost: u64,
+    pub skipped_mounts: u64,
 }
 
 pub fn actor(pid: u32, name: &str) -> Actor {
@@ -31,10 +32,11 @@ impl FakeHost {
             now: BootTime(0) + Duration::from_hours(1),
             events: Vec::new(),
             lost: 0,
+            skipped_mounts: 0,
         }
     }
 
-    pub fn send(&mut self, pid: u32, name: &str, what: What) {
+    pub fn send(&mut self, pid: u32, name: &str, kind: EventKind) {
         let Actor { pid, command, .. } = actor(pid, name);
         let origin = Origin {
             pid,
@@ -45,7 +47,7 @@ impl FakeHost {
         self.events.push(Event {
             time: self.now,
             origin,
-            what,
+            kind,
         });
     }
 
@@ -54,7 +56,7 @@ impl FakeHost {
         self.send(
             pid,
             "dmsetup",
-            What::CommandStarted(Box::new(Command {
+            EventKind::CommandStarted(Box::new(Command {
                 arguments,
                 ..Command::default()
             })),
@@ -63,7 +65,7 @@ impl FakeHost {
 
     pub fn fail_flush(&mut self, pid: u32) {
         self.start_flush(pid);
-        self.send(pid, "dmsetup", What::CommandEnded { status: 1 << 8 });
+        self.send(pid, "dmsetup", EventKind::CommandEnded { status: 1 << 8 });
     }
 }
 
@@ -86,6 +88,14 @@ impl Host for FakeHost {
 
     fn lost(&self) -> u64 {
         self.lost
+    }
+
+    fn skipped(&self, probe: Probe) -> u64 {
+        if probe == Probe::Mount {
+            self.skipped_mounts
+        } else {
+            0
+        }
     }
 
     fn probes(&self) -> &[ProbeStatus] {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracer_model::{BootTime, Clock, Pid};
 
 use crate::kernel::event::Event;
-use crate::kernel::{self, ProbeStatus, Probes};
+use crate::kernel::{self, Probe, ProbeStatus, Probes};
 
 pub trait Host {
     fn clock(&self) -> Clock;
@@ -19,6 +19,9 @@ pub trait Host {
 
     /// How many events the probes have had to drop.
     fn lost(&self) -> u64;
+
+    /// How often the kernel has skipped a probe's programs, whether or not that cost an event.
+    fn skipped(&self, probe: Probe) -> u64;
 
     fn probes(&self) -> &[ProbeStatus];
 
@@ -64,6 +67,10 @@ impl Host for LiveHost {
 
     fn lost(&self) -> u64 {
         self.0.lost()
+    }
+
+    fn skipped(&self, probe: Probe) -> u64 {
+        self.0.skipped(probe)
     }
 
     fn probes(&self) -> &[ProbeStatus] {

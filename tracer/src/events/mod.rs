@@ -15,7 +15,7 @@ use tracer_model::{BootTime, Pid, report};
 pub use self::host::{Host, LiveHost};
 use crate::collect::census::{cgroups_of, directory_path, running_processes};
 use crate::collect::{self, Collector, NodeSettings};
-use crate::kernel::event::{Event, Mount, What};
+use crate::kernel::event::{Event, EventKind, Mount};
 use crate::kernel::{self, Address, Probes};
 use crate::removals::{Commands, Judge, Verdicts};
 
@@ -164,7 +164,7 @@ impl<H: Host> EventReader<H> {
         }
         if events
             .iter()
-            .any(|event| matches!(event.what, What::DeviceAdded(_)))
+            .any(|event| matches!(event.kind, EventKind::DeviceAdded(_)))
         {
             self.host.follow_dm();
         }
@@ -182,14 +182,14 @@ impl<H: Host> EventReader<H> {
 
     /// A path comes as an event of its own, just before the mount that it is of.
     fn follow_path(&mut self, event: &Event) {
-        match &event.what {
-            What::Place { path, .. } if self.paths.len() < MAX_PATHS => {
-                self.paths.insert(event.origin.tid, path.clone());
+        match &event.kind {
+            EventKind::Path { path, .. } if !path.is_cut() && self.paths.len() < MAX_PATHS => {
+                self.paths.insert(event.origin.tid, path.to_bytes());
             }
-            What::Mounted { mount, .. } | What::Unmounted { mount, .. }
+            EventKind::Mounted { mount, .. } | EventKind::Unmounted { mount, .. }
                 if !self.paths.is_empty() =>
             {
-                let is_new = matches!(event.what, What::Mounted { .. }) && mount.result == 0;
+                let is_new = matches!(event.kind, EventKind::Mounted { .. }) && mount.result == 0;
                 if let Some((device, path)) = mount.device.zip(self.paths.remove(&event.origin.tid))
                     && is_new
                     && self.reaches_node(mount)
@@ -210,38 +210,38 @@ impl<H: Host> EventReader<H> {
             parent_group: mount.parent_group,
             actor,
         };
-        match event.what {
-            What::CommandStarted(ref command) => {
+        match event.kind {
+            EventKind::CommandStarted(ref command) => {
                 let kernel = &self.collector.kernel;
                 let directories =
                     || [command.root, command.cwd].map(|path| directory_path(kernel, path).bytes);
                 self.commands.started(actor, command, directories);
             }
-            What::CommandEnded { status } => {
+            EventKind::CommandEnded { status } => {
                 self.commands.ended(actor.pid, actor.time, Some(status));
             }
-            What::Removal {
+            EventKind::Removal {
                 ref name,
                 refused,
                 deferred,
             } => self.commands.decided(actor, name, refused && !deferred),
-            What::Created { filesystem, device } => {
+            EventKind::Created { filesystem, device } => {
                 history.filesystem_created(filesystem, device, actor);
             }
-            What::Mounted { ref mount, .. } if mount.result == 0 => {
+            EventKind::Mounted { ref mount, .. } if mount.result == 0 => {
                 let creation = MountCreation {
                     mount: mount.address,
                     event: at(mount, actor),
                 };
                 history.mounted(mount.id, creation, on_device(mount));
             }
-            What::Unmounted { ref mount, .. } if mount.result == 0 => {
+            EventKind::Unmounted { ref mount, .. } if mount.result == 0 => {
                 history.unmounted(mount.id, at(mount, actor), on_device(mount));
             }
-            What::Released { filesystem, device } => {
+            EventKind::Released { filesystem, device } => {
                 history.filesystem_released(filesystem, device, actor);
             }
-            What::NamespaceCopied(copy) if copy.result == 0 => {
+            EventKind::NamespaceCopied(copy) if copy.result == 0 => {
                 history.namespace_created(
                     copy.inode,
                     NamespaceCreation {
@@ -250,15 +250,15 @@ impl<H: Host> EventReader<H> {
                     },
                 );
             }
-            What::DeviceAdded(device) => history.device_added(device, actor.time),
-            What::DeviceGone(device) => drop(history.devices.remove(&device)),
-            What::Opened { device, file } => history.device(device).opened(file, actor),
-            What::Closed { device, file } => {
+            EventKind::DeviceAdded(device) => history.device_added(device, actor.time),
+            EventKind::DeviceGone(device) => drop(history.devices.remove(&device)),
+            EventKind::Opened { device, file } => history.device(device).opened(file, actor),
+            EventKind::Closed { device, file } => {
                 if let Some(past) = history.devices.get_mut(&device) {
                     past.closed(file, &actor);
                 }
             }
-            What::Claimed(device) => history.device(device).claim = Some(actor),
+            EventKind::Claimed(device) => history.device(device).claim = Some(actor),
             _ => {}
         }
     }

@@ -2,6 +2,9 @@
 //!
 //! aya keeps members private, and the crates that expose them build an object for each of some
 //! 150,000 types. This keeps the raw bytes and an index, which is what lets a lone `why` be quick.
+//!
+//! The format, with `BTF_MAGIC`, each `BTF_KIND_*`, `btf_header`, `btf_type` and `btf_member`, is in
+//! <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/btf.h>.
 
 use std::rc::Rc;
 
@@ -46,11 +49,14 @@ struct Type<'a> {
 }
 
 impl<'a> Type<'a> {
+    /// `None` if it is cut short or of an unknown kind, which [`Btf::extended`] reports.
     fn decode(mut bytes: &'a [u8]) -> Option<Self> {
         let name = bytes.try_get_u32_ne().ok()?;
         let info = bytes.try_get_u32_ne().ok()?;
         let size_or_target = bytes.try_get_u32_ne().ok()?;
         let (kind, count) = (info >> 24 & 0x1f, (info & 0xffff) as usize);
+        // What follows a type of each kind: see `btf_type_size` in
+        // <https://github.com/torvalds/linux/blob/v6.12/tools/lib/bpf/btf.c>.
         let length = match kind {
             2 | 7..=12 | 16 | 18 => 0,
             1 | 14 | 17 => 4,
@@ -81,8 +87,15 @@ impl Btf {
     /// With a module's types, if it has any: 5.10 gives none, and nor does what is built in.
     #[must_use]
     pub fn with_module(&self, module: &str) -> Self {
-        let bytes = std::fs::read(format!("/sys/kernel/btf/{module}")).ok();
-        let extended = bytes.and_then(|bytes| self.clone().extended(&bytes.into()).ok());
+        let bytes = std::fs::read(format!("/sys/kernel/btf/{module}"))
+            .inspect_err(|error| tracing::debug!(%error, module, "cannot read a module's BTF"))
+            .ok();
+        let extended = bytes.and_then(|bytes| {
+            self.clone()
+                .extended(&bytes.into())
+                .inspect_err(|error| tracing::debug!(%error, module, "cannot use a module's BTF"))
+                .ok()
+        });
         extended.unwrap_or_else(|| self.clone())
     }
 

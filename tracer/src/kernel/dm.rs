@@ -4,8 +4,9 @@ use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use bytes::BufMut;
-use rustix::ioctl::{Opcode, Updater, ioctl};
+use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
+use tracer_ebpf::dm::{BUFFER_FULL, Ioctl, NO_FLUSH, STATUS_TABLE, TargetSpec};
+use zerocopy::{FromBytes, FromZeros};
 
 use super::btf::Btf;
 use super::layout::Types;
@@ -13,15 +14,21 @@ use super::{Address, DeviceNumber, Kernel};
 use crate::deadline;
 use tracer_model::until_nul;
 
+/// The bit of `MPATHF_QUEUE_IF_NO_PATH` in
+/// <https://github.com/torvalds/linux/blob/v6.12/drivers/md/dm-mpath.c>.
 const QUEUE_IF_NO_PATH: u64 = 1 << 1;
 
-const TABLE_STATUS: Opcode = 0xc138_fd0c;
-const HEADER: usize = 312;
-const TARGET_HEADER: usize = 40;
-const BUFFER: usize = 16384;
-const WANT_TABLE: u32 = 1 << 4;
-const BUFFER_FULL: u32 = 1 << 8;
-const NO_FLUSH: u32 = 1 << 11;
+/// `DM_TABLE_STATUS` in <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/dm-ioctl.h>.
+const TABLE_STATUS: Opcode = opcode::read_write::<Ioctl>(0xfd, 12);
+
+/// A request for a map's status or table, with room for the answer.
+#[derive(FromBytes)]
+#[repr(C)]
+struct StatusBuffer {
+    header: Ioctl,
+    first_target: TargetSpec,
+    parameters: [u8; 16384],
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Paths {
@@ -48,7 +55,9 @@ impl Layout {
         if is_module && !Path::new("/sys/kernel/btf/dm_multipath").exists() {
             return None;
         }
-        Self::resolve(&Btf::of_kernel().ok()?)
+        let btf = Btf::of_kernel()
+            .inspect_err(|error| tracing::debug!(%error, "cannot read device-mapper's types"));
+        Self::resolve(&btf.ok()?)
     }
 
     pub(super) fn resolve(kernel: &Btf) -> Option<Self> {
@@ -75,7 +84,9 @@ impl Kernel {
     pub fn multipath_paths(&self, disk: Address, number: DeviceNumber) -> Option<Paths> {
         let Some(dm) = self.dm.get_or_init(Layout::load) else {
             let limit = Instant::now() + Duration::from_secs(1);
-            return deadline::before(limit, move || ask(number)).ok()?;
+            return deadline::before(limit, move || ask(number))
+                .inspect_err(|_| tracing::debug!(%number, "device-mapper did not answer in time"))
+                .ok()?;
         };
         let target = self.pointer(
             disk,
@@ -100,12 +111,13 @@ impl Kernel {
 fn ask(number: DeviceNumber) -> Option<Paths> {
     let control = File::open("/dev/mapper/control")
         .or_else(|_| File::open("/proc/1/root/dev/mapper/control"))
+        .inspect_err(|error| tracing::debug!(%error, "cannot open /dev/mapper/control"))
         .ok()?;
     let (target, status) = first_target(&control, number, 0)?;
     if target != "error" && (target != "multipath" || has_active_path(&status)) {
         return Some(Paths::Usable);
     }
-    let (_, table) = first_target(&control, number, WANT_TABLE)?;
+    let (_, table) = first_target(&control, number, STATUS_TABLE)?;
     Some(Paths::Dead {
         queueing: table.contains("queue_if_no_path"),
     })
@@ -113,28 +125,31 @@ fn ask(number: DeviceNumber) -> Option<Paths> {
 
 /// The type and parameters of the map's first target.
 fn first_target(control: &File, number: DeviceNumber, flags: u32) -> Option<(String, String)> {
-    let mut buffer = [0; BUFFER];
-    let mut header = &mut buffer[..];
-    // Interface version, size, start of data, target count, open count, flags, event and padding.
-    let (size, start) = (BUFFER.try_into().ok()?, HEADER.try_into().ok()?);
-    for word in [4, 0, 0, size, start, 0, 0, flags | NO_FLUSH, 0, 0] {
-        header.put_u32_ne(word);
-    }
-    header.put_u64_ne(rustix::fs::makedev(number.major, number.minor));
+    let mut buffer = StatusBuffer::new_zeroed();
+    buffer.header.version = [4, 0, 0];
+    // Both sizes are constants that fit.
+    buffer.header.data_size = size_of::<StatusBuffer>().try_into().ok()?;
+    buffer.header.data_start = size_of::<Ioctl>().try_into().ok()?;
+    buffer.header.flags = flags | NO_FLUSH;
+    buffer.header.dev = rustix::fs::makedev(number.major, number.minor);
     // SAFETY: this request reads and writes a `dm_ioctl` and the data after it, up to the size
-    // that the header states, which is that of the buffer.
-    unsafe { ioctl(control, Updater::<TABLE_STATUS, _>::new(&mut buffer)) }.ok()?;
-    let text = |start: usize| String::from_utf8_lossy(until_nul(&buffer[start..])).into_owned();
-    let whole = super::Word::at(&buffer, 28).u32() & BUFFER_FULL == 0;
-    whole.then(|| {
-        (
-            text(HEADER + TARGET_HEADER - 16),
-            text(HEADER + TARGET_HEADER),
-        )
-    })
+    // that the header states, which is that of the buffer. Any bytes are a valid buffer.
+    unsafe { ioctl(control, Updater::<TABLE_STATUS, _>::new(&mut buffer)) }
+        .inspect_err(|error| tracing::debug!(%error, %number, "device-mapper gave no status"))
+        .ok()?;
+    if buffer.header.flags & BUFFER_FULL != 0 {
+        tracing::debug!(%number, "the map's status does not fit the buffer");
+        return None;
+    }
+    let text = |bytes| String::from_utf8_lossy(until_nul(bytes)).into_owned();
+    Some((
+        text(&buffer.first_target.target_type),
+        text(&buffer.parameters),
+    ))
 }
 
 /// In a multipath status line, each path is its device number followed by `A` or `F`.
+/// See `multipath_status` in <https://github.com/torvalds/linux/blob/v6.12/drivers/md/dm-mpath.c>.
 pub(crate) fn has_active_path(status: &str) -> bool {
     let words = status.split(' ');
     words
@@ -145,7 +160,14 @@ pub(crate) fn has_active_path(status: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::has_active_path;
+    use super::*;
+
+    #[test]
+    fn the_structures_have_the_kernels_sizes() {
+        // The number of the request includes the size of `dm_ioctl`.
+        assert_eq!(TABLE_STATUS, 0xc138_fd0c);
+        assert_eq!(std::mem::offset_of!(StatusBuffer, parameters), 312 + 40);
+    }
 
     #[test]
     fn an_active_group_is_not_an_active_path() {

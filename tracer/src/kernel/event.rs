@@ -1,18 +1,17 @@
 //! The probes' records, decoded. `tracer_ebpf::record` has their layout.
 
-use bytes::{Buf, TryGetError};
-use tracer_ebpf::record::{ANCESTORS, PLACE_NAME, PRIVILEGED, kind};
+use tracer_ebpf::dm::DEFERRED_REMOVE;
+use tracer_ebpf::record::{self, ANCESTORS, PLACE_NAME, PRIVILEGED, kind};
+use zerocopy::FromBytes;
 
 use super::{Address, BootTime, DeviceNumber, MountId, NamespaceInode, Pid};
-use tracer_model::until_nul;
-
-const DM_DEFERRED_REMOVE: u32 = 1 << 17;
+use tracer_model::{Printable, printable, until_nul};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub time: BootTime,
     pub origin: Origin,
-    pub what: What,
+    pub kind: EventKind,
 }
 
 /// The task in which an event happened.
@@ -26,7 +25,7 @@ pub struct Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum What {
+pub enum EventKind {
     Created {
         filesystem: Address,
         device: DeviceNumber,
@@ -46,9 +45,9 @@ pub enum What {
         privileged: bool,
     },
     /// The device and path of the thread's next mount or unmount.
-    Place {
-        device: Vec<u8>,
-        path: Vec<u8>,
+    Path {
+        device: Printable,
+        path: Printable,
     },
     Released {
         filesystem: Address,
@@ -111,182 +110,218 @@ pub struct Command {
     pub arguments: Vec<Vec<u8>>,
 }
 
-type Decoded<T> = Result<T, TryGetError>;
-
 impl Event {
     /// `None` for a record that is cut short or of an unknown kind.
-    pub fn decode(mut record: &[u8]) -> Option<Self> {
-        let record = &mut record;
-        let mut header = || -> Decoded<_> {
-            let kind = record.try_get_u32_ne()?;
-            let (pid, tid) = (Pid(record.try_get_u32_ne()?), Pid(record.try_get_u32_ne()?));
-            let cgroup_id = record.try_get_u32_ne()?;
-            let time = BootTime(record.try_get_u64_ne()?);
-            let cgroups = address(record)?;
-            let command = record.try_get_u128_ne()?.to_ne_bytes();
-            Ok((
-                kind,
-                time,
-                Origin {
-                    pid,
-                    tid,
-                    cgroups,
-                    cgroup_id,
-                    command,
-                },
-            ))
-        };
-        let (kind, time, origin) = header().ok()?;
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (header, rest) = split::<record::Header>(bytes)?;
         Some(Self {
-            time,
-            origin,
-            what: body(kind, record).ok()??,
+            time: BootTime(header.time),
+            origin: Origin {
+                pid: Pid(header.pid),
+                tid: Pid(header.tid),
+                cgroups: Address(header.cgroups),
+                cgroup_id: header.cgroup_id,
+                command: header.command,
+            },
+            kind: body(header.kind, rest)?,
         })
     }
 }
 
-fn body(kind: u32, record: &mut &[u8]) -> Decoded<Option<What>> {
-    Ok(Some(match kind {
-        kind::CREATED | kind::MOUNTED | kind::UNMOUNTED | kind::RELEASED => mount(kind, record)?,
-        kind::NAMESPACE_COPIED => What::NamespaceCopied(Namespace {
-            serial: record.try_get_u64_ne()?,
-            inode: NamespaceInode(record.try_get_u32_ne()?),
-            parent: NamespaceInode(record.try_get_u32_ne()?),
-            mounts: record.try_get_u32_ne()?,
-            result: record.try_get_i32_ne()?,
-        }),
-        kind::NAMESPACE_ENDED => What::NamespaceEnded,
-        kind::COMMAND_STARTED => What::CommandStarted(Box::new(command(record)?)),
-        kind::COMMAND_ENDED => What::CommandEnded {
-            status: record.try_get_i32_ne()?,
+/// The structure at the start of `bytes`, and what follows it.
+fn split<T: FromBytes>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    // The error says only that there are too few bytes.
+    T::read_from_prefix(bytes).ok()
+}
+
+fn read<T: FromBytes>(bytes: &[u8]) -> Option<T> {
+    split(bytes).map(|(value, _)| value)
+}
+
+fn body(kind: u32, bytes: &[u8]) -> Option<EventKind> {
+    Some(match kind {
+        kind::CREATED | kind::MOUNTED | kind::UNMOUNTED | kind::RELEASED => {
+            mount(kind, &read(bytes)?)
+        }
+        kind::NAMESPACE_COPIED => {
+            let copy: record::Namespace = read(bytes)?;
+            EventKind::NamespaceCopied(Namespace {
+                serial: copy.serial,
+                inode: NamespaceInode(copy.inode),
+                parent: NamespaceInode(copy.parent),
+                mounts: copy.mounts,
+                result: copy.result,
+            })
+        }
+        kind::NAMESPACE_ENDED => EventKind::NamespaceEnded,
+        kind::COMMAND_STARTED => EventKind::CommandStarted(Box::new(command(bytes)?)),
+        kind::COMMAND_ENDED => EventKind::CommandEnded {
+            status: read::<i64>(bytes)?.try_into().unwrap_or(i32::MIN),
         },
-        kind::REMOVAL => What::Removal {
-            deferred: record.try_get_u32_ne()? & DM_DEFERRED_REMOVE != 0,
-            refused: record.try_get_i32_ne()? != 0,
-            name: until_nul(record).to_vec(),
-        },
-        kind::DEVICE_ADDED..=kind::CLAIMED => {
-            let file = address(record)?;
-            let device = DeviceNumber::from_kernel(record.try_get_u32_ne()?);
-            match kind {
-                kind::DEVICE_ADDED => What::DeviceAdded(device),
-                kind::DEVICE_GONE => What::DeviceGone(device),
-                kind::OPENED => What::Opened { device, file },
-                kind::CLOSED => What::Closed { device, file },
-                _ => What::Claimed(device),
+        kind::REMOVAL => {
+            let removal: record::Removal = read(bytes)?;
+            EventKind::Removal {
+                deferred: removal.flags & DEFERRED_REMOVE != 0,
+                refused: removal.result != 0,
+                name: until_nul(&removal.name).to_vec(),
             }
         }
-        kind::PLACE => place(record)?,
-        kind::MOUNT_REFUSED => What::MountRefused {
-            result: record.try_get_i64_ne()?.try_into().unwrap_or(i32::MIN),
-            source: until_nul(record).to_vec(),
-        },
-        _ => return Ok(None),
-    }))
+        kind::DEVICE_ADDED..=kind::CLAIMED => {
+            let record::Device { file, device } = read(bytes)?;
+            let file = Address(file);
+            // The probes widen a 32-bit number, so only a damaged record is refused here.
+            let device = DeviceNumber::from_kernel(device.try_into().ok()?);
+            match kind {
+                kind::DEVICE_ADDED => EventKind::DeviceAdded(device),
+                kind::DEVICE_GONE => EventKind::DeviceGone(device),
+                kind::OPENED => EventKind::Opened { device, file },
+                kind::CLOSED => EventKind::Closed { device, file },
+                _ => EventKind::Claimed(device),
+            }
+        }
+        kind::PLACE => path(&read(bytes)?),
+        kind::MOUNT_REFUSED => {
+            let refused: record::Refused = read(bytes)?;
+            EventKind::MountRefused {
+                result: refused.result.try_into().unwrap_or(i32::MIN),
+                source: until_nul(&refused.source).to_vec(),
+            }
+        }
+        _ => return None,
+    })
 }
 
-fn address(record: &mut &[u8]) -> Decoded<Address> {
-    record.try_get_u64_ne().map(Address)
-}
-
-fn mount(kind: u32, record: &mut &[u8]) -> Decoded<What> {
-    let (filesystem, address) = (address(record)?, address(record)?);
-    let device = record.try_get_u32_ne()?;
-    let id = MountId(record.try_get_u32_ne()?);
-    let namespace = NamespaceInode(record.try_get_u32_ne()?);
-    let (parent_group, detail) = (record.try_get_u32_ne()?, record.try_get_u32_ne()?);
-    let result = record.try_get_i32_ne()?;
-    let device = (device != 0).then(|| DeviceNumber::from_kernel(device));
+fn mount(kind: u32, record: &record::Mount) -> EventKind {
+    let (filesystem, detail) = (Address(record.filesystem), record.detail);
+    let device = (record.device != 0).then(|| DeviceNumber::from_kernel(record.device));
     let mount = Mount {
         filesystem,
-        address,
+        address: Address(record.mount),
         device,
-        id,
-        namespace,
-        parent_group,
-        result,
+        id: MountId(record.id),
+        namespace: NamespaceInode(record.namespace),
+        parent_group: record.parent_group,
+        result: record.result,
     };
-    Ok(match kind {
-        kind::CREATED => What::Created {
+    match kind {
+        kind::CREATED => EventKind::Created {
             filesystem,
             device: device.unwrap_or_default(),
         },
-        kind::MOUNTED => What::Mounted {
+        kind::MOUNTED => EventKind::Mounted {
             mount,
             namespace_mounts: detail,
         },
-        kind::UNMOUNTED => What::Unmounted {
+        kind::UNMOUNTED => EventKind::Unmounted {
             mount,
             flags: detail & !PRIVILEGED,
             privileged: detail & PRIVILEGED != 0,
         },
-        _ => What::Released {
+        _ => EventKind::Released {
             filesystem,
             device: device.unwrap_or_default(),
         },
-    })
+    }
 }
 
-fn command(record: &mut &[u8]) -> Decoded<Command> {
-    let root = [address(record)?, address(record)?];
-    let cwd = [address(record)?, address(record)?];
-    let mut ancestors = [Pid(0); ANCESTORS];
-    for pid in &mut ancestors {
-        *pid = Pid(record.try_get_u32_ne()?);
-    }
-    let script = record.try_get_u32_ne()? != 0;
-    let length = (record.try_get_u32_ne()? as usize).min(record.len().saturating_sub(1));
+fn command(bytes: &[u8]) -> Option<Command> {
+    // The short and the long record differ only in the room for arguments, which comes last.
+    let (record, arguments) = split::<record::Command<0>>(bytes)?;
+    let length = (record.length as usize).min(arguments.len().saturating_sub(1));
     // An argument without its NUL was cut, and might name another device.
-    let arguments = record[..length].split_inclusive(|&byte| byte == 0);
+    let arguments = arguments[..length].split_inclusive(|&byte| byte == 0);
     let arguments = arguments
         .filter_map(|word| word.strip_suffix(b"\0"))
         .map(<[u8]>::to_vec);
-    Ok(Command {
+    let [root, cwd] = record.directories.map(|directory| directory.map(Address));
+    Some(Command {
         root,
         cwd,
-        ancestors,
-        script,
+        ancestors: record.ancestors.map(Pid),
+        script: record.script != 0,
         arguments: arguments.collect(),
     })
 }
 
-fn place(record: &mut &[u8]) -> Decoded<What> {
-    let mut device = [0; 32];
-    record.try_copy_to_slice(&mut device)?;
-    let whole = record.try_get_u64_ne()? != 0;
-    let mut path = if whole { Vec::new() } else { "…".into() };
-    for name in record.chunks_exact(PLACE_NAME).rev().map(until_nul) {
-        if !name.is_empty() {
-            path.push(b'/');
-            path.extend(name);
+/// A name that fills its slot may have been longer.
+fn is_cut(name: &[u8]) -> bool {
+    name.len() >= PLACE_NAME - 1
+}
+
+fn path(record: &record::Place) -> EventKind {
+    let whole = record.whole != 0;
+    let names = record.names.iter().rev().map(|name| until_nul(name));
+    let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
+
+    let top = if whole {
+        Printable::default()
+    } else {
+        Printable::start_of(b"")
+    };
+    let shown = names.iter().map(|name| {
+        if is_cut(name) {
+            Printable::start_of(name)
+        } else {
+            printable(name)
         }
-        if name.len() == PLACE_NAME - 1 {
-            path.extend("…".as_bytes());
-        }
+    });
+    let mut parts: Vec<_> = std::iter::once(top).chain(shown).collect();
+    if whole && names.is_empty() {
+        parts.push(Printable::default());
     }
-    if path.is_empty() {
-        path.push(b'/');
+    EventKind::Path {
+        device: printable(until_nul(&record.device)),
+        path: Printable::join(&parts.iter().collect::<Vec<_>>(), "/"),
     }
-    Ok(What::Place {
-        device: until_nul(&device).to_vec(),
-        path,
-    })
 }
 
 #[cfg(test)]
 mod tests {
     use bytes::BufMut;
     use proptest::prelude::*;
-    use tracer_ebpf::record;
+    use zerocopy::{FromZeros, IntoBytes};
 
     use super::*;
 
     fn header(kind: u32) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        bytes.put_u32_ne(kind);
-        bytes.put_u32_ne(4711);
-        bytes.resize(size_of::<record::Header>(), 0);
-        bytes
+        let header = record::Header {
+            kind,
+            pid: 4711,
+            ..FromZeros::new_zeroed()
+        };
+        header.as_bytes().to_vec()
+    }
+
+    /// Whether the path is cut, and how it is shown.
+    fn decoded_place(last_name_first: &[&str], whole: bool) -> (bool, String) {
+        let mut place = record::Place::new_zeroed();
+        place.whole = whole.into();
+        for (slot, name) in place.names.iter_mut().zip(last_name_first) {
+            slot[..name.len()].copy_from_slice(name.as_bytes());
+        }
+        let event = Event::decode(&[&header(kind::PLACE), place.as_bytes()].concat()).unwrap();
+        let EventKind::Path { path, .. } = event.kind else {
+            panic!("{event:?}")
+        };
+        (path.is_cut(), path.to_string())
+    }
+
+    #[test]
+    fn a_cut_path_says_so_and_no_name_passes_for_one() {
+        assert_eq!(decoded_place(&[], true), (false, "/".into()));
+        assert_eq!(
+            decoded_place(&["", "b…", "a"], true),
+            (false, r"/a/b\xe2\x80\xa6".into())
+        );
+        assert_eq!(
+            decoded_place(&["b", "", "a"], false),
+            (true, "…/a/b".into())
+        );
+        let long = "x".repeat(PLACE_NAME - 1);
+        assert_eq!(
+            decoded_place(&["b", &long], true),
+            (true, format!("/{long}…/b"))
+        );
     }
 
     #[test]
@@ -296,7 +331,7 @@ mod tests {
         bytes.put_u32_ne(9999);
         bytes.put_slice(b"dmsetup\0remove\0mpatha\0");
         let event = Event::decode(&bytes).unwrap();
-        let What::CommandStarted(command) = event.what else {
+        let EventKind::CommandStarted(command) = event.kind else {
             panic!("{event:?}")
         };
         assert_eq!(event.origin.pid, Pid(4711));

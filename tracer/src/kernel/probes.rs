@@ -1,6 +1,6 @@
 //! Loading the probes, keeping them attached, and collecting their records.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
@@ -9,13 +9,18 @@ use aya::{Ebpf, EbpfLoader, include_bytes_aligned};
 use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::btf::Btf;
 use super::event::Event;
 use super::hooks::{Hook, Probe};
-use super::layout::Layout;
+use super::layout::{Layout, Types};
 use super::privileges::{self, CapabilitySet};
 use super::{Error, attach, settings};
 
-static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64/probes.o");
+pub(super) static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64/probes.o");
+
+/// Counts a task's execs. See `begin_new_exec` in
+/// <https://github.com/torvalds/linux/blob/v6.12/fs/exec.c>.
+const EXEC_ID: &str = "task_struct.self_exec_id";
 
 /// The one problem of a probe that mends itself.
 pub const DM_NOT_LOADED: &str = "dm_mod is not loaded yet";
@@ -40,6 +45,7 @@ pub struct ProbeStatus {
 /// The attached probes. They are tied to file descriptors, so they end with the process.
 pub struct Probes {
     object: Ebpf,
+    tracepoints: Vec<attach::Tracepoint>,
     activity: RingBuf<MapData>,
     removals: RingBuf<MapData>,
     lost: PerCpuArray<MapData, u64>,
@@ -66,22 +72,32 @@ impl Probes {
     /// Attaches what it can. Only the probe that sees flushes is indispensable.
     pub fn attach(layout: &Layout, options: Options) -> Result<Self, Error> {
         let verbose = tracing::enabled!(tracing::Level::DEBUG);
-        let settings = settings::of(layout, options, verbose);
+        let btf = Btf::of_kernel()?;
+        let exec_id = btf.offset(EXEC_ID).ok_or(Error::MissingMember(EXEC_ID))?;
+        let arguments = attach::arguments(&btf);
+        // One parsed BTF at a time: together they would set the agent's peak memory.
+        drop(btf);
+        let settings = settings::of(layout, exec_id, options, verbose);
         let mut object = EbpfLoader::new()
             .btf(None)
             .override_global("SETTINGS", &settings, true)
             .load(OBJECT)
             .map_err(|error| Error::refused("the probes", &error))?;
-        let status = attach::all(&mut object)?;
+        let (status, tracepoints) = attach::all(&mut object, arguments)?;
         let mut probes = Self {
             activity: map(&mut object, "ACTIVITY")?,
             removals: map(&mut object, "REMOVALS")?,
             lost: map(&mut object, "LOST")?,
             crowded: map(&mut object, "CROWDED")?,
             logger: verbose
-                .then(|| EbpfLogger::init(&mut object).ok())
+                .then(|| {
+                    EbpfLogger::init(&mut object)
+                        .inspect_err(|error| tracing::debug!(%error, "the probes cannot log"))
+                        .ok()
+                })
                 .flatten(),
             object,
+            tracepoints,
             status,
             last_drained: 0,
             dm_module: None,
@@ -134,15 +150,12 @@ impl Probes {
     /// Sleeps until `other` or a ring has something, or for `timeout`.
     pub fn wait(&self, other: Option<BorrowedFd>, for_activity: bool, timeout: Duration) {
         let rings = [Some(&self.removals), for_activity.then_some(&self.activity)];
-        let rings = rings.into_iter().flatten().map(|ring| {
-            // SAFETY: the ring owns this descriptor, and is borrowed for as long as it is used.
-            unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) }
-        });
+        let rings = rings.into_iter().flatten().map(AsFd::as_fd);
         let mut fds: Vec<_> = rings
             .chain(other)
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
-        // An interrupted wait is only an early one.
+        // An interrupted wait is only an early one. A timeout too long to express is none.
         let _ = poll(&mut fds, Timespec::try_from(timeout).ok().as_ref());
     }
 
@@ -154,7 +167,11 @@ impl Probes {
         for ring in [&mut self.removals, &mut self.activity] {
             for _ in 0..MAX_DRAIN {
                 let Some(record) = ring.next() else { break };
-                events.extend(Event::decode(&record));
+                if let Some(event) = Event::decode(&record) {
+                    events.push(event);
+                } else {
+                    tracing::debug!(length = record.len(), "cannot decode a record");
+                }
             }
         }
         self.last_drained = events.len();
@@ -167,10 +184,33 @@ impl Probes {
 
     /// How many records the probes have had to drop.
     pub fn lost(&self) -> u64 {
-        self.lost.get(&0, 0).map_or(0, |counts| counts.iter().sum())
+        self.lost
+            .get(&0, 0)
+            .inspect_err(|error| tracing::debug!(%error, "cannot count lost records"))
+            .map_or(0, |counts| counts.iter().sum())
+    }
+
+    /// At most how many calls `probe` has missed because the kernel skipped its programs, which it
+    /// does when another task was preempted in the same program on the same CPU.
+    ///
+    /// Unlike [`Self::lost`], this counts calls that would have made no record too, such as the
+    /// exit of any process or a mount of tmpfs. So a rise is a reason to look, not proof of a loss.
+    /// It takes a system call for each attached program. The count of [`Probe::DmRemove`] starts
+    /// again when device-mapper is loaded again.
+    pub fn skipped(&self, probe: Probe) -> u64 {
+        let hooks = probe.hooks().iter();
+        let hooks = hooks.flat_map(|hook| hook.substitutes().iter().chain([hook]));
+        let counts = hooks.map(|hook| {
+            attach::skipped(&self.object, &self.tracepoints, hook).unwrap_or_else(|error| {
+                tracing::debug!(%error, hook = hook.symbol(), "cannot count skipped runs");
+                0
+            })
+        });
+        counts.sum()
     }
 }
 
+/// `None` while it is not loaded, which the status of its probe then says.
 fn dm_module() -> Option<u64> {
     std::fs::metadata("/sys/module/dm_mod")
         .ok()

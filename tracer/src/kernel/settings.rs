@@ -12,12 +12,13 @@ pub(super) struct Global(Settings);
 // SAFETY: `Settings` is `repr(C)` and all `u32`, so it has no padding and no invalid value.
 unsafe impl aya::Pod for Global {}
 
-pub(super) fn of(layout: &Layout, options: Options, verbose: bool) -> Global {
+pub(super) fn of(layout: &Layout, task_exec_id: u32, options: Options, verbose: bool) -> Global {
     Global(Settings {
         verbose: verbose.into(),
         paths: options.paths.into(),
         task_cgroups: layout.task_cgroups,
         task_cred: layout.task_cred,
+        task_exec_id,
         task_exit_code: layout.task_exit_code,
         task_fs: layout.task_fs,
         task_mm: layout.task_mm,

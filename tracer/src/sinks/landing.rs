@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use strum::VariantArray as _;
 use tracer_model::diagnosis::HolderSummary;
 use tracer_model::text::{counted, roughly};
 
@@ -67,7 +68,7 @@ fn probe_row(status: &Status, probe: Probe) -> Markup {
         .filter(|hook| hook.probe == probe)
         .find_map(|hook| hook.problem.as_deref());
     html! {
-        td { (probe.name()) }
+        td { (probe.into_str()) }
         td {
             @if let Some(problem) = problem {
                 span.off { (problem) }
@@ -86,7 +87,10 @@ fn findings(status: &Status) -> Markup {
     };
     let stuck = status.devices.stuck.iter().map(stuck_row);
     let at_risk = status.devices.at_risk.iter().map(at_risk_row);
-    let probes = Probe::ALL.into_iter().map(|probe| probe_row(status, probe));
+    let probes = Probe::VARIANTS
+        .iter()
+        .copied()
+        .map(|probe| probe_row(status, probe));
     html! {
         p {
             "Last census " (ago(census.time)) " ago. "

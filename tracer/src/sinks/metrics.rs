@@ -115,12 +115,20 @@ fn health(page: &Page, status: &Status) {
         &[&["probe", "symbol"]],
     );
     for hook in &*status.probes {
-        attached.set(&[&[hook.probe.name(), hook.symbol]], hook.problem.is_none());
+        attached.set(
+            &[&[hook.probe.into_str(), hook.symbol]],
+            hook.problem.is_none(),
+        );
     }
     page.total(
         "busymount_events_lost_total",
         "Events that the probes dropped because a buffer was full.",
         status.counts.lost,
+    );
+    page.total(
+        "busymount_probe_runs_skipped_total",
+        "Runs of a probe that the kernel skipped. Some may have been events.",
+        status.counts.skipped.values().sum(),
     );
     page.total(
         "busymount_log_lines_lost_total",

@@ -21,7 +21,7 @@ pub fn write(record: Record) {
             "busymount is tracing"
         ),
         Record::ProbeMissing(hook) => {
-            let (probe, purpose) = (hook.probe.name(), hook.probe.purpose());
+            let (probe, purpose) = (hook.probe.into_str(), hook.probe.purpose());
             let problem = hook.problem.unwrap_or_default();
             warn!(
                 event = "probe_missing",

@@ -16,7 +16,7 @@ use tracer_model::{
 use self::line::{Details, Line};
 use crate::collect::census::Scope;
 use crate::events::{EventReader, Host};
-use crate::kernel::event::{Event, Mount, What};
+use crate::kernel::event::{Event, EventKind, Mount};
 use crate::removals::{Verdict, Verdicts, Wanted, names_map};
 
 // <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>
@@ -66,9 +66,9 @@ impl<H: Host> Trace<H> {
     pub fn lines(&mut self) -> Vec<Line> {
         let events = self.reader.events();
         for event in &events {
-            match event.what {
-                What::DeviceAdded(number) => self.unlisted.insert(number),
-                What::DeviceGone(number) => self.unlisted.remove(&number),
+            match event.kind {
+                EventKind::DeviceAdded(number) => self.unlisted.insert(number),
+                EventKind::DeviceGone(number) => self.unlisted.remove(&number),
                 _ => continue,
             };
         }
@@ -79,7 +79,7 @@ impl<H: Host> Trace<H> {
         }
         let has_copies = events
             .iter()
-            .any(|event| matches!(event.what, What::NamespaceCopied(_)));
+            .any(|event| matches!(event.kind, EventKind::NamespaceCopied(_)));
         let homes = if has_copies {
             self.homes()
         } else {
@@ -163,17 +163,17 @@ impl<H: Host> Trace<H> {
                 ..new(trace, name, mount.result)
             })
         };
-        match &event.what {
-            What::Place { device, path } => {
+        match &event.kind {
+            EventKind::Path { device, path } => {
                 if self.paths.len() >= MAX_PATHS {
                     self.paths.clear();
                 }
                 self.paths
-                    .insert(event.origin.tid, (printable(device), printable(path)));
+                    .insert(event.origin.tid, (device.clone(), path.clone()));
                 None
             }
-            What::Mounted { mount, .. } => of_mount(self, "mount", mount),
-            What::Unmounted { mount, flags, .. } => {
+            EventKind::Mounted { mount, .. } => of_mount(self, "mount", mount),
+            EventKind::Unmounted { mount, flags, .. } => {
                 let details = Details::Unmount {
                     lazy: flags & MNT_DETACH != 0,
                     force: flags & MNT_FORCE != 0,
@@ -183,7 +183,7 @@ impl<H: Host> Trace<H> {
                     ..of_mount(self, "unmount", mount)?
                 })
             }
-            What::MountRefused { source, result } => {
+            EventKind::MountRefused { source, result } => {
                 let source = printable(source);
                 let known = self.devices.values().find(|info| {
                     source == info.node() || source.strip_prefix("/dev/") == Some(&info.sysfs_name)
@@ -194,7 +194,7 @@ impl<H: Host> Trace<H> {
                     ..new(self, "mount", *result)
                 })
             }
-            What::NamespaceCopied(copy) => {
+            EventKind::NamespaceCopied(copy) => {
                 let has_it = homes.contains(&copy.parent) || homes.contains(&copy.inode);
                 Some(Line {
                     device: self
@@ -210,11 +210,11 @@ impl<H: Host> Trace<H> {
                     ..new(self, "copy", copy.result)
                 })
             }
-            What::Released { device, .. } => Some(Line {
+            EventKind::Released { device, .. } => Some(Line {
                 device: Some(self.name(*device)?),
                 ..new(self, "released", 0)
             }),
-            What::DeviceGone(device) => Some(Line {
+            EventKind::DeviceGone(device) => Some(Line {
                 device: Some(self.name(*device)?),
                 ..new(self, "gone", 0)
             }),

@@ -84,6 +84,13 @@ pub const SUITES: &[Suite] = &[
         ..EVERY_KERNEL
     },
     Suite {
+        name: "preemption",
+        // Older kernels do not preempt a tracepoint's program.
+        kernels: &[Kernel::Linux7_3],
+        seconds: 30,
+        ..EVERY_KERNEL
+    },
+    Suite {
         name: "stress",
         machine: Machine {
             memory_mib: 3072,

@@ -2,6 +2,9 @@
 //!
 //! A busy `multipath -f` gives up without asking the kernel to remove anything, so the command
 //! itself is the only sign of the attempt.
+//!
+//! The agent attaches each of these programs several times, since the kernel may skip any one
+//! instance. They run one after another in the same task, and only the first to run sends a record.
 
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
@@ -14,11 +17,13 @@ use tracer_ebpf::record::{Command, LONG_ARGUMENTS, SHORT_ARGUMENTS, kind};
 use crate::memory::{field, setting};
 use crate::output::{REMOVALS, count_lost, send, send_with};
 
+/// The bit of `CAP_SYS_ADMIN` in
+/// <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/capability.h>.
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 
-/// The processes whose exit the agent is waiting for.
+/// The processes whose exit the agent is waiting for, each with a mark of its reported exec.
 #[map]
-static RUNNING: HashMap<u32, u8> = HashMap::with_max_entries(4096, 0);
+static RUNNING: HashMap<u32, u64> = HashMap::with_max_entries(4096, 0);
 
 /// The first eight bytes of a process name, as one word.
 const fn word(name: &[u8]) -> u64 {
@@ -47,6 +52,7 @@ fn is_tool(name: [u8; 16]) -> bool {
 }
 
 /// Whether device-mapper would obey the task. Root of a user namespace does not count.
+/// See `ctl_ioctl` in <https://github.com/torvalds/linux/blob/v6.12/drivers/md/dm-ioctl.c>.
 pub fn administers_node(task: u64) -> bool {
     let cred = field(task, setting!(task_cred));
     let user_namespace = field(cred, setting!(cred_user_namespace));
@@ -55,13 +61,21 @@ pub fn administers_node(task: u64) -> bool {
 }
 
 /// `sched_process_exec(task, old_pid, binprm)`
+/// See <https://github.com/torvalds/linux/blob/v6.12/include/trace/events/sched.h>.
 #[raw_tracepoint]
 fn command_started(context: RawTracePointContext) -> u32 {
     let (task, binprm): (u64, u64) = (context.arg(0), context.arg(2));
     if !context.command().is_ok_and(is_tool) || !administers_node(task) {
         return 0;
     }
-    if RUNNING.insert(context.tgid(), 0, 0).is_err() {
+    // `self_exec_id` rises with each exec, of which a wrapper makes several. The address tells
+    // this task from an earlier one with the same pid, whose exit was not seen.
+    let exec = task.wrapping_add(field(task, setting!(task_exec_id)));
+    // SAFETY: only this process touches its entry, and exec has left it one thread.
+    if unsafe { RUNNING.get(context.tgid()) } == Some(&exec) {
+        return 0;
+    }
+    if RUNNING.insert(context.tgid(), exec, 0).is_err() {
         count_lost();
         return 0;
     }
@@ -90,6 +104,8 @@ fn send_command<const N: usize>(task: u64, binprm: u64, start: u64, length: u64)
             ancestor = field(ancestor, setting!(task_parent));
             *pid = field(ancestor, setting!(task_tgid));
         }
+        // A script gets another `interp`: see `load_script` in
+        // <https://github.com/torvalds/linux/blob/v6.12/fs/binfmt_script.c>.
         let program: u64 = field(binprm, setting!(binprm_interpreter));
         body.script = (program != field(binprm, setting!(binprm_filename))).into();
         body.length = length as u32;
@@ -102,9 +118,12 @@ fn send_command<const N: usize>(task: u64, binprm: u64, start: u64, length: u64)
 }
 
 /// `sched_process_exit(task, …)`, for each thread. Only a leader's id is in the map.
+/// `do_exit` has set `exit_code` by then:
+/// <https://github.com/torvalds/linux/blob/v6.12/kernel/exit.c>.
 #[raw_tracepoint]
 fn command_ended(context: RawTracePointContext) -> u32 {
     if RUNNING.get_ptr(context.pid()).is_some() {
+        // The entry is there, and only this task removes it.
         let _ = RUNNING.remove(context.pid());
         let status: i32 = field(context.arg(0), setting!(task_exit_code));
         send(&REMOVALS, kind::COMMAND_ENDED, i64::from(status));

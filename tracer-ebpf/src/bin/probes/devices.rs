@@ -1,4 +1,9 @@
 //! Block devices: when they come and go, and who opens them.
+//!
+//! The hooked functions are in:
+//! - <https://github.com/torvalds/linux/blob/v6.12/block/genhd.c>: `device_add_disk`, `del_gendisk`
+//! - <https://github.com/torvalds/linux/blob/v6.12/block/fops.c>: `blkdev_open`, `blkdev_release`
+//! - <https://github.com/torvalds/linux/blob/v6.12/block/bdev.c>: `bd_prepare_to_claim`
 
 use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::maps::RingBuf;
@@ -25,6 +30,7 @@ fn send_device(ring: &RingBuf, kind: u32, device: u32, file: u64) -> u32 {
     0
 }
 
+/// `MKDEV` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/kdev_t.h>.
 fn number_of(disk: u64) -> u32 {
     field::<u32>(disk, setting!(disk_major)) << 20 | field::<u32>(disk, setting!(disk_minor))
 }

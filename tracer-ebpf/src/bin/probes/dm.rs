@@ -1,17 +1,19 @@
 //! Removals that reach device-mapper. These are kprobes, since dm is usually a module.
 
+use core::mem::offset_of;
+
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::macros::{kprobe, kretprobe, map};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use tracer_ebpf::dm::Ioctl;
 use tracer_ebpf::record::{Removal, kind};
 
 use crate::memory::{field, string};
 use crate::output::{REMOVALS, count_lost, send_with};
 
-// `struct dm_ioctl` is part of the kernel's ABI.
-const IOCTL_FLAGS: u32 = 28;
-const IOCTL_NAME: u64 = 48;
+const IOCTL_FLAGS: u32 = offset_of!(Ioctl, flags) as u32;
+const IOCTL_NAME: u64 = offset_of!(Ioctl, name) as u64;
 
 /// The `dm_ioctl` of each thread in `dev_remove`. One for an unknown device is never taken out.
 #[map]
@@ -30,15 +32,19 @@ fn removal_asked(context: ProbeContext) -> u32 {
 /// `dm_hash_remove_all(…)`, the other caller of `dm_lock_for_deletion`: no request is its own.
 #[kprobe]
 fn sweep_started(context: ProbeContext) -> u32 {
+    // Usually there is no entry, and that is the state that is wanted.
     let _ = REMOVING.remove(context.pid());
     0
 }
 
 /// `dm_lock_for_deletion(…)`. By now the kernel has written the device's name into the request.
+/// See `dev_remove` and `__find_device_hash_cell` in
+/// <https://github.com/torvalds/linux/blob/v6.12/drivers/md/dm-ioctl.c>.
 #[kretprobe]
 fn removal_decided(context: RetProbeContext) -> u32 {
     // SAFETY: only this thread touches its entry.
     if let Some(&request) = unsafe { REMOVING.get(context.pid()) } {
+        // This fails only if the entry has just been evicted.
         let _ = REMOVING.remove(context.pid());
         let result = context.ret();
         send_with(&REMOVALS, kind::REMOVAL, |body: &mut Removal| {

@@ -4,6 +4,11 @@
 
 #![no_std]
 #![no_main]
+#![feature(core_intrinsics)]
+#![expect(
+    internal_features,
+    reason = "`core` has no other atomic addition for this target"
+)]
 #![expect(
     clippy::cast_possible_truncation,
     reason = "kernel ids and results travel in the low half of a register"

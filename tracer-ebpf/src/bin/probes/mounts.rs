@@ -1,4 +1,8 @@
 //! Mounts, unmounts and the end of a filesystem. Those on no block device are dropped here.
+//!
+//! The hooked functions are in, or are called from:
+//! - <https://github.com/torvalds/linux/blob/v6.12/fs/namespace.c>: those of mounts and unmounts
+//! - <https://github.com/torvalds/linux/blob/v6.12/fs/super.c>: `vfs_get_tree`, `generic_shutdown_super`
 
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::macros::{fentry, fexit, map};
@@ -11,7 +15,9 @@ use crate::memory::{Direct, Probed, Read, current_task, field, pointer, setting,
 use crate::output::{ACTIVITY, REMOVALS, count_lost, send, send_with};
 use crate::places::send_place;
 
+/// `FS_REQUIRES_DEV` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>.
 const FS_REQUIRES_DEV: u32 = 1;
+/// `SB_BORN` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>.
 const SB_BORN: u64 = 1 << 29;
 
 /// Unmounts under way, by thread. By the time that the result is known, the mount has left its
@@ -28,6 +34,8 @@ fn needs_device<R: Read>(fs_type: u64) -> bool {
 }
 
 /// The filesystem's device number, or zero if it is on no block device.
+/// The major is above `MINORBITS`:
+/// <https://github.com/torvalds/linux/blob/v6.12/include/linux/kdev_t.h>.
 fn device_of<R: Read>(filesystem: u64) -> u32 {
     let device: u32 = R::field(filesystem, setting!(superblock_device));
     // btrfs has an anonymous number, with major 0, like tmpfs.
@@ -36,6 +44,7 @@ fn device_of<R: Read>(filesystem: u64) -> u32 {
     if on_device { device } else { 0 }
 }
 
+/// `real_mount` in <https://github.com/torvalds/linux/blob/v6.12/fs/mount.h>.
 fn container_of(vfsmount: u64) -> u64 {
     vfsmount.wrapping_sub(setting!(mount_vfsmount).into())
 }
@@ -94,7 +103,14 @@ fn unmount_done(context: FExitContext) -> u32 {
         if record.result != 0 && administers_node(current_task()) {
             record.detail |= PRIVILEGED;
         }
-        send(&ACTIVITY, kind::UNMOUNTED, record);
+        // If the kernel skipped this program for an earlier unmount, the entry may be that one's.
+        let vfsmount = record.mount.wrapping_add(setting!(mount_vfsmount).into());
+        if Direct::field::<u64>(context.arg(0), 0) == vfsmount {
+            send(&ACTIVITY, kind::UNMOUNTED, record);
+        } else {
+            count_lost();
+        }
+        // The entry is there, and only this thread removes it.
         let _ = UNMOUNTING.remove(thread);
     }
     0
@@ -200,6 +216,7 @@ fn move_done(context: FExitContext) -> u32 {
     let Some(&mount) = (unsafe { MOVING.get(context.pid()) }) else {
         return 0;
     };
+    // The entry is there, and only this thread removes it.
     let _ = MOVING.remove(context.pid());
     attached::<Probed>(mount, context.arg(1))
 }

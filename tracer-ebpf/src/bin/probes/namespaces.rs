@@ -1,4 +1,6 @@
 //! The start and end of mount namespaces: one record each, however many mounts they have.
+//!
+//! Both hooked functions are in <https://github.com/torvalds/linux/blob/v6.12/fs/namespace.c>.
 
 use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
@@ -7,8 +9,10 @@ use tracer_ebpf::record::{Namespace, kind};
 use crate::memory::{field, pointer, setting};
 use crate::output::{ACTIVITY, send};
 
+/// `CLONE_NEWNS` in <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/sched.h>.
 const CLONE_NEWNS: u64 = 0x2_0000;
 /// Pointers from here up are error numbers.
+/// See `IS_ERR_VALUE` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/err.h>.
 const FIRST_ERROR: u64 = u64::MAX - 4094;
 
 /// `copy_mnt_ns(flags, parent, user_ns, fs)`, which also runs for other kinds of namespace.

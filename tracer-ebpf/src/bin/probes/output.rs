@@ -1,5 +1,7 @@
 //! Sending records to the agent, and counting those that did not fit.
 
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::{
     bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_ktime_get_boot_ns,
@@ -24,8 +26,9 @@ static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 pub fn count_lost() {
     if let Some(lost) = LOST.get_ptr_mut(0) {
-        // SAFETY: the pointer is to this CPU's own counter.
-        unsafe { *lost += 1 };
+        // Atomic, since a program that is preempted here would later write an old count back.
+        // SAFETY: the pointer is to this CPU's own counter, which is aligned.
+        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(lost, 1) };
     }
 }
 

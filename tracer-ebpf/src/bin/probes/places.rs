@@ -5,6 +5,7 @@ use tracer_ebpf::record::{Place, kind};
 use crate::memory::{field, setting, string};
 use crate::output::{ACTIVITY, send_with};
 
+/// Walks up as `__prepend_path` does in <https://github.com/torvalds/linux/blob/v6.12/fs/d_path.c>.
 #[inline(never)]
 pub fn send_place(mut mount: u64, filesystem: u64) {
     send_with(&ACTIVITY, kind::PLACE, |place: &mut Place| {

@@ -97,9 +97,17 @@ impl Files {
         let path = path.as_ref();
         let handle = self.resolve(path, OFlags::PATH | OFlags::NOFOLLOW)?;
         let status = self.check(path, rustix::fs::fstat(&handle))?;
-        if !FileType::from_raw_mode(status.st_mode).is_file() {
-            self.fail(path, "not a regular file");
-            return None;
+        match FileType::from_raw_mode(status.st_mode) {
+            FileType::RegularFile => {}
+            FileType::Symlink => {
+                self.fail(path, "a symlink, which is not followed");
+                return None;
+            }
+            // As with a file that is absent, there are no contents to miss.
+            _ => {
+                log_unread(path, "not a regular file");
+                return None;
+            }
         }
         let same_file = format!("/proc/self/fd/{}", handle.as_raw_fd());
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
