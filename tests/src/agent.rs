@@ -120,9 +120,9 @@ impl Agent {
     /// Returns once it has dealt with the removals and unmounts so far, which it does before it
     /// answers `check`. Call this before asserting that something did not happen.
     #[track_caller]
-    pub fn catch_up(&self) -> Vec<Report> {
+    pub fn catch_up(&self) {
         assert_eq!(self.get("/healthz").0, 200);
-        check(&[])
+        check(&[]);
     }
 
     /// Asserts that it counts exactly `count` failed flushes of `tool`, in all.
@@ -152,8 +152,9 @@ impl Agent {
     /// Asserts that it has counted no failure, and exports no blocked, leaked or at-risk device.
     #[track_caller]
     pub fn expect_quiet(&self) {
+        assert_eq!(self.get("/healthz").0, 200);
         // Its next scan would export what `check` finds now.
-        let found = self.catch_up();
+        let found = check(&[]);
         assert!(found.is_empty(), "check found {found:?}");
         let metrics = self.metrics();
         assert_eq!(metrics.count(FAILURES, &[]), 0, "failed flushes");

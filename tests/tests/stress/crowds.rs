@@ -156,7 +156,7 @@ fn lifetimes_leave_memory_files_and_series_where_they_were() {
     stop_udev();
     let agent = Agent::start();
     let live = |count| {
-        live_and_die(count, || drop(agent.catch_up()));
+        live_and_die(count, || agent.catch_up());
         agent.catch_up();
         (
             agent.pid().kib("RssAnon"),

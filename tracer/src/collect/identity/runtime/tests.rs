@@ -336,7 +336,7 @@ pub(super) fn is_unreadable(node: &Node, cgroup: &str) -> bool {
 #[test]
 fn a_bad_record_leaves_the_binds_unknown_even_if_the_logs_have_the_names() {
     let spoilers: [fn(&Node, &str); 4] = [
-        |node, path| node.fifo(path),
+        |node, path| std::os::unix::fs::symlink("elsewhere", node.path(path)).unwrap(),
         |node, path| node.write(path, &containerd_bundle()[..90]),
         |node, path| node.write(path, &" ".repeat(5 << 20)),
         |node, path| node.write(path, r#"{"annotations": {}, "Name": "x", "mounts": 1}"#),
