@@ -1,5 +1,7 @@
 //! A snapshot as a file: one JSON object, with `format` and `version` first.
 
+use std::io::{self, Write};
+
 use serde::{Deserialize, Serialize};
 
 use super::Snapshot;
@@ -8,7 +10,8 @@ use crate::{ObjectId, Printable};
 const FORMAT: &str = "busymount-snapshot";
 /// Raised when an older busymount would draw a wrong conclusion from a new file.
 pub const VERSION: u64 = 1;
-pub const MAX_BYTES: usize = 64 << 20;
+/// Room for over 100,000 mounts, and for the agent to write it within its pod's memory limit.
+pub const MAX_BYTES: usize = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -58,12 +61,29 @@ pub fn write(snapshot: &Snapshot) -> Result<Vec<u8>, Error> {
         version: VERSION,
         snapshot,
     };
-    let mut bytes = ObjectId::renumbered(|| serde_json::to_vec(&written))?;
-    bytes.push(b'\n');
-    if bytes.len() > MAX_BYTES {
-        return Err(Error::TooLarge);
+    let mut file = Bounded(Vec::new());
+    match ObjectId::renumbered(|| serde_json::to_writer(&mut file, &written)) {
+        Err(error) if error.is_io() => return Err(Error::TooLarge),
+        written => written?,
     }
-    Ok(bytes)
+    file.0.push(b'\n');
+    Ok(file.0)
+}
+
+/// Refuses the write that would leave no room for the line's end.
+struct Bounded(Vec<u8>);
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() >= MAX_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn read(bytes: &[u8]) -> Result<Snapshot, Error> {
