@@ -34,6 +34,7 @@ pub fn before<T: Send + 'static>(
     let already_out = THREADS.fetch_add(1, Ordering::Relaxed);
     let slot = Slot;
     if already_out >= MAX_THREADS {
+        tracing::debug!("{already_out} look-ups have not come back, so no more is made");
         return Err(Late);
     }
     let (sender, result) = mpsc::sync_channel(1);
@@ -45,6 +46,7 @@ pub fn before<T: Send + 'static>(
             // Nobody listens once the deadline has passed.
             let _ = sender.send(value);
         })
+        .inspect_err(|error| tracing::debug!(%error, "cannot start a look-up"))
         .map_err(|_| Late)?;
     result.recv_timeout(time_left).map_err(|_| Late)
 }

@@ -7,10 +7,11 @@ use tracer_model::census::{Census, Node};
 use tracer_model::propagation::{Position, Unmount};
 use tracer_model::{DeviceInfo, DeviceKey, DeviceNumber, Gap, NamespaceInode};
 
+use super::bdevs::Bdevs;
 use super::context::Context;
-use super::superblocks::Superblock;
+use super::superblocks::{Superblock, magic, mounts_of};
 use super::{Scope, Sources};
-use crate::kernel::Address;
+use crate::kernel::{Address, Kernel};
 
 /// How many binds of a device's node are searched for a volume's name.
 const MAX_PATHS: usize = 512;
@@ -63,12 +64,7 @@ impl NodeSummary {
         context.load_all_namespaces();
         let mut bound = bound_nodes(&context);
         let bdevs = std::mem::take(&mut context.bdevs);
-        let claimed: BTreeSet<_> = bdevs.values().flat_map(|bdev| &bdev.filesystems).collect();
-        if context.superblocks.on_devices().any(|found| {
-            found.device.major != 0
-                && !claimed.contains(&found.address)
-                && has_device(sources, found)
-        }) {
+        if has_unlisted_device(&context, &bdevs) {
             sources.kernel.note(Gap::UnlistedDevice);
         }
         let census = context.finish();
@@ -130,12 +126,31 @@ fn node_mounts(census: &Census, filesystem: Address) -> impl Iterator<Item = Nod
         })
 }
 
+/// Whether a filesystem is on a device that the summary lacks, where no leak would be found.
+fn has_unlisted_device(context: &Context, bdevs: &Bdevs) -> bool {
+    let Context {
+        kernel,
+        superblocks,
+        census,
+        ..
+    } = context;
+    let claimed: BTreeSet<_> = bdevs.values().flat_map(|bdev| &bdev.filesystems).collect();
+    let mut on_devices = superblocks.on_devices();
+    // Only sysfs ties btrfs to its devices, and only while it is mounted somewhere.
+    let is_off_node = |btrfs| {
+        census.node.mounts_of(btrfs).is_empty()
+            && !mounts_of(kernel, btrfs).is_ok_and(|mounts| mounts.is_empty())
+    };
+    on_devices.any(|found| !claimed.contains(&found.address) && has_device(kernel, found))
+        || superblocks
+            .of_kind(magic::BTRFS)
+            .any(|btrfs| !claimed.contains(&btrfs) && is_off_node(btrfs))
+}
+
 /// Whether a superblock's `s_bdev` is an open device. The head of their list passes for one too.
-fn has_device(sources: &Sources, superblock: &Superblock) -> bool {
-    let layout = &sources.kernel.layout;
-    let row = sources
-        .kernel
-        .row(superblock.bdev, [layout.bdev_device, layout.bdev_openers]);
+fn has_device(kernel: &Kernel, superblock: &Superblock) -> bool {
+    let layout = &kernel.layout;
+    let row = kernel.row(superblock.bdev, [layout.bdev_device, layout.bdev_openers]);
     row.is_some_and(|[number, opens]| {
         DeviceNumber::from_kernel(number.u32()) == superblock.device && opens.u32() > 0
     })
