@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DeviceNumber, Printable, printable};
 
-/// One life of a device. Its name, number and uuid all come back when a map is made anew; the
+/// One life of a device. Its name, number and uuid all come back when a map is made again; the
 /// inode of its sysfs entry does not.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

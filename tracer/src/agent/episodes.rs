@@ -1,4 +1,4 @@
-//! Evidence for the next morning: each spell of a device being stuck, logged as it starts and ends.
+//! Episodes: each spell of a device being stuck, logged as it starts and ends.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};

@@ -16,7 +16,7 @@ use crate::{collect, json, kernel};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Only what concerns this device, in any spelling that `why` takes
+    /// Only what concerns this device, by any name that `why` takes
     #[arg(long, value_name = "DEVICE")]
     device: Option<OsString>,
     /// The same as --device

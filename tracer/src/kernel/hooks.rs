@@ -74,7 +74,7 @@ impl Probe {
             Self::DmRemove => "removals by programs that call device-mapper themselves",
             Self::Mount => "mounts, trapped mounts and the makers of mount storms",
             Self::Release => "when a filesystem was released",
-            Self::Device => "maps that are made anew straight after a flush",
+            Self::Device => "maps that are made again straight after a flush",
             Self::Open => "short-lived holders, and who made a claim in the kernel",
         }
     }

@@ -22,7 +22,7 @@ pub(super) static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64/probe
 /// <https://github.com/torvalds/linux/blob/v6.12/fs/exec.c>.
 const EXEC_ID: &str = "task_struct.self_exec_id";
 
-/// The one problem of a probe that mends itself.
+/// The one problem of a probe that fixes itself.
 pub const DM_NOT_LOADED: &str = "dm_mod is not loaded yet";
 
 /// More records than a ring holds: a producer that keeps up with the reader cannot keep it here.

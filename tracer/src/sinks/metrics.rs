@@ -1,4 +1,4 @@
-//! The status in Prometheus's format. It is built anew each time, so series go with their subject.
+//! The status in Prometheus's format. It is built again each time, so series go with their subject.
 
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};

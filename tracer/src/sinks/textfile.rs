@@ -64,7 +64,7 @@ fn keep_writing(directory: &Mutex<Option<PathBuf>>, latest: &SharedStatus) {
             Err(error) if !failing => {
                 tracing::error!(
                     event = "textfile_failed",
-                    "cannot write {shown}/{NAME}: {error}. Mend --textfile.directory; tracing goes on"
+                    "cannot write {shown}/{NAME}: {error}. Fix --textfile.directory; tracing goes on"
                 );
             }
             Ok(()) if failing => tracing::info!(

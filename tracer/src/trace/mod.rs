@@ -26,7 +26,7 @@ const MAX_PATHS: usize = 4096;
 
 pub struct Trace<H> {
     pub reader: EventReader<H>,
-    /// Followed by its name, so that it is still traced when it has been made anew.
+    /// Followed by its name, so that it is still traced when it has been made again.
     only: Option<Arc<DeviceInfo>>,
     /// Also those that have gone, until their number is used again.
     devices: BTreeMap<DeviceNumber, Arc<DeviceInfo>>,

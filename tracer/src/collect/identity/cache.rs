@@ -10,7 +10,7 @@ use crate::deadline;
 const CAPACITY: usize = 2048;
 /// An answer that nobody asked for in this long is dropped when room is needed.
 const UNUSED: Duration = Duration::from_mins(15);
-/// Names seldom change, but a container can be renamed and a PV made anew.
+/// Names seldom change, but a container can be renamed and a PV made again.
 const REFRESH: Duration = Duration::from_mins(5);
 /// A file that was missing may have been half-written. The wait doubles with each miss.
 const FIRST_RETRY: Duration = Duration::from_millis(250);

@@ -206,7 +206,7 @@ impl<T> Default for Listing<T> {
 }
 
 impl<T: Clone> Listing<T> {
-    /// Loads the listing anew if it is old or lacks `id`. The lock is not held while that blocks.
+    /// Loads the listing again if it is old or lacks `id`. The lock is not held while that blocks.
     pub fn get<I>(&self, id: &str, load: impl FnOnce() -> I) -> Option<T>
     where
         I: IntoIterator<Item = (String, T)>,

@@ -398,11 +398,11 @@ impl FakeNode {
 
     pub fn passes_the_prefilter(&self) -> bool {
         self.with_sources(|sources| {
-            let (summary, mut screen) = (
+            let (summary, mut prefilter) = (
                 NodeSummary::take(sources),
                 RiskPrefilter::new(sources.kernel),
             );
-            (summary.devices.values()).all(|device| screen.clears(&device.mounts))
+            (summary.devices.values()).all(|device| prefilter.clears(&device.mounts))
         })
     }
 }

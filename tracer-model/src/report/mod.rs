@@ -1,0 +1,187 @@
+//! A report, exactly as `--json` prints it. Read back from JSON, it gives the same text.
+
+mod holder;
+mod words;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::holder::{Filesystem, Holder, Kind, Mount, Namespace, Process, Upper};
+pub use self::words::{Cause, HistoryKind, State, Topic, Via};
+use crate::history::{self, Tool};
+use crate::printable::{sentence, sentences};
+use crate::snapshot::stored::is_default;
+use crate::{Clock, DeviceKind, MountId, Pid, Printable, Volume, Workload, printable};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub subject: Subject,
+    /// For a subject that is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Device>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<Volume>,
+    pub state: State,
+    pub complete: bool,
+    /// Why it is not complete.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Printable>,
+    pub time: Timestamp,
+    pub holders: Vec<Holder>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub omitted: usize,
+    /// For a mount, some of the mounts below it. Any of them stops its unmount.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mounts_below: Vec<Printable>,
+    /// The latest failed removals, oldest first.
+    pub attempts: Vec<Attempt>,
+    /// All failed removals that today's holders have caused, and the time of the first.
+    pub failures: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failing_since: Option<Timestamp>,
+    /// When the agent started. `None` if no agent was asked, and all history is unknown.
+    pub history_since: Option<Timestamp>,
+    pub history: Vec<HistoryEntry>,
+    pub advice: Vec<Advice>,
+    /// A leaked device on top of this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leaked_above: Option<Printable>,
+    /// Whether every mount and process has an entry of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unabridged: bool,
+}
+
+/// What a report is about, by the names that an operator knows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Subject {
+    Device {
+        name: Printable,
+    },
+    /// `filesystem` is its `MAJOR:MINOR`.
+    Filesystem {
+        filesystem: Printable,
+        fs_type: Printable,
+    },
+    Mount {
+        path: Printable,
+        mount_id: MountId,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptOutcome {
+    Busy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub name: Printable,
+    pub sysfs_name: Printable,
+    pub major: u32,
+    pub minor: u32,
+    pub uuid: Option<Printable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wwid: Option<Printable>,
+    #[serde(rename = "type")]
+    pub kind: DeviceKind,
+    pub open_count: u32,
+    pub io: Io,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Io {
+    Usable,
+    Unknown,
+    Queued,
+    Failing,
+    Suspended,
+    Detached,
+}
+
+/// Who did something, and when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Actor {
+    pub time: Timestamp,
+    pub pid: Pid,
+    pub command: Printable,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Arc<Workload>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    #[serde(flatten)]
+    pub actor: Actor,
+    pub tool: Tool,
+    pub outcome: AttemptOutcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// For a transient refusal, the holders that have gone since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_by: Vec<Holder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HistoryEntry {
+    pub event: HistoryKind,
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Advice {
+    pub topic: Topic,
+    #[serde(deserialize_with = "sentence")]
+    pub summary: String,
+    /// To be run as root on the node, in this order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "sentences")]
+    pub commands: Vec<String>,
+}
+
+impl Actor {
+    pub fn new(actor: &history::Actor, clock: Clock) -> Self {
+        Self {
+            time: clock.at(actor.time),
+            pid: actor.pid,
+            command: printable(actor.command()),
+            workload: actor.workload.clone(),
+        }
+    }
+}
+
+/// `umount (pid 812, unit kubelet.service)`
+impl std::fmt::Display for Actor {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { command, pid, .. } = self;
+        match &self.workload {
+            Some(workload) => write!(out, "{command} (pid {pid}, {workload})"),
+            None => write!(out, "{command} (pid {pid})"),
+        }
+    }
+}
+
+impl Report {
+    /// The subject's name.
+    pub fn name(&self) -> &Printable {
+        match &self.subject {
+            Subject::Device { name }
+            | Subject::Filesystem {
+                filesystem: name, ..
+            }
+            | Subject::Mount { path: name, .. } => name,
+        }
+    }
+
+    pub fn all_holders(&self) -> impl Iterator<Item = &Holder> {
+        self.holders.iter().flat_map(Holder::walk)
+    }
+}

@@ -1,0 +1,111 @@
+//! The fixed words of a report, as JSON and metrics have them.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
+
+/// In rising order of trouble.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum State {
+    Free,
+    InUse,
+    AtRisk,
+    Leaked,
+    Blocked,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Cause {
+    PrivateCopy,
+    PrivateParent,
+    ChildMount,
+    TrappedMount,
+    NodeMount,
+    LazyUnmount,
+    DetachedTree,
+    OverlayLayer,
+    Frozen,
+    RawOpen,
+    StackedDevice,
+    LoopDevice,
+    Swap,
+    NoPaths,
+    StuckUnmount,
+    Transient,
+    Unexplained,
+}
+
+/// How a process holds something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    Member,
+    Fd,
+    Cwd,
+    Root,
+    Executable,
+    Mapping,
+    Socket,
+    InFlight,
+    IoUring,
+    Unmounting,
+    Mounting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    Why,
+    Retry,
+    First,
+    Now,
+    ForGood,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HistoryKind {
+    Mounted,
+    Copied,
+    Unmounted,
+    Released,
+}
+
+impl State {
+    /// The worst that applies.
+    pub fn worst(facts: impl IntoIterator<Item = (Self, bool)>) -> Self {
+        let applying = facts.into_iter().filter(|&(_, applies)| applies);
+        applying.map(|(state, _)| state).max().unwrap_or(Self::Free)
+    }
+}
