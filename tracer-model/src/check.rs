@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::census::Device;
 use crate::diagnosis::{RiskyNamespace, assess};
 use crate::{Detail, DeviceKey, Gap, Printable, Report, Snapshot, State, Subject, diagnose};
 
@@ -58,7 +59,7 @@ impl Check {
             snapshot
                 .all_gaps()
                 .into_iter()
-                .filter(|gap| gap.may_hide_holders()),
+                .filter(|gap| gap.may_hide_trouble()),
         );
         let least = if self.at_risk {
             State::AtRisk
@@ -75,7 +76,7 @@ impl Check {
             if state < least {
                 continue;
             }
-            if state == State::Leaked && !self.at_risk && is_within_grace(snapshot, key) {
+            if state == State::Leaked && !self.at_risk && is_within_grace(snapshot, device) {
                 self.pending.push((device.info.name.clone(), state));
                 continue;
             }
@@ -139,9 +140,15 @@ impl Check {
     }
 }
 
-fn is_within_grace(snapshot: &Snapshot, key: DeviceKey) -> bool {
-    let now = snapshot.clock.boot;
+/// A leak is as old as the node's last unmount, however late the agent's scan came to it.
+fn is_within_grace(snapshot: &Snapshot, device: &Device) -> bool {
+    let (now, stack) = (snapshot.clock.boot, snapshot.census.stack(device));
+    let filesystems = stack.iter().flat_map(|device| &device.filesystems);
+    let unmounted = filesystems
+        .filter_map(|&id| Some(snapshot.unmounted_on_node(id)?.time))
+        .max();
     snapshot.grace.as_ref().is_some_and(|grace| {
-        now.since(*grace.leaked_since.get(&key).unwrap_or(&now)) < grace.length
+        let seen = grace.leaked_since.get(&device.info.key).copied();
+        now.since(seen.into_iter().chain(unmounted).min().unwrap_or(now)) < grace.length
     })
 }

@@ -12,7 +12,7 @@ pub enum Gap {
     Reader,
     #[strum(to_string = "a device's files in /sys could not be read")]
     Sysfs,
-    #[strum(to_string = "a device with a filesystem on it is not listed in /sys/class/block")]
+    #[strum(to_string = "a device that is in use is not listed in /sys/class/block")]
     UnlistedDevice,
     #[strum(to_string = "the list of processes kept changing")]
     Processes,
@@ -57,15 +57,11 @@ pub enum Gap {
 }
 
 impl Gap {
-    /// Whether a device, mount or holder may be missing, and not only its name or its history.
-    pub fn may_hide_holders(self) -> bool {
+    /// Whether a device in trouble may go unnoticed. Only an agent knows which are blocked.
+    pub fn may_hide_trouble(self) -> bool {
         !matches!(
             self,
-            Self::HolderLeft
-                | Self::NamesLate
-                | Self::NamesUnreadable
-                | Self::AgentSilent
-                | Self::AgentOutOfStep
+            Self::HolderLeft | Self::NamesLate | Self::NamesUnreadable | Self::AgentOutOfStep
         )
     }
 }

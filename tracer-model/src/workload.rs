@@ -114,9 +114,10 @@ impl Workload {
             .any(|bind| segments(&bind.destination).eq(segments(path_inside)))
     }
 
-    /// Whether it has so many binds that some were not kept, and [`Self::declares`] may miss one.
-    pub(crate) fn has_more_binds(&self) -> bool {
-        self.binds.len() > MAX_BINDS
+    /// Whether [`Self::declares`] may miss a bind: it has too many to keep, or it is a container
+    /// whose record was not found. One with no bind at all has no copy of the node's mounts.
+    pub(crate) fn has_unknown_binds(&self) -> bool {
+        self.binds.len() > MAX_BINDS || self.container_id.is_some() && self.binds.is_empty()
     }
 
     pub fn is_pod(&self) -> bool {

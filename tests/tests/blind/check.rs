@@ -1,8 +1,8 @@
 //! `check`, and which namespaces are the node.
 
 use scenarios::{
-    Agent, Cleanup, Namespace, Process, Propagation, Scratch, State, Volume, busymount, check, sh,
-    try_sh, why,
+    Agent, Cleanup, Namespace, Process, Propagation, Scratch, Signal, State, Volume, busymount,
+    check, sh, try_sh, why,
 };
 
 #[test]
@@ -20,6 +20,27 @@ fn a_check_that_cannot_see_the_devices_exits_2() {
         .expect_text("cannot tell")
         .expect_text("/sys/class/block");
     assert_eq!(masked("check --json").expect_code(2).stdout, "");
+}
+
+#[test]
+fn only_the_agent_knows_that_a_device_in_use_is_blocked() {
+    let agent = Agent::start();
+    let volume = Volume::unmounted();
+    let _holder = Process::holding(format!("exec 3<{}", volume.path()));
+    volume.flush().expect_busy();
+
+    // As from node-problem-detector's pod.
+    try_sh("unshare --pid --fork --mount-proc busymount check")
+        .expect_code(1)
+        .expect_text("1 blocked");
+
+    agent.signal(Signal::STOP);
+    let outcome = busymount(&["check"]);
+    agent.signal(Signal::CONT);
+    outcome
+        .expect_code(2)
+        .expect_text("cannot tell")
+        .expect_text("does not answer");
 }
 
 #[test]

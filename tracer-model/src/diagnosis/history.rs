@@ -27,7 +27,7 @@ impl Snapshot {
             .map(|event| &event.actor)
     }
 
-    pub(super) fn unmounted_on_node(&self, filesystem: ObjectId) -> Option<&Actor> {
+    pub(crate) fn unmounted_on_node(&self, filesystem: ObjectId) -> Option<&Actor> {
         self.last_on_node(&self.history.filesystems.get(&filesystem)?.unmounts)
     }
 

@@ -18,6 +18,7 @@ pub use release::{Action, Outcome, Release, StepResult};
 pub use route::Route;
 
 use crate::census::{Device, Health, Target};
+use crate::volume::volume_path;
 use crate::{DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Workload};
 
 /// A release is for a stuck volume, not for a mount storm.
@@ -161,7 +162,8 @@ impl Snapshot {
             let step = self.step(mount);
             let is_declared = |step: &Step| {
                 step.workload.as_ref().is_some_and(|workload| {
-                    workload.declares(&step.path) || workload.has_more_binds()
+                    workload.declares(&step.path)
+                        || workload.has_unknown_binds() && volume_path(&step.order.path).is_none()
                 })
             };
             let declared = step

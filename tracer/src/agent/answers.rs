@@ -32,6 +32,7 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
         history,
         grace: Some(agent.devices.grace()),
         clock,
+        gap: None,
     };
     let collector = &mut agent.reader.collector;
     match request {

@@ -178,7 +178,8 @@ impl DeviceStates {
         let (key, clock) = (device.info.key, snapshot.clock);
         let assessment = assess(snapshot, device);
         // What a census with gaps did not see may still be there, so it ends nothing.
-        let is_blind = !snapshot.census.gaps.is_empty();
+        // The open count is the kernel's own, though.
+        let is_blind = assessment.held && !snapshot.census.gaps.is_empty();
         if is_blind
             && (self.is_leaked(key) && !assessment.leaked
                 || self.is_blocked(key) && !assessment.blocked)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tracer_model::{Detail, DeviceKey, NamespaceInode};
+use tracer_model::{Detail, DeviceKey, Gap, NamespaceInode};
 
 use super::device_states::DeviceStates;
 use super::record::Record;
@@ -111,12 +111,21 @@ pub(super) fn examine(
             .snapshot(subjects(devices), &reader.history, clock, Detail::Grouped);
     reader.history.learn(&snapshot.census, clock.boot);
     let complete = snapshot.census.gaps.is_empty();
+    let is_listing_whole = snapshot
+        .census
+        .gaps
+        .is_disjoint(&[Gap::Sysfs, Gap::UnlistedDevice].into());
+    // A detached device is in no listing.
+    let has_gone = |key: DeviceKey| {
+        complete
+            || is_listing_whole && key.generation != 0 && reader.collector.sysfs.get(key).is_none()
+    };
     for &key in devices {
         match snapshot.census.devices.get(&key) {
             Some(device) if !reader.collector.is_excluded(&device.info) => {
                 states.update(&snapshot, device, &reader.host, records);
             }
-            None if complete => records.extend(states.removed(key, clock)),
+            None if has_gone(key) => records.extend(states.removed(key, clock)),
             _ => {}
         }
     }

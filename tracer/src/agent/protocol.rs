@@ -4,6 +4,7 @@
 //! program, so nothing here is a promise to users.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracer_model::census::NodeNamespace;
 use tracer_model::episode::Episode;
-use tracer_model::{Check, Detail, DeviceQuery, Printable, Report, Unknown};
+use tracer_model::{Check, Detail, DeviceQuery, Gap, Printable, Report, Unknown};
 
 use crate::{deadline, json};
 
@@ -127,15 +128,46 @@ impl From<io::Error> for NoAgent {
     }
 }
 
+impl NoAgent {
+    /// What it costs an answer. No agent at all is no gap: nobody knows more.
+    pub fn gap(&self) -> Option<Gap> {
+        (!matches!(self, Self::Absent | Self::Denied)).then_some(Gap::AgentSilent)
+    }
+}
+
+/// rustix cannot give this for a peer outside this pid namespace, whose pid is 0.
+fn peer_uid(stream: &UnixStream) -> io::Result<u32> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: u32::MAX,
+        gid: u32::MAX,
+    };
+    let mut size = libc::socklen_t::try_from(size_of_val(&peer)).map_err(io::Error::other)?;
+    // SAFETY: the descriptor is borrowed, and the kernel writes at most `size` bytes to `peer`.
+    let result = unsafe {
+        libc::getsockopt(
+            stream.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &raw mut size,
+        )
+    };
+    if result == 0 {
+        Ok(peer.uid)
+    } else {
+        Err(io::Error::last_os_error())
+    }
+}
+
 /// Connects, and waits for the greeting.
 pub(super) fn call(socket: &Path) -> Result<BufReader<UnixStream>, NoAgent> {
     let socket = socket.to_owned();
     let greeted = move || {
         let mut agent = BufReader::new(UnixStream::connect(socket)?);
-        let peer =
-            rustix::net::sockopt::socket_peercred(agent.get_ref()).map_err(io::Error::from)?;
-        if !is_trusted(peer.uid.as_raw()) {
-            return Err(NoAgent::Untrusted(peer.uid.as_raw()));
+        let peer = peer_uid(agent.get_ref())?;
+        if !is_trusted(peer) {
+            return Err(NoAgent::Untrusted(peer));
         }
         let mut greeting = Vec::new();
         agent.by_ref().take(80).read_until(b'\n', &mut greeting)?;

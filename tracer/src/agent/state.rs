@@ -388,13 +388,16 @@ impl<H: Host> Agent<H> {
     /// A leak or a risk is exported only once a census has found it again after the grace.
     fn await_graces(&mut self) {
         self.devices.exported();
-        let soonest = self.reader.host.now() + SCANS.debounce;
+        let now = self.reader.host.now();
         for (schedule, time) in [
             (&mut self.rechecks, self.devices.next_change()),
             (&mut self.scans, self.devices.next_risk()),
         ] {
-            if let Some(time) = time {
-                schedule.by(time.max(soonest));
+            match time {
+                // A census with gaps has left it undecided, and may do so for long.
+                Some(time) if time <= now => schedule.prompt(now),
+                Some(time) => schedule.by(time.max(now + SCANS.debounce)),
+                None => {}
             }
         }
     }

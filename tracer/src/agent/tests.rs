@@ -322,6 +322,57 @@ fn a_blind_agent_ends_no_episode_and_gives_no_all_clear() {
 }
 
 #[test]
+fn a_lasting_gap_keeps_no_alarm_for_a_device_that_is_free_or_gone() {
+    for is_removed in [false, true] {
+        let mut node = FakeNode::leaked();
+        let mut agent = Running::on(&node);
+        agent.host().fail_flush(500);
+        agent.run_for(MOMENT);
+        node.mount_circle();
+
+        node.end_filesystem();
+        if is_removed {
+            std::fs::remove_dir_all(node.in_sysfs()).unwrap();
+        }
+        agent.run_for(Duration::from_secs(90));
+
+        assert!(!agent.status.census.unwrap().complete);
+        assert_eq!(agent.events(), ["stuck", "flush_failed", "resolved"]);
+    }
+}
+
+#[test]
+fn a_device_that_sysfs_hides_is_not_taken_for_removed() {
+    let node = FakeNode::leaked();
+    let mut agent = Running::on(&node);
+    agent.host().fail_flush(500);
+    agent.run_for(MOMENT);
+
+    std::fs::remove_dir_all(node.in_sysfs()).unwrap();
+    agent.run_for(Duration::from_secs(90));
+
+    assert_eq!(
+        (agent.state(), agent.events()),
+        (State::Blocked, vec!["stuck", "flush_failed"])
+    );
+}
+
+#[test]
+fn a_grace_that_a_gap_leaves_undecided_is_paced() {
+    let node = FakeNode::leaked();
+    let mut agent = Running::on(&node);
+    blind(&node);
+    agent.host().cost = Duration::from_millis(100);
+    agent.run_for(GRACE * 4);
+
+    let before = agent.host().effort.get();
+    agent.run_for(Duration::from_secs(100));
+
+    let spent = agent.host().effort.get().saturating_sub(before);
+    assert!(spent < Duration::from_secs(30), "{spent:?}");
+}
+
+#[test]
 fn a_gap_does_not_restart_the_grace_of_a_risk() {
     let mut node = FakeNode::new();
     let link = node

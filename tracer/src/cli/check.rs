@@ -52,23 +52,17 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
 }
 
 fn of_node(at_risk: bool, socket: &Path, flags: &NodeFlags) -> Result<Check> {
-    let by_agent = || match source::ask_agent(socket, &Request::Check { at_risk }) {
-        Ok(Answer::Check(check)) => Ok(Some(check)),
-        Ok(other) => Err(source::refusal(other)),
-        Err(_) => Ok(None),
-    };
-    let mut collector = None;
+    let mut alone = None;
     let mut look = || -> Result<Check> {
-        if collector.is_none()
-            && let Some(check) = by_agent()?
-        {
-            return Ok(check);
-        }
-        let collector = match &mut collector {
-            Some(collector) => collector,
-            none => none.insert(flags.collector()?),
+        let (problem, collector) = match &mut alone {
+            Some(alone) => alone,
+            none => match source::ask_agent(socket, &Request::Check { at_risk }) {
+                Ok(Answer::Check(check)) => return Ok(check),
+                Ok(other) => return Err(source::refusal(other)),
+                Err(problem) => none.insert((problem, flags.collector()?)),
+            },
         };
-        Ok(source::without_history(|background| {
+        Ok(source::without_history(problem, |background| {
             collector.check(at_risk, background)
         }))
     };

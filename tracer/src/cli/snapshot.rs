@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
-use tracer_model::{Gap, snapshot_file};
+use tracer_model::snapshot_file;
 
 use super::flags::{NodeFlags, Socket};
 use super::{note, print, source};
-use crate::agent::protocol::{Answer, NoAgent, Request};
+use crate::agent::protocol::{Answer, Request};
 use crate::collect;
 
 #[derive(clap::Args)]
@@ -40,11 +40,9 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         Ok(other) => return Err(source::refusal(other)),
         Err(problem) => {
             let mut collector = arguments.node.collector()?;
-            let mut snapshot =
-                source::without_history(|background| collector.snapshot_of(&devices, background))?;
-            snapshot
-                .gaps
-                .extend((!matches!(problem, NoAgent::Absent)).then_some(Gap::AgentSilent));
+            let snapshot = source::without_history(&problem, |background| {
+                collector.snapshot_of(&devices, background)
+            })?;
             let file = snapshot_file::write(&snapshot).map_err(|_| source::too_large())?;
             (snapshot, file)
         }

@@ -43,18 +43,19 @@ pub fn read_file(path: &Path) -> Result<Snapshot> {
 /// The agent's answer. Without one, the command takes its own census.
 pub fn ask_agent(socket: &Path, request: &Request) -> Result<Answer, NoAgent> {
     protocol::ask(socket, request).inspect_err(|problem| {
-        if !matches!(problem, NoAgent::Absent | NoAgent::Denied) {
+        if problem.gap().is_some() {
             note(format_args!("{problem}; going on without its history"));
         }
     })
 }
 
-/// What a command that asks no agent has to go on.
-pub fn without_history<T>(answer: impl FnOnce(&Background) -> T) -> T {
+/// What a command that got no answer from an agent has to go on.
+pub fn without_history<T>(problem: &NoAgent, answer: impl FnOnce(&Background) -> T) -> T {
     answer(&Background {
         history: &History::default(),
         grace: None,
         clock: kernel::clock(),
+        gap: problem.gap(),
     })
 }
 

@@ -51,9 +51,11 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         ) {
             Ok(Answer::Report(report)) => *report,
             Ok(other) => return Err(source::refusal(other)),
-            Err(_) => {
+            Err(problem) => {
                 let mut collector = arguments.node.collector()?;
-                source::without_history(|background| collector.why(&query, detail, background))?
+                source::without_history(&problem, |background| {
+                    collector.why(&query, detail, background)
+                })?
             }
         }
     };

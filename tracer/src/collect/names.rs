@@ -96,6 +96,12 @@ impl Collector {
                 );
             }
         }
+        // From another pid namespace the runtimes' files seem to be absent.
+        let is_container = |workload: &Arc<Workload>| workload.container_id.is_some();
+        if snapshot.workloads.values().any(is_container) && !self.kernel.shares_pids_with_node() {
+            tracing::debug!("containers have no names: this is not the node's pid namespace");
+            snapshot.gaps.insert(Gap::NamesUnreadable);
+        }
         let mut known = FxHashMap::default();
         snapshot.history.for_each_actor(|actor| {
             let workload = known

@@ -19,6 +19,8 @@ pub struct Background<'a> {
     pub history: &'a History,
     pub grace: Option<Grace>,
     pub clock: Clock,
+    /// Why there is no history, where there should be.
+    pub gap: Option<Gap>,
 }
 
 impl Collector {
@@ -35,7 +37,8 @@ impl Collector {
     }
 
     pub fn check(&mut self, at_risk: bool, background: &Background) -> Check {
-        let (suspects, gaps) = self.suspects(at_risk, background.history);
+        let (suspects, mut gaps) = self.suspects(at_risk, background.history);
+        gaps.extend(background.gap);
         let mut check = Check::new(at_risk, background.history.since.is_some(), gaps);
         for batch in suspects.chunks(BATCH) {
             check.add(&self.answer_with(batch, Detail::Grouped, background));
@@ -115,6 +118,7 @@ impl Collector {
             detail,
         );
         snapshot.grace.clone_from(&background.grace);
+        snapshot.gaps.extend(background.gap);
         self.name(snapshot, detail)
     }
 

@@ -9,8 +9,8 @@ use tracer_model::history::{Actor, Attempt, History, MountCreation, MountEvent, 
 use tracer_model::plan::{Reason, plan};
 use tracer_model::report::Topic;
 use tracer_model::{
-    BootTime, Cause, Check, Detail, Gap, MountId, Pid, Report, Snapshot, State, Subject, diagnose,
-    snapshot_file, text,
+    BootTime, Cause, Check, Detail, Gap, MountId, Pid, Report, Snapshot, State, Subject, Workload,
+    diagnose, snapshot_file, text,
 };
 
 use super::Background;
@@ -49,6 +49,7 @@ fn check(node: &FakeNode, at_risk: bool) -> Check {
     let background = Background {
         history: &History::default(),
         grace: None,
+        gap: None,
         clock: FakeHost::new().clock(),
     };
     node.collector().check(at_risk, &background)
@@ -186,6 +187,31 @@ fn any_gap_refuses_a_release() {
         snapshot.gaps.insert(gap);
         assert_eq!(refusals(&snapshot), [Reason::Incomplete], "{gap}");
     }
+}
+
+#[test]
+fn a_container_whose_binds_are_unknown_keeps_its_mounts_outside_volume_directories() {
+    let node = FakeNode::leaked();
+    let mut snapshot = snapshot(&node, node.census(), &History::default());
+    let container = Workload {
+        container_id: Some("c".into()),
+        ..Workload::default()
+    };
+    let unnamed = snapshot.workloads.insert(Address::NULL, container.into());
+    assert_eq!((unnamed, refusals(&snapshot)), (None, vec![]));
+
+    for dentry in snapshot
+        .census
+        .mounts
+        .dentries
+        .values_mut()
+        .filter(|dentry| *dentry.name == *b"plugins")
+    {
+        dentry.name = b"data"[..].into();
+    }
+    assert_eq!(refusals(&snapshot), [Reason::OwnVolume]);
+    snapshot.workloads.clear();
+    assert_eq!(refusals(&snapshot), []);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A host for tests: its time moves only when told to, and its events are the test's own.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use tracer_model::history::Actor;
@@ -13,6 +14,9 @@ pub struct FakeHost {
     pub now: BootTime,
     pub events: Vec<Event>,
     pub lost: u64,
+    /// How much more effort there is each time that it is read.
+    pub cost: Duration,
+    pub effort: Cell<Duration>,
     pub skipped_mounts: u64,
 }
 
@@ -32,6 +36,8 @@ impl FakeHost {
             now: BootTime(0) + Duration::from_hours(1),
             events: Vec::new(),
             lost: 0,
+            cost: Duration::ZERO,
+            effort: Cell::default(),
             skipped_mounts: 0,
         }
     }
@@ -79,7 +85,7 @@ impl Host for FakeHost {
     }
 
     fn effort(&self) -> Duration {
-        Duration::ZERO
+        self.effort.replace(self.effort.get() + self.cost)
     }
 
     fn events(&mut self) -> Vec<Event> {

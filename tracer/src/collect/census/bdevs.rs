@@ -34,11 +34,13 @@ pub(super) fn is_swap(inode_flags: u32) -> bool {
     inode_flags & S_SWAPFILE != 0
 }
 
-/// Each device that has been opened, and each that has gone from under a filesystem.
+/// Each device that has been opened, and each that has gone from under a filesystem. The
+/// numbers of the open ones that sysfs does not list go to `unlisted`.
 pub(super) fn all(
     kernel: &Kernel,
     sysfs: &Sysfs,
     superblocks: &Superblocks,
+    unlisted: &mut Vec<DeviceNumber>,
 ) -> Result<Bdevs, ListChanged> {
     let layout = &kernel.layout;
     let owner = superblocks.of_kind(magic::BDEV).next().ok_or(ListChanged)?;
@@ -77,8 +79,12 @@ pub(super) fn all(
         } else {
             sysfs.by_number(number).cloned()
         };
-        // A device that is newer than the listing of sysfs is nobody's subject yet.
-        let Some(info) = info else { continue };
+        let Some(info) = info else {
+            if hashed.address() != Address::NULL && open_count.u32() > 0 {
+                unlisted.push(number);
+            }
+            continue;
+        };
         bdevs.insert(
             info.key,
             Bdev {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tracer_model::census::{Attachment, Census, Task};
-use tracer_model::{Gap, Pid};
+use tracer_model::{DeviceNumber, Gap, Pid};
 
 use super::bdevs::{self, Bdevs};
 use super::mounts::LoadMounts;
@@ -20,6 +20,8 @@ pub(super) struct Context<'a> {
     pub bdevs: Bdevs,
     /// If so, a device that is not among them is not open.
     pub has_all_bdevs: bool,
+    /// Open devices that sysfs did not list. Most are only newer than the listing.
+    pub unlisted: Vec<DeviceNumber>,
     pub scope: Scope,
     pub init_namespace: Address,
     /// Read only if needed.
@@ -44,7 +46,8 @@ impl<'a> Context<'a> {
             .ok_or(ListChanged)
             .and_then(|first| Superblocks::read(kernel, first));
         let superblocks = kernel.or_gap(superblocks, Gap::Filesystems);
-        let bdevs = bdevs::all(kernel, sources.sysfs, &superblocks);
+        let mut unlisted = Vec::new();
+        let bdevs = bdevs::all(kernel, sources.sysfs, &superblocks, &mut unlisted);
         let has_all_bdevs = bdevs.is_ok();
         let bdevs = kernel.or_gap(bdevs, Gap::Devices);
         let mut context = Self {
@@ -52,6 +55,7 @@ impl<'a> Context<'a> {
             kernel,
             census: Census::default(),
             has_all_bdevs,
+            unlisted,
             tasks,
             superblocks,
             bdevs,

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_model::census::{Attachment, Census, Device, Health, Reference, Referrer, Target, Via};
 use tracer_model::propagation;
-use tracer_model::{DeviceKey, DeviceKind, MountId, Pid, Subject};
+use tracer_model::{DeviceKey, DeviceKind, Gap, MountId, Pid, Subject};
 
 use super::context::Context;
 use super::references::{self, References};
@@ -175,6 +175,9 @@ impl Walk<'_> {
             return;
         }
         let Some(info) = bdev.map(|bdev| &bdev.info).or(sysfs.get(key)).cloned() else {
+            if self.context.unlisted.contains(&key.number) {
+                self.context.kernel.note(Gap::UnlistedDevice);
+            }
             return;
         };
         let open_count = bdev.map_or(0, |bdev| bdev.open_count);

@@ -299,6 +299,21 @@ impl FakeNode {
         );
     }
 
+    /// Gives every census a gap: the node's root has children that cannot be listed.
+    pub fn mount_circle(&mut self) {
+        let on = Some((self.own.root, self.directories[2]));
+        let [first, _] = [(); 2].map(|()| {
+            self.mount(
+                self.root_filesystem,
+                self.directories[0],
+                self.own.address,
+                on,
+            )
+        });
+        let link = first.member(self.layout.mount_child_link);
+        self.pages().set(link, &[(0, link.0)]);
+    }
+
     /// Takes the mount out of its namespace. Unless it is `in_use`, it is freed too.
     pub fn unmount(&self, mount: Address, in_use: bool) {
         let (layout, mut pages) = (&self.layout, self.pages());
