@@ -59,6 +59,12 @@ fn escape(text: &mut String, bytes: &[u8]) {
 impl Printable {
     /// Cut at its end if the text would be longer than `limit` bytes.
     pub fn within(bytes: &[u8], limit: usize) -> Self {
+        // A census makes one for every thread's name, and nearly all are plain.
+        let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && *byte != b'\\';
+        if bytes.len() <= limit && bytes.iter().all(is_plain) {
+            let text = String::from_utf8_lossy(bytes).into_owned();
+            return Self { text, cut: false };
+        }
         let mut text = String::with_capacity(bytes.len().min(limit));
         // Where the text could end with room for the mark, and without half an escape.
         let mut end = 0;

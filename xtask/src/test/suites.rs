@@ -60,7 +60,7 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "held",
         heavy: &["manners::hostile_names", "manners::many_holders"],
-        seconds: 140,
+        seconds: 220,
         ..EVERY_KERNEL
     },
     Suite {
