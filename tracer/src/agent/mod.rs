@@ -132,8 +132,9 @@ async fn trace(
     let (options, shared, questions) = (options.clone(), shared.clone(), inbox.clone());
     thread::Builder::new()
         .name("census".into())
-        .spawn(
-            move || match EventReader::attach(options.settings, kernel::Options::default()) {
+        .spawn(move || {
+            heartbeat.measure_by(kernel::thread_timer());
+            match EventReader::attach(options.settings, kernel::Options::default()) {
                 Ok(reader) => {
                     if let Some(problem) = problem {
                         tracing::warn!(event = "socket_failed", "{problem}");
@@ -146,8 +147,8 @@ async fn trace(
                     )
                 }
                 Err(error) => drop(failure.send(error)),
-            },
-        )?;
+            }
+        })?;
     let serve = async {
         match socket {
             Ok(socket) => socket.serve(inbox).await,

@@ -5,8 +5,8 @@
 //! | cannot start, or dies | the process exits | it is started again, after a pause that doubles |
 //! | hangs | `/healthz` fails, and then the process exits | `/healthz` fails, until it moves again |
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Error, anyhow};
@@ -20,14 +20,28 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 const LOOK_EVERY: Duration = Duration::from_secs(15);
 const LOOKS_UNTIL_HUNG: u32 = 3;
 const LOOKS_UNTIL_EXIT: u32 = 8;
+/// A step that has used this much processor time is going in circles.
+const LONGEST_STEP: Duration = Duration::from_mins(2);
 
-/// The worker beats after each step, and takes one at least every few seconds.
+/// The worker beats after each step. On a starved node a step can take minutes, and ending it then
+/// would lose the incident's history, so a worker that is using the processor counts as alive too.
 #[derive(Clone, Default)]
-pub(super) struct Heartbeat(Arc<AtomicBool>);
+pub(super) struct Heartbeat(Arc<Signs>);
+
+#[derive(Default)]
+struct Signs {
+    has_stepped: AtomicBool,
+    effort: OnceLock<Box<dyn Fn() -> Duration + Send + Sync>>,
+}
 
 impl Heartbeat {
     pub fn beat(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.0.has_stepped.store(true, Ordering::Relaxed);
+    }
+
+    /// `effort` gives the processor time that the worker has used.
+    pub fn measure_by(&self, effort: impl Fn() -> Duration + Send + Sync + 'static) {
+        self.0.effort.get_or_init(|| Box::new(effort));
     }
 }
 
@@ -70,10 +84,21 @@ pub(super) async fn supervise(
 /// A thread cannot be killed, so one that hangs is never replaced within the process.
 async fn watch(heartbeat: &Heartbeat, keep_running: bool, shared: &SharedStatus) -> Error {
     const PROBLEM: &str = "the census thread has hung";
-    let mut missed = 0_u32;
+    let (mut missed, mut at_last_look, mut at_last_step) = (0_u32, Duration::ZERO, Duration::ZERO);
     loop {
         sleep(LOOK_EVERY).await;
-        missed = if heartbeat.0.swap(false, Ordering::Relaxed) {
+        let effort = heartbeat
+            .0
+            .effort
+            .get()
+            .map_or(Duration::ZERO, |effort| effort());
+        let has_stepped = heartbeat.0.has_stepped.swap(false, Ordering::Relaxed);
+        let is_working = effort > at_last_look && effort < at_last_step + LONGEST_STEP;
+        at_last_look = effort;
+        if has_stepped {
+            at_last_step = effort;
+        }
+        missed = if has_stepped || is_working {
             0
         } else {
             missed.saturating_add(1)
@@ -138,6 +163,24 @@ mod tests {
                 .to_string()
                 .contains("hung")
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_starved_worker_is_not_hung_and_a_spinning_one_is() {
+        for (share, hung) in [(200, false), (1, true)] {
+            let shared = SharedStatus::default();
+            let worker = async |heartbeat: Heartbeat| {
+                let began = Instant::now();
+                heartbeat.measure_by(move || began.elapsed() / share);
+                pending().await
+            };
+            assert!(
+                timeout(HOUR, supervise(worker, true, &shared))
+                    .await
+                    .is_err()
+            );
+            assert_eq!(shared.read().hung, hung);
+        }
     }
 
     #[tokio::test(start_paused = true)]

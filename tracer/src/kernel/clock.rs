@@ -26,3 +26,24 @@ pub fn clock() -> Clock {
 pub fn thread_time() -> Duration {
     read(ClockId::ThreadCPUTime)
 }
+
+/// [`thread_time`] of this thread, for any other to read. It is zero once this one has ended.
+pub fn thread_timer() -> impl Fn() -> Duration + Send + Sync + 'static {
+    let mut clock = libc::CLOCK_MONOTONIC;
+    // SAFETY: the thread is this one, so it is alive, and `clock` is valid for a write.
+    let has_clock =
+        unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &raw mut clock) } == 0;
+    move || {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `time` is valid for a write, and the kernel refuses a clock that has gone.
+        if has_clock && unsafe { libc::clock_gettime(clock, &raw mut time) } == 0 {
+            Duration::from_secs(time.tv_sec.unsigned_abs())
+                + Duration::from_nanos(time.tv_nsec.unsigned_abs())
+        } else {
+            Duration::ZERO
+        }
+    }
+}
