@@ -101,6 +101,20 @@ pub(super) fn is_trusted(uid: u32) -> bool {
     [0, rustix::process::geteuid().as_raw()].contains(&uid)
 }
 
+/// Whether root gave the socket's directory to `uid`, as systemd does for the service's user.
+fn was_given_directory(uid: u32, socket: &Path) -> io::Result<bool> {
+    use std::os::unix::fs::MetadataExt;
+
+    let socket = socket.canonicalize()?;
+    let mut above = socket.ancestors().skip(1).map(Path::metadata);
+    let (Some(directory), Some(parent)) = (above.next(), above.next()) else {
+        return Ok(false);
+    };
+    let (directory, parent) = (directory?, parent?);
+    let only_root_writes = parent.uid() == 0 && parent.mode() & 0o022 == 0;
+    Ok(directory.uid() == uid && only_root_writes)
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum NoAgent {
     #[error("no agent is listening")]
@@ -111,7 +125,9 @@ pub enum NoAgent {
     Silent,
     #[error("the agent is of another version ({0})")]
     OtherVersion(Printable),
-    #[error("the agent's socket is served by user {0}, who is not root")]
+    #[error(
+        "the agent's socket is served by user {0}, who is not root and was not given its directory"
+    )]
     Untrusted(u32),
 }
 
@@ -164,9 +180,9 @@ fn peer_uid(stream: &UnixStream) -> io::Result<u32> {
 pub(super) fn call(socket: &Path) -> Result<BufReader<UnixStream>, NoAgent> {
     let socket = socket.to_owned();
     let greeted = move || {
-        let mut agent = BufReader::new(UnixStream::connect(socket)?);
+        let mut agent = BufReader::new(UnixStream::connect(&socket)?);
         let peer = peer_uid(agent.get_ref())?;
-        if !is_trusted(peer) {
+        if !is_trusted(peer) && !was_given_directory(peer, &socket)? {
             return Err(NoAgent::Untrusted(peer));
         }
         let mut greeting = Vec::new();
