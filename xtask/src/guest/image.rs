@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 
 use crate::host::{
-    self, Run, as_root, cache, conda,
+    self, Run, as_root, as_root_in_namespaces, cache, conda,
     debian::{self, Variant},
     step,
 };
@@ -116,7 +116,7 @@ impl Image {
                 .run()?;
         }
         self.setup.iter().try_for_each(|command| {
-            as_root("chroot")
+            as_root_in_namespaces("chroot")
                 .arg(tree)
                 .args(["/bin/sh", "-ec", command])
                 .read()

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::{Run, as_root, cache, install, step, write};
+use super::{Run, as_root_in_namespaces, cache, install, step, write};
 
 /// The package lists of one Debian release, kept apart from the machine's own.
 pub struct Archive {
@@ -120,7 +120,7 @@ pub fn system(release: &str, variant: Variant, packages: &[&str]) -> Result<Path
 
 fn mmdebstrap() -> Result<Command> {
     install(&["mmdebstrap", "debian-archive-keyring"])?;
-    let mut command = as_root("mmdebstrap");
+    let mut command = as_root_in_namespaces("mmdebstrap");
     command.args(["--mode=root", "--architectures=amd64"]);
     Ok(command)
 }

@@ -94,6 +94,14 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     sudo
 }
 
+/// Like [`as_root`], in mount and PID namespaces of its own: the scripts of a guest's packages see
+/// none of this machine's processes, and what they mount or start ends with them.
+pub fn as_root_in_namespaces(program: &str) -> Command {
+    let mut unshare = as_root("unshare");
+    unshare.args(["--mount", "--pid", "--mount-proc", "--kill-child", program]);
+    unshare
+}
+
 /// Installs those of the distribution's `packages` that are missing.
 pub fn install(packages: &[&str]) -> Result<()> {
     if packages.iter().all(|package| is_installed(package)) {
