@@ -44,6 +44,10 @@ pub fn with_cargo(overlay: &Path) -> Result<()> {
         .arg("--target-dir")
         .arg(target_directory())
         .env_remove("RUSTC_BOOTSTRAP")
+        // The suite is about what a clone needs to build. Optimising it fully takes minutes more.
+        .env("CARGO_PROFILE_RELEASE_LTO", "off")
+        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
+        .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16")
         .run()?;
     let installed = root.path().join("bin/busymount");
     host::copy(&installed, &overlay.join("usr/local/bin/busymount"))
