@@ -26,5 +26,7 @@ tests:
     input_series:
       - series: busymount_workload_devices_at_risk{instance="node-1",holder_workload="default/node-debugger"}
         values: 6x10 stale
+      - series: busymount_up{instance="node-1"}
+        values: 1x30
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[30m])', eval_time: 30m}

@@ -3,6 +3,8 @@ tests:
   - name: three holders, one of which restarts, and a missed scrape page once
     interval: 1m
     input_series:
+      - series: busymount_up{instance="node-1"}
+        values: 1x9 stale 1x19
       - series: busymount_device_blocked{instance="node-1",device="mpatha",sysfs_name="dm-3",namespace="monitoring",pod="busymount-4fz9q"}
         values: 1x9 stale 1x9 stale
       - series: busymount_device_leaked{instance="node-1",device="mpatha",sysfs_name="dm-3",namespace="monitoring",pod="busymount-4fz9q"}
@@ -59,6 +61,8 @@ tests:
     input_series:
       - series: busymount_device_blocked{instance="node-1",device="mpatha"}
         values: 1x4 stale
+      - series: busymount_up{instance="node-1"}
+        values: 1x30
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[15m])', eval_time: 15m}
 

@@ -3,6 +3,8 @@ tests:
   - name: a leak warns after ten minutes, and gives way when a flush fails
     interval: 1m
     input_series:
+      - series: busymount_up{instance="node-1"}
+        values: 1x30
       - series: busymount_device_leaked{instance="node-1",device="mpatha",sysfs_name="dm-3"}
         values: 1x30
       - series: busymount_device_blocked{instance="node-1",device="mpatha",sysfs_name="dm-3"}
@@ -31,6 +33,16 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="BusymountFlushBlocked",alertstate="firing"}', value: 1}
+
+  - name: a leak that is only inferred, outside a volume directory, raises nothing
+    interval: 1m
+    input_series:
+      - series: busymount_device_maybe_leaked{instance="node-1",device="sdb",sysfs_name="sdb"}
+        values: 1x30
+      - series: busymount_up{instance="node-1"}
+        values: 1x30
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS[30m])', eval_time: 30m}
 
   - name: a leaked partition and its leaked parent warn once
     interval: 1m

@@ -44,8 +44,8 @@ spec:
         app.kubernetes.io/name: busymount
         app.kubernetes.io/version: 0.1.0
     spec:
-      # The node's files are read through /proc/1/root. A hostPath would copy the node's mounts,
-      # and could make busymount a holder itself.
+      # The node's files are read through /proc/1/root. A hostPath for them would copy the node's
+      # mounts, and could make busymount a holder itself.
       hostPID: true
       serviceAccountName: busymount
       automountServiceAccountToken: false
@@ -75,7 +75,7 @@ spec:
             httpGet:
               path: /healthz
               port: metrics
-            # A restart forgets the node's history, so be patient with a busy node.
+            # What happens during a restart goes unseen, so be patient with a busy node.
             periodSeconds: 30
             timeoutSeconds: 10
             failureThreshold: 5
@@ -108,8 +108,15 @@ spec:
           volumeMounts:
             - name: socket
               mountPath: /run/busymount
+            - name: state
+              mountPath: /var/lib/busymount
       volumes:
         - name: socket
           emptyDir:
             medium: Memory
             sizeLimit: 1Mi
+        - name: state
+          # No volume is mounted below it, so the pod gets a copy of none.
+          hostPath:
+            path: "/var/lib/busymount"
+            type: DirectoryOrCreate

@@ -35,12 +35,19 @@ sidecars:
     volumeMounts:
       - name: busymount-socket
         mountPath: /run/busymount
+      - name: busymount-state
+        mountPath: /var/lib/busymount
 
 extraVolumes:
   - name: busymount-socket
     emptyDir:
       medium: Memory
       sizeLimit: 1Mi
+  # The agent's history, for the next pod. No volume may ever be mounted below this directory.
+  - name: busymount-state
+    hostPath:
+      path: /var/lib/busymount
+      type: DirectoryOrCreate
 
 # Both are that chart's defaults. Without the first, busymount cannot see the node's processes.
 # Without the second, node_exporter would hold a private copy of every volume.

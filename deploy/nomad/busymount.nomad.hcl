@@ -25,6 +25,12 @@ job "busymount" {
   }
 
   group "agent" {
+    # Hands the agent's history to the allocation that replaces this one. A Docker volume would
+    # need `volumes.enabled` on each client.
+    ephemeral_disk {
+      sticky = true
+    }
+
     network {
       port "metrics" {
         static = 10116
@@ -48,8 +54,12 @@ job "busymount" {
       driver = "docker"
 
       config {
-        image        = var.image
-        args         = ["run", "--web.listen-address=:${NOMAD_PORT_metrics}"]
+        image = var.image
+        args = [
+          "run",
+          "--web.listen-address=:${NOMAD_PORT_metrics}",
+          "--state.directory=${NOMAD_ALLOC_DIR}/data/busymount",
+        ]
         network_mode = "host"
 
         # The node's files are read through /proc/1/root. A bind of the node's directories would

@@ -24,6 +24,8 @@ pub struct Agent {
     process: Process,
     log: String,
     stopped: bool,
+    flags: Vec<String>,
+    state: String,
 }
 
 impl Agent {
@@ -45,11 +47,51 @@ impl Agent {
     /// Starts it without waiting, behind `launcher`: a command line, like `setpriv …`, that
     /// executes the rest.
     pub fn spawn(launcher: &str, flags: &[&str]) -> Self {
+        let flags = flags.iter().map(|flag| quote(flag)).collect();
+        Self::spawn_in(format!("{}/state", Scratch::new()), launcher, flags)
+    }
+
+    /// Starts it with this state directory, and waits until it is ready.
+    #[track_caller]
+    pub fn start_in(state: &str) -> Self {
+        Self::spawn_in(state.to_owned(), "", Vec::new()).once_ready()
+    }
+
+    /// Starts another with the same flags and state directory, and waits until that is ready.
+    #[track_caller]
+    pub fn successor(&self) -> Self {
+        Self::spawn_in(self.state.clone(), "", self.flags.clone()).once_ready()
+    }
+
+    /// Sends `signal`, and starts its successor at once, while this one may still be dying.
+    #[track_caller]
+    pub fn restart(&mut self, signal: Signal) {
+        self.signal(signal);
+        self.stopped = true;
+        let next = Self::spawn_in(self.state.clone(), "", self.flags.clone());
+        // Until then it might answer in its successor's place.
+        self.process.wait();
+        *self = next.once_ready();
+    }
+
+    pub fn state_directory(&self) -> &str {
+        &self.state
+    }
+
+    /// Waits until its state file has `words`.
+    #[track_caller]
+    pub fn wait_until_saved(&self, words: &str) {
+        eventually(&format!("{words:?} in the state file"), || {
+            fs::read_to_string(format!("{}/state.json", self.state))
+                .is_ok_and(|text| text.contains(words))
+        });
+    }
+
+    fn spawn_in(state: String, launcher: &str, flags: Vec<String>) -> Self {
         let log = Scratch::new().write("agent.log", "");
-        let flags: Vec<_> = flags.iter().map(|flag| quote(flag)).collect();
-        // As variables, these two give way to a scenario's own flags.
+        // As variables, these give way to a scenario's own flags.
         let process = Process::spawn(format!(
-            "export BUSYMOUNT_WEB_LISTEN_ADDRESS={} BUSYMOUNT_LOG_FORMAT=json
+            "export BUSYMOUNT_WEB_LISTEN_ADDRESS={} BUSYMOUNT_LOG_FORMAT=json BUSYMOUNT_STATE_DIRECTORY={state}
              exec {launcher} busymount run {} >{log} 2>&1",
             Self::ADDRESS,
             flags.join(" ")
@@ -58,6 +100,8 @@ impl Agent {
             process,
             log,
             stopped: false,
+            flags,
+            state,
         }
     }
 

@@ -31,7 +31,7 @@ pub use metrics::{Metrics, Sample};
 pub use multipathd::Multipathd;
 pub use namespace::{Namespace, NamespaceInode, Propagation};
 pub use process::{Pid, Process};
-pub use report::{Cause, Holder, Kind, Report, State, check, why};
+pub use report::{Basis, Cause, Holder, Kind, Report, State, check, episodes, why};
 pub use rustix::process::Signal;
 pub use shell::{Cleanup, Outcome, Scratch, busymount, quote, sh, try_sh};
 pub use snapshot::{Snapshot, expect_same_from_snapshot, without_times};

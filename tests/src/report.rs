@@ -29,6 +29,13 @@ pub fn check(flags: &[&str]) -> Vec<Report> {
     reports.into_iter().map(Report::from_json).collect()
 }
 
+/// `busymount history --json` with `arguments`.
+#[track_caller]
+pub fn episodes(arguments: &[&str]) -> Vec<Value> {
+    let outcome = busymount(&[&["history", "--json"], arguments].concat()).expect_success();
+    Vec::deserialize(json_of(&outcome)).expect("it should be an array")
+}
+
 #[track_caller]
 fn json_of(outcome: &Outcome) -> Value {
     let json = serde_json::from_str(&outcome.stdout);
@@ -45,6 +52,14 @@ pub enum State {
     AtRisk,
     Leaked,
     Blocked,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    Observed,
+    Proven,
+    Inferred,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,6 +120,7 @@ impl Holder {
 #[derive(Deserialize)]
 pub struct Report {
     pub state: State,
+    pub basis: Basis,
     pub complete: bool,
     pub holders: Vec<Holder>,
     /// The whole of it, for all that has no method here.

@@ -42,6 +42,11 @@ pub mod kind {
     pub const MOUNT_REFUSED: u32 = 16;
 }
 
+/// The counter of all records that were lost.
+pub const LOST_ALL: u32 = 0;
+/// The counter of those whose device could not be noted.
+pub const LOST_ANYWHERE: u32 = 1;
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Record<Body> {

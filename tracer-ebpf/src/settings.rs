@@ -44,6 +44,7 @@ pub struct Settings {
     pub superblock_active: u32,
     pub superblock_device: u32,
     pub superblock_flags: u32,
+    pub superblock_mounts: u32,
     pub superblock_name: u32,
     pub superblock_type: u32,
     pub fs_type_flags: u32,

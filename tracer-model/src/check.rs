@@ -19,6 +19,8 @@ pub struct Check {
     pub(crate) namespaces: BTreeMap<u64, RiskyNamespace>,
     /// The devices whose trouble is too new to count.
     pub(crate) pending: Vec<(Printable, State)>,
+    /// Those that only an inference calls leaked. They count for a drain alone.
+    pub(crate) maybe_leaked: Vec<Printable>,
     /// Why there may be more.
     pub(crate) gaps: BTreeSet<Gap>,
 }
@@ -74,6 +76,10 @@ impl Check {
             let (key, assessment) = (device.info.key, assess(snapshot, device));
             let state = assessment.state();
             if state < least {
+                continue;
+            }
+            if state == State::Leaked && !self.at_risk && assessment.maybe_leaked {
+                self.maybe_leaked.push(device.info.name.clone());
                 continue;
             }
             if state == State::Leaked && !self.at_risk && is_within_grace(snapshot, device) {

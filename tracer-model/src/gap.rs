@@ -48,6 +48,8 @@ pub enum Gap {
         to_string = "a runtime's files could not be read, so names may be missing (--log.level debug says which)"
     )]
     NamesUnreadable,
+    #[strum(to_string = "a volume's name could not be read yet (--log.level debug says why)")]
+    VolumeName,
     #[strum(to_string = "a holder exited, or changed its cgroup, before it could be named")]
     HolderLeft,
     #[strum(to_string = "an agent is there and gave no history")]
@@ -59,9 +61,14 @@ pub enum Gap {
 impl Gap {
     /// Whether a device in trouble may go unnoticed. Only an agent knows which are blocked.
     pub fn may_hide_trouble(self) -> bool {
-        !matches!(
+        !matches!(self, Self::HolderLeft | Self::AgentOutOfStep) && !self.is_of_names()
+    }
+
+    /// Whether reading other programs' files again may close it.
+    pub fn is_of_names(self) -> bool {
+        matches!(
             self,
-            Self::HolderLeft | Self::NamesLate | Self::NamesUnreadable | Self::AgentOutOfStep
+            Self::NamesLate | Self::NamesUnreadable | Self::VolumeName
         )
     }
 }

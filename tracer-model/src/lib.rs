@@ -6,6 +6,8 @@
 //! | [`Check`] | the devices in trouble, or why that cannot be told |
 //! | [`plan::plan`] | the unmounts that would free a device, or why none may be made |
 //!
+//! [`state`] is what an agent keeps on disk.
+//!
 //! [`text`] has each for a terminal. Nothing here does I/O or reads a clock, so a saved snapshot
 //! gives the answers that the node gave, on any machine.
 
@@ -24,6 +26,7 @@ mod printable;
 pub mod propagation;
 pub mod report;
 mod snapshot;
+pub mod state;
 mod subject;
 pub mod text;
 mod time;
@@ -36,7 +39,7 @@ pub use diagnosis::{Detail, diagnose};
 pub use gap::Gap;
 pub use ids::{DeviceNumber, MountId, NamespaceInode, ObjectId, Pid};
 pub use printable::{Printable, RawPath, printable, until_nul};
-pub use report::{Cause, Report, State};
+pub use report::{Basis, Cause, Report, State};
 pub use snapshot::{Grace, Snapshot, Source, file as snapshot_file};
 pub use subject::{DeviceQuery, Subject, Unknown};
 pub use time::{BootTime, Clock};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// Nanoseconds since boot: the probes' clock, which no one can set.
@@ -37,6 +37,14 @@ pub struct Clock {
 }
 
 impl Clock {
+    /// The two clocks are read one after the other, so they never agree exactly.
+    pub const LEAST_STEP: SignedDuration = SignedDuration::from_secs(1);
+
+    /// Whether the wall clock has been set since `earlier`.
+    pub fn has_stepped_since(self, earlier: Self) -> bool {
+        self.at(earlier.boot).duration_since(earlier.wall).abs() >= Self::LEAST_STEP
+    }
+
     /// To the millisecond, so that one event has one time in every report.
     pub fn at(self, time: BootTime) -> Timestamp {
         let wall = self

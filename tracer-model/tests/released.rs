@@ -5,11 +5,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use strum::VariantArray;
-use tracer_model::episode::Ending;
+use tracer_model::episode::{Ending, Happened};
 use tracer_model::history::Tool;
 use tracer_model::plan::{Outcome, Reason, StepResult};
 use tracer_model::report::{HistoryKind, Io, Topic, Via};
-use tracer_model::{Cause, DeviceKind, Report, Runtime, State};
+use tracer_model::{Basis, Cause, DeviceKind, Report, Runtime, State};
 
 /// Asserts that each word is read as a `T`, and written back the same.
 #[track_caller]
@@ -52,11 +52,15 @@ fn every_released_word_is_kept() {
     expect_words::<Runtime>("containerd cri-o docker podman nomad systemd unknown");
     expect_words::<Topic>("why retry first now for_good");
     expect_words::<HistoryKind>("mounted copied unmounted released");
-    expect_words::<Ending>("freed removed in_use");
+    expect_words::<Ending>("freed removed in_use rebooted unknown");
+    expect_words::<Basis>("observed proven inferred");
+    expect_words::<Happened>(
+        "mounted copied unmounted released removal_failed removal_failed_again",
+    );
     expect_words::<Reason>(
         "node_mounted no_paths paths_unknown suspended frozen no_copies too_many incomplete
          own_volume busy propagates locked covered mounts_below namespace_root overlay_layer
-         unreachable changed",
+         unreachable changed declined",
     );
     expect_written::<Outcome>("free planned refused released failed");
     expect_written::<StepResult>(

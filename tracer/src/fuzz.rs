@@ -11,7 +11,7 @@ use tracer_model::history::Tool;
 use tracer_model::plan::Release;
 use tracer_model::text::{self, shortened};
 use tracer_model::volume::volume_path;
-use tracer_model::{Check, Detail, Printable, Subject, diagnose, printable, snapshot_file};
+use tracer_model::{Check, Detail, Printable, Subject, diagnose, printable, snapshot_file, state};
 
 use crate::collect::identity::Identifier;
 use crate::kernel::btf::Btf;
@@ -113,6 +113,29 @@ pub fn snapshot(bytes: &[u8]) {
     }
 }
 
+/// A state file, as `history` reads it and as the next agent writes it again.
+pub fn state(bytes: &[u8]) {
+    let saved = match state::file::read(bytes) {
+        Ok(saved) => saved,
+        Err(error) => return assert_inert(&error.to_string()),
+    };
+    let now = saved.stamp.clone();
+    let (mut state, _) = saved.resume(&now);
+    let episodes = state.episodes.list(None, now.clock);
+    text::history(&episodes, None, now.clock.wall)
+        .split('\n')
+        .for_each(assert_inert);
+    let present = state::file::read(bytes)
+        .expect("it was read before")
+        .resume(&now)
+        .0
+        .live
+        .marks;
+    state.live.recognise(&present, now.clock.boot);
+    let body = state::file::Body::of(state).expect("it fitted before");
+    assert!(state::file::read(&body.stamped(now).expect("the stamp was read")).is_ok());
+}
+
 /// Cgroup paths, and volumes' paths.
 pub fn paths(bytes: &[u8]) {
     let (words, mut identifier) = (words(bytes), Identifier::new("/nonexistent".into()));
@@ -175,6 +198,8 @@ pub fn runtime_files(root: &Path, bytes: &[u8]) {
 mod tests {
     use proptest::prelude::*;
 
+    const STATE: &str = include_str!("../../tracer-model/tests/states/1.state.json");
+
     fn saved_snapshots() -> Vec<String> {
         let files = std::fs::read_dir(concat!(
             env!("CARGO_MANIFEST_DIR"),
@@ -195,8 +220,8 @@ mod tests {
 
         /// Ids that lead nowhere or in circles, and counts and times at their limits.
         #[test]
-        fn a_snapshot_with_any_numbers_in_it_is_answered_or_refused(
-            file in prop::sample::select(saved_snapshots()),
+        fn a_saved_file_with_any_numbers_in_it_is_answered_or_refused(
+            file in prop_oneof![3 => prop::sample::select(saved_snapshots()), 1 => Just(STATE.to_owned())],
             damage in prop::collection::vec((any::<[prop::sample::Index; 2]>(), prop::option::weighted(0.02, Just("4294967295"))), 1..200),
         ) {
             let is_digit = |byte: &u8| byte.is_ascii_digit();
@@ -208,12 +233,12 @@ mod tests {
                 pieces[*victim.get(&numbers)] = extreme.map_or(pieces[*source.get(&numbers)], str::as_bytes);
             }
             super::snapshot(&pieces.concat());
+            super::state(&pieces.concat());
         }
-
 
         #[test]
         fn every_parser_takes_any_bytes(bytes in prop::collection::vec(prop_oneof![any::<u8>(), Just(0), 45..58_u8], 0..400)) {
-            for parser in [super::btf, super::record, super::command_line, super::kernel_tables, super::text, super::snapshot, super::paths] {
+            for parser in [super::btf, super::record, super::command_line, super::kernel_tables, super::text, super::snapshot, super::state, super::paths] {
                 parser(&bytes);
             }
             super::runtime_files(tempfile::tempdir().unwrap().path(), &bytes);

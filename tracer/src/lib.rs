@@ -2,7 +2,7 @@
 //!
 //! This crate looks at the node and acts on it. `tracer_model` draws the conclusions.
 //!
-//! Each module uses only those after it: `cli`, `sinks` with `agent`, `trace`, `release`, `events`,
+//! Each module uses only those after it: `cli`, `sinks` with `agent`, `store`, `trace`, `release`, `events`,
 //! `removals`, `collect`, `kernel`.
 
 mod agent;
@@ -20,7 +20,9 @@ mod octal;
 mod release;
 mod removals;
 mod sinks;
+mod store;
 mod trace;
+mod trust;
 
 pub use cli::main;
 

@@ -23,6 +23,13 @@ port: 10116
 # More flags for `busymount run`, such as --leak.grace=1m.
 extraArgs: []
 
+state:
+  # Keeps the agent's history on the node, for the next pod. With false there is no hostPath: an
+  # emptyDir keeps the history until the pod is replaced.
+  enabled: true
+  # A directory for busymount alone, made if it is missing. No volume may ever be mounted below it.
+  hostPath: /var/lib/busymount
+
 release:
   # Lets `busymount release --apply` work through `kubectl exec`. Adds SYS_ADMIN and SYS_CHROOT.
   enabled: false

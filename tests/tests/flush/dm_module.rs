@@ -21,6 +21,7 @@ fn removals_are_seen_after_a_late_load_and_after_a_reload() {
     for refusals in 1..=2 {
         let volume = Volume::mounted();
         let holder = volume.leak();
+        agent.catch_up();
         eventually("the probes to attach", attached);
 
         try_sh(format!("{program} remove {volume}")).expect_busy();

@@ -1,7 +1,7 @@
 //! What every held state must pass.
 
 use scenarios::{
-    Cause, Pid, Report, Volume, eventually, expect_same_from_snapshot, settle_udev, sh, why,
+    Basis, Cause, Pid, Report, Volume, eventually, expect_same_from_snapshot, settle_udev, sh, why,
 };
 
 /// Asserts that the flush fails, and that the report has these causes and processes and no other,
@@ -47,6 +47,13 @@ pub fn follow(report: &Report, volume: &Volume) {
     for command in report.commands() {
         // A process that has been told to end takes a moment to, as it would for an operator.
         sh(command);
+        // On an inference only the plan is advised. Here the operator knows that it is a copy.
+        if report.basis == Basis::Inferred
+            && command == format!("busymount release {volume}")
+            && !report.advice().contains("--apply")
+        {
+            sh(format!("{command} --apply"));
+        }
         if let Some(pids) = command
             .strip_prefix("kill -KILL ")
             .or(command.strip_prefix("kill "))

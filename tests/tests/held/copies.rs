@@ -36,7 +36,7 @@ fn a_locked_copy_ends_with_its_processes() {
 
 #[test]
 fn a_slave_copy_with_a_child_stays() {
-    let volume = Volume::mounted();
+    let volume = Volume::staged();
     let child = format!("{}/lost+found", volume.mount_point());
     let bystanders = Bystanders::of(&volume);
     let holder = Namespace::copy_and(Propagation::Slave, format!("mount -t tmpfs none {child}"));

@@ -23,7 +23,7 @@ fn a_lower_layer_of_an_overlay_on_the_node() {
 
 #[test]
 fn the_upper_layer_of_an_overlay_in_another_namespace() {
-    let volume = Volume::mounted();
+    let volume = Volume::staged();
     let (layers, lower, merged) = (volume.mount_point(), Scratch::new(), Scratch::new());
     let holder = Namespace::copy_and(
         Propagation::Slave,

@@ -18,7 +18,7 @@ fn pins() -> (Scratch, Cleanup) {
 
 #[test]
 fn a_bind_of_its_file() {
-    let volume = Volume::mounted();
+    let volume = Volume::staged();
     let (pins, _cleanup) = pins();
     let pin = format!("{pins}/outer");
     // The lock rules out a release, so the advice must end the namespace itself.
@@ -38,7 +38,7 @@ fn a_bind_of_its_file() {
 
 #[test]
 fn a_bind_that_is_covered_is_no_way_in() {
-    let volume = Volume::mounted();
+    let volume = Volume::staged();
     let (pins, _cleanup) = pins();
     sh(format!(
         "unshare --mount={pins}/outer true; mount -t tmpfs none {pins}"
@@ -55,7 +55,7 @@ fn a_bind_that_is_covered_is_no_way_in() {
 
 #[test]
 fn a_bind_inside_another_pinned_namespace() {
-    let volume = Volume::mounted();
+    let volume = Volume::staged();
     let (pins, _cleanup) = pins();
     let mount_point = volume.mount_point();
     sh(format!(
@@ -68,9 +68,9 @@ fn a_bind_inside_another_pinned_namespace() {
     assert_eq!(
         report.mount_paths(),
         [
-            mount_point.to_owned(),
             format!("{pins}/inner"),
-            format!("{pins}/outer")
+            format!("{pins}/outer"),
+            mount_point.to_owned()
         ]
     );
     follow(&report, &volume);
@@ -78,7 +78,7 @@ fn a_bind_inside_another_pinned_namespace() {
 
 #[test]
 fn any_open_file_that_keeps_it() {
-    let volume = Volume::mounted();
+    let volume = Volume::staged();
     let copy = volume.leak();
     let (inode, proc) = (copy.inode(), format!("/proc/{}", copy.pid()));
     let holders = [
@@ -104,7 +104,7 @@ fn any_open_file_that_keeps_it() {
 
 #[test]
 fn one_thread() {
-    let volume = Volume::mounted();
+    let volume = Volume::staged();
     let holder = Process::holding_by("thread-namespace", "/");
     volume.unmount();
 

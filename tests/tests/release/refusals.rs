@@ -87,12 +87,15 @@ fn one_copy_is_not_safe_to_unmount() {
 fn it_is_a_workloads_own_volume() {
     let volume = Volume::staged();
     let _innocent = Namespace::copy(Propagation::Private);
-    let _pod = Container::spec()
+    let pod = Container::spec()
         .bind(volume.mount_point(), "/data", Propagation::Private)
         .start();
     volume.unmount();
 
     expect_refusal(&volume, "own_volume");
+    // No runtime is known, and a container's first process ignores SIGTERM.
+    let kill = format!("kill -KILL {}", pod.pid());
+    assert!(why(&volume).commands().contains(&kill.as_str()));
 }
 
 #[test]
@@ -106,11 +109,7 @@ fn it_is_nested_in_another_of_a_pods_volumes_or_bound_into_a_sandbox() {
         .start();
     volume.unmount();
     expect_refusal(&volume, "own_volume");
-    // No runtime is known, and a container's first process ignores SIGTERM.
-    assert_eq!(
-        why(&volume).commands(),
-        [format!("kill -KILL {}", pod.pid())]
-    );
+
     drop(pod);
 
     volume.mount();

@@ -1,18 +1,10 @@
 //! Who did what when, and the evidence that is left the next morning.
 
 use scenarios::{
-    Agent, Cause, Namespace, Process, Propagation, State, Volume, busymount, eventually, sh, try_sh,
+    Agent, Cause, Namespace, Process, Propagation, State, Volume, busymount, episodes, eventually,
+    sh, try_sh,
 };
 use serde_json::{Value, json};
-
-fn episodes(arguments: &[&str]) -> Vec<Value> {
-    serde_json::from_str(
-        &busymount(&[&["history", "--json"], arguments].concat())
-            .expect_success()
-            .stdout,
-    )
-    .unwrap()
-}
 
 #[test]
 fn an_episode_is_told_once_from_the_copy_to_the_release() {
@@ -44,9 +36,10 @@ fn an_episode_is_told_once_from_the_copy_to_the_release() {
     assert_eq!(episodes(&[])[0]["ended"], Value::Null);
     drop(holder);
     assert_eq!(story().last(), Some(&json!(["released", pid])));
+    // After the flush, the outcome could as well be `removed`.
+    let resolved = agent.event("resolved");
     volume.flush().expect_success();
 
-    let resolved = agent.event("resolved");
     let [stuck] = &agent.events("stuck")[..] else {
         panic!("not one stuck record")
     };

@@ -1,23 +1,31 @@
 //! From a failed flush to a page, and back.
 
-use scenarios::{Agent, Scratch, Volume, busymount, sh, try_sh};
+use std::collections::BTreeMap;
+
+use scenarios::{Agent, Scratch, Signal, Volume, busymount, eventually, sh, try_sh, wait_for};
 
 use crate::{
     dashboards, fail_to_unstage,
-    monitoring::{Alertmanager, NODE_EXPORTER, Prometheus, start_node_exporter},
+    monitoring::{
+        Alertmanager, Labels, NODE_EXPORTER, Notification, Prometheus, start_node_exporter,
+    },
     start_backup_service,
 };
 
+/// In seconds: the device alerts' `keep_firing_for`, as [`Prometheus`] cuts it, and two scrapes.
+const TIME_TO_RESOLVE: u32 = 4 + 2 * 3;
+/// On a slow guest the agent is away long enough for this one to fire and resolve.
+const OUTAGE: &str = "BusymountAgentDown";
+
 #[test]
 fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
-    let agent = Agent::start_with(&["--leak.grace=1s"]);
+    let mut agent = Agent::start_with(&["--leak.grace=1s"]);
     let [blocked, leaked, _at_risk] = [(); 3].map(|()| Volume::staged());
     let _node_exporter = start_node_exporter(&Scratch::new());
     let alertmanager = Alertmanager::start();
     let prometheus = Prometheus::start(&[("busymount", Agent::ADDRESS), ("node", NODE_EXPORTER)]);
     let _holder = start_backup_service();
 
-    leaked.unmount();
     fail_to_unstage(&blocked);
 
     let page = alertmanager.wait_for("BusymountFlushBlocked", "firing");
@@ -32,6 +40,22 @@ fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
 
     let scrape = Scratch::new().write("metrics", agent.get("/metrics").1);
     sh(format!("promtool check metrics <{scrape}"));
+
+    // The leak comes only now, so that its alert is still pending when the agent is killed.
+    leaked.unmount();
+    let before = wait_for("an alert for each volume", || {
+        Some(active_since(&prometheus)).filter(|alerts| alerts.len() == 3)
+    });
+    agent.wait_until_saved(r#""state":"leaked""#);
+    agent.stop(Signal::KILL);
+    outlast_the_page(&prometheus, r#"up{job="busymount"} == 0"#);
+    agent = agent.successor();
+    outlast_the_page(&prometheus, "busymount_up == 1");
+    assert_eq!(active_since(&prometheus), before);
+    let delivered = about_volumes(&alertmanager);
+    let resolved = delivered.iter().find(|one| one.status == "resolved");
+    assert!(resolved.is_none(), "{resolved:#?}");
+
     expect_landing_page(&agent, &blocked);
 
     let warning = alertmanager.wait_for("BusymountDeviceLeaked", "firing");
@@ -45,8 +69,30 @@ fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
 
     let resolved = alertmanager.wait_for("BusymountFlushBlocked", "resolved");
     assert_eq!(resolved.labels, page.labels);
-    let delivered = alertmanager.delivered();
+    let delivered = about_volumes(&alertmanager);
     assert_eq!(delivered.len(), 4, "only those four: {delivered:#?}");
+}
+
+/// Waits until `condition` holds, and then until a page that had lost its series would be over.
+#[track_caller]
+fn outlast_the_page(prometheus: &Prometheus, condition: &str) {
+    eventually(condition, || !prometheus.query(condition).is_empty());
+    prometheus.keep_evaluating("BusymountFlushBlocked", TIME_TO_RESOLVE);
+}
+
+/// When the `for` of each pending or firing alert began, but for the one about the outage.
+fn active_since(prometheus: &Prometheus) -> BTreeMap<Labels, String> {
+    let alerts = prometheus.query(&format!(r#"ALERTS_FOR_STATE{{alertname!="{OUTAGE}"}}"#));
+    let since = alerts
+        .iter()
+        .map(|alert| (alert.labels.clone(), alert.value().to_string()));
+    since.collect()
+}
+
+fn about_volumes(alertmanager: &Alertmanager) -> Vec<Notification> {
+    let mut delivered = alertmanager.delivered();
+    delivered.retain(|one| one.labels["alertname"] != OUTAGE);
+    delivered
 }
 
 fn expect_landing_page(agent: &Agent, blocked: &Volume) {

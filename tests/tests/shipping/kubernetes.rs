@@ -1,22 +1,24 @@
 //! The chart and the image, under a real API server and kubelet.
 
-use scenarios::{Agent, Volume, sh, try_sh};
+use scenarios::{Agent, Cleanup, Volume, sh, try_sh};
 use serde_json::json;
 
 use crate::{
-    VERSION,
+    STATE_DIRECTORY, VERSION,
     capability::{SYS_ADMIN, SYS_CHROOT, SYS_RESOURCE, TO_WATCH},
     cluster::{Cluster, Pod},
-    expect_confined, expect_tracing, fail_to_unstage,
+    expect_confined, expect_state_saved, expect_tracing, fail_to_unstage,
     monitoring::NODE_EXPORTER,
     scrape_until,
 };
 
 const CHART: &str = "busymount /checkout/deploy/helm/busymount";
+const STUCK_SINCE: &str = "busymount_device_stuck_since_timestamp_seconds";
 
 /// One scenario, since a node takes long to join.
 #[test]
 fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
+    let _state = Cleanup::new(format!("rm -r {STATE_DIRECTORY}"));
     let cluster = Cluster::join(&format!(
         "/opt/dist/busymount-{VERSION}-linux-amd64.oci.tar"
     ));
@@ -50,7 +52,12 @@ fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
         .expect_text("pod busymount/tuned")
         .expect_text("HostToContainer");
 
-    release_needs_its_value(&cluster, &agent, &volume);
+    let release = format!("release {volume} --apply");
+    let refusal = inside(&agent, &release).expect_failure();
+    refusal.expect_text("SYS_ADMIN");
+    let agent = enable_release(&cluster, &agent, &volume);
+    inside(&agent, &release).expect_success();
+    volume.flush().expect_success();
 
     cluster.helm("uninstall busymount");
     cluster.kubectl("apply --dry-run=server -f /checkout/deploy/kubernetes/busymount.yaml");
@@ -79,10 +86,15 @@ fn start_tuned(cluster: &Cluster) {
     assert!(profile.ends_with("(enforce)"), "{profile}");
 }
 
-fn release_needs_its_value(cluster: &Cluster, agent: &Pod, volume: &Volume) {
-    let release = format!("release {volume} --apply");
-    let refusal = inside(agent, &release).expect_failure();
-    refusal.expect_text("SYS_ADMIN");
+/// Returns the pod that replaces `agent`, which must carry on with the episode of `blocked`.
+fn enable_release(cluster: &Cluster, agent: &Pod, blocked: &Volume) -> Pod {
+    let device = [("device", blocked.name())];
+    let stuck_since = |agent: &Pod| {
+        let address = format!("{}:10116", agent.address);
+        let metrics = scrape_until(&address, "busymount_device_blocked", &device);
+        metrics.value(STUCK_SINCE, &device).to_string()
+    };
+    let before = stuck_since(agent);
 
     cluster.helm(&format!("upgrade {CHART} --set release.enabled=true"));
     cluster.wait_until_gone(agent);
@@ -94,8 +106,10 @@ fn release_needs_its_value(cluster: &Cluster, agent: &Pod, volume: &Volume) {
     let metrics = scrape_until(&address, "busymount_probe_attached", &dm_remove);
     assert_ne!(metrics.count("busymount_probe_attached", &dm_remove), 0);
 
-    inside(&agent, &release).expect_success();
-    volume.flush().expect_success();
+    assert!(metrics.has("busymount_device_blocked", &device));
+    assert_eq!(stuck_since(&agent), before);
+    expect_state_saved(&address);
+    agent
 }
 
 fn the_sidecar_values_run(cluster: &Cluster) {
@@ -110,6 +124,7 @@ fn the_sidecar_values_run(cluster: &Cluster) {
         scenarios::eventually("the sidecar to trace", || {
             scrape_until(address, "busymount_up", &[]).count("busymount_up", &[]) == 1
         });
+        expect_state_saved(address);
         cluster.delete(&pod);
     }
 }

@@ -12,6 +12,10 @@ use scenarios::{Cleanup, Metrics, Pid, Volume, eventually, http_get, sh, wait_fo
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// Where the package and the pods keep their state. They run as different users, so a scenario
+/// must not leave it behind.
+const STATE_DIRECTORY: &str = "/var/lib/busymount";
+
 /// Bits of a capability set.
 mod capability {
     pub const DAC_READ_SEARCH: u64 = 1 << 2;
@@ -61,6 +65,15 @@ fn expect_tracing(address: &str) {
             "{probe:?}"
         );
     }
+}
+
+/// Waits until the agent at `address` says that its state is saved.
+#[track_caller]
+fn expect_state_saved(address: &str) {
+    let saved = "busymount_state_saved";
+    eventually("the state to be saved", || {
+        scrape_until(address, saved, &[]).count(saved, &[]) == 1
+    });
 }
 
 /// The service `backup.service`, with a private copy of every mount that the node has now.

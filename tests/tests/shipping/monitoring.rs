@@ -72,6 +72,19 @@ impl Prometheus {
         prometheus
     }
 
+    /// Returns once `alert`, which must be pending or firing, has been evaluated more than
+    /// `seconds` from now.
+    #[track_caller]
+    pub fn keep_evaluating(&self, alert: &str, seconds: u32) {
+        let end = self.query("vector(time())")[0].value() + f64::from(seconds);
+        let latest = format!(r#"max(timestamp(ALERTS_FOR_STATE{{alertname="{alert}"}}))"#);
+        eventually(&format!("{seconds} seconds of {alert}"), || {
+            let latest = self.query(&latest);
+            assert!(!latest.is_empty(), "{alert} has ended");
+            latest[0].value() > end
+        });
+    }
+
     #[track_caller]
     #[expect(clippy::unused_self, reason = "the server must be running")]
     pub fn query(&self, expression: &str) -> Vec<Series> {

@@ -6,8 +6,8 @@ use scenarios::{Agent, Cleanup, Pid, Volume, eventually, sh, try_sh};
 use serde_json::Value;
 
 use crate::{
-    VERSION, capability, expect_confined, expect_tracing, fail_to_unstage, scrape_until,
-    start_backup_service,
+    STATE_DIRECTORY, VERSION, capability, expect_confined, expect_state_saved, expect_tracing,
+    fail_to_unstage, scrape_until, start_backup_service,
 };
 
 const INSTALLED: &str = "/usr/bin/busymount";
@@ -21,7 +21,7 @@ fn the_debian_package_starts_a_confined_service_that_names_the_holder() {
     let _explanation = Journal;
     expect_tracing(Agent::ADDRESS);
     assert_eq!(sh("systemctl is-enabled busymount"), "enabled");
-    let pid = Pid(sh("systemctl show busymount -P MainPID").parse().unwrap());
+    let pid = main_pid();
     expect_confined(pid, capability::TO_WATCH);
     assert_eq!(sh(format!("stat -c %U /proc/{pid}")), "busymount");
     assert_eq!(pid.mount_namespace(), Pid(1).mount_namespace());
@@ -43,12 +43,33 @@ fn the_debian_package_starts_a_confined_service_that_names_the_holder() {
     drop(holder);
     volume.flush().expect_success();
 
+    expect_history_to_outlive_the_service(&volume);
     switch_to_the_textfile();
+    let restarted = main_pid();
 
+    sh("dpkg --remove busymount");
+    assert!(Path::new(STATE_DIRECTORY).join("state.json").exists());
     sh("dpkg --purge busymount");
-    assert_eq!(pid.command(), None);
+    assert_eq!(restarted.command(), None);
     try_sh("systemctl is-active busymount").expect_failure();
     assert_eq!(sh("find /etc/default /etc/systemd -name 'busymount*'"), "");
+    assert!(!Path::new(STATE_DIRECTORY).exists());
+}
+
+fn main_pid() -> Pid {
+    Pid(sh("systemctl show busymount -P MainPID").parse().unwrap())
+}
+
+/// Leaves the service stopped.
+fn expect_history_to_outlive_the_service(volume: &Volume) {
+    expect_state_saved(Agent::ADDRESS);
+    sh("systemctl stop busymount");
+    let access = |path: &str| sh(format!("stat -c '%a %U' {STATE_DIRECTORY}/{path}"));
+    assert_eq!(access("."), "700 busymount");
+    assert_eq!(access("state.json"), "600 busymount");
+    try_sh(format!("{INSTALLED} history"))
+        .expect_success()
+        .expect_text(volume.name());
 }
 
 /// Follows docs/deploy.md.

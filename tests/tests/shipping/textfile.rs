@@ -18,7 +18,9 @@ const POWERLESS: &str = "setpriv --bounding-set=-all";
 fn through_node_exporter_a_partition_and_its_parent_page_once() {
     let textfiles = Scratch::new();
     let mut agent = Process::spawn(format!(
-        "exec busymount run --textfile.directory={textfiles} --leak.grace=1s --log.level=error"
+        "exec busymount run --textfile.directory={textfiles} --state.directory={} \
+         --leak.grace=1s --log.level=error",
+        Scratch::new()
     ));
     let _node_exporter = start_node_exporter(&textfiles);
     let prometheus = Prometheus::start(&[("node", NODE_EXPORTER)]);
@@ -64,7 +66,8 @@ fn a_sidecar_that_cannot_trace_stays_up_and_says_so() {
     let textfiles = Scratch::new();
     let _node_exporter = start_node_exporter(&textfiles);
     let mut writer = Process::spawn(format!(
-        "exec {POWERLESS} busymount run --textfile.directory={textfiles}"
+        "exec {POWERLESS} busymount run --textfile.directory={textfiles} --state.directory={}",
+        Scratch::new()
     ));
     let metrics = scrape_until(NODE_EXPORTER, "busymount_up", &[]);
     assert_eq!(metrics.count("busymount_up", &[]), 0);

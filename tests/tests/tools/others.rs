@@ -76,9 +76,10 @@ fn a_device_stays_blocked_through_a_change_of_holder_and_of_name() {
     });
 
     let second = open();
-    drop(first);
     sh(format!("dmsetup rename {volume} renamed"));
     let _name = Cleanup::new(format!("dmsetup rename renamed {volume}"));
+    // A rename prompts no census, and this does.
+    drop(first);
 
     agent.metrics_with("busymount_device_blocked", &[("device", "renamed")]);
     let report = agent.why("renamed");

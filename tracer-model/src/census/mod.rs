@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 pub use self::mount_table::{Attachment, Dentry, Mount, MountTable};
 pub use self::node::{Node, NodeNamespace};
 use crate::history::Opener;
-use crate::snapshot::stored::entries;
+use crate::snapshot::stored::{entries, is_default};
 use crate::{
-    DeviceInfo, DeviceKey, DeviceKind, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Pid,
-    Printable,
+    BootTime, DeviceInfo, DeviceKey, DeviceKind, DeviceNumber, Gap, MountId, NamespaceInode,
+    ObjectId, Pid, Printable,
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -104,6 +104,13 @@ pub struct Filesystem {
     pub fs_type: Printable,
     /// What `stat` gives for its files, except on btrfs.
     pub device: DeviceNumber,
+    /// The inode of its directory in `/sys/fs`, which the next filesystem on the same device does
+    /// not get. Zero for a type that has none, such as vfat.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generation: u64,
+    /// Read only if the node has no mount of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub age: Age,
     /// The worst of its devices', if it has several.
     pub health: Health,
     pub mounts: Vec<ObjectId>,
@@ -134,6 +141,19 @@ pub struct Namespace {
     /// Whether its first member's cgroup has no task outside it. If so, it is that workload's own,
     /// and not that of something started from, say, an ssh session.
     pub has_whole_cgroup: bool,
+    /// Read only if it has a filesystem that the node has not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub age: Age,
+}
+
+/// What the kernel still shows of when a filesystem or a namespace was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Age {
+    /// The place on the list of superblocks, oldest first, of the filesystem or of the
+    /// namespace's own `/proc`.
+    pub superblock: Option<u32>,
+    /// The start of the filesystem's kernel thread, or of the namespace's oldest member.
+    pub task: Option<BootTime>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,7 +206,7 @@ pub enum Referrer {
 }
 
 /// How a task refers to something. The numbers are file descriptors.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Via {
     Member,
@@ -286,6 +306,16 @@ impl Census {
             index += 1;
         }
         stack
+    }
+
+    /// The filesystems on the device, and on the devices on top of it.
+    pub fn filesystems_of_stack(&self, device: &Device) -> Vec<ObjectId> {
+        let stack = self.stack(device);
+        stack
+            .iter()
+            .flat_map(|it| &it.filesystems)
+            .copied()
+            .collect()
     }
 
     pub fn filesystems_on<'a>(

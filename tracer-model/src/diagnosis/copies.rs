@@ -3,7 +3,7 @@
 use crate::census::{Location, Mount};
 use crate::propagation::{self, Position};
 use crate::volume::volume_path;
-use crate::{Bind, Cause, ObjectId, Snapshot};
+use crate::{Bind, Cause, ObjectId, RawPath, Snapshot};
 
 pub(crate) struct Copy {
     pub cause: Cause,
@@ -43,6 +43,21 @@ impl Snapshot {
             .get(mount)
             .is_some_and(|found| found.root != self.census.node.root)
             && self.is_at_root(mount)
+    }
+
+    /// Whether the mount is, or hangs from, the root of a container.
+    pub(crate) fn is_in_container(&self, mount: ObjectId) -> bool {
+        let mut lineage = self.census.mounts.lineage(mount);
+        lineage.any(|(at, found)| found.parent != at && self.is_container_root(at))
+    }
+
+    /// Where the node has the directory that this mount, or the topmost that it hangs from, is on.
+    pub(crate) fn path_on_node(&self, mount: ObjectId) -> Option<RawPath> {
+        let (_, base) = self.base(mount)?;
+        Some(self.census.mounts.path_of(Location {
+            mount: self.counterpart(base)?,
+            dentry: base.mountpoint,
+        }))
     }
 
     /// Whether the mount is its namespace's `/`.

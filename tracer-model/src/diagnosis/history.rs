@@ -1,11 +1,13 @@
 //! What history adds to a census. Ids and addresses are reused, so each record is checked first.
 
+use super::copies::MountOrigin;
+use super::state::SAMPLE;
 use crate::census::{Device, Mount, Namespace};
 use crate::history::{Actor, DeviceHistory, FilesystemHistory, MountCreation, MountEvent};
 use crate::report::{
     self, Attempt, AttemptOutcome, HistoryEntry, HistoryKind, Holder, Kind, Process, Report, Via,
 };
-use crate::{Cause, ObjectId, Snapshot};
+use crate::{Basis, Cause, ObjectId, Printable, Snapshot};
 
 const MAX_COPY_ENTRIES: usize = 5;
 
@@ -38,7 +40,8 @@ impl Snapshot {
                 .filesystems
                 .get(&filesystem)
                 .is_some_and(|past| {
-                    !past.node_mountpoints.is_empty()
+                    past.node_path.is_some()
+                        || !past.node_mountpoints.is_empty()
                         || past
                             .mounts
                             .iter()
@@ -54,10 +57,48 @@ impl Snapshot {
             && !self.was_the_nodes(filesystem)
     }
 
+    /// What [`Self::was_never_the_nodes`] rests on. The node may have mounted it while events were
+    /// missed, which does not matter while its maker's own mount stands.
+    pub(crate) fn basis_of_birth(&self, filesystem: ObjectId) -> Basis {
+        let born = self
+            .history
+            .filesystems
+            .get(&filesystem)
+            .and_then(|past| past.born.as_ref());
+        let found = self.census.filesystems.get(&filesystem);
+        let mut mounts = found.into_iter().flat_map(|found| &found.mounts);
+        if born.is_some_and(|born| born.time >= self.history.whole_since(filesystem))
+            || mounts.any(|&mount| self.was_made_in_place(mount))
+        {
+            Basis::Observed
+        } else {
+            Basis::Inferred
+        }
+    }
+
     /// Whether the node has, or was seen to have, a mount of this filesystem on the same directory.
     pub(crate) fn node_had_it_there(&self, copy: &Mount) -> bool {
         let past = self.history.filesystems.get(&copy.filesystem);
         past.is_some_and(|past| past.node_mountpoints.contains(&copy.mountpoint))
+    }
+
+    /// Where the node had the first filesystem of the device's stack. A copy still shows that.
+    pub(super) fn mount_path(&self, device: &Device) -> Option<Printable> {
+        let stack = self.census.stack(device);
+        let mut filesystems = stack
+            .iter()
+            .flat_map(|device| self.census.filesystems_on(device));
+        let (id, filesystem) = filesystems.next()?;
+        let past = self.history.filesystems.get(&id);
+        let of_copy = || {
+            let mut mounts = filesystem.mounts.iter().take(SAMPLE).copied();
+            let copy =
+                mounts.find(|&mount| self.classify(mount).origin == MountOrigin::CameAlong)?;
+            Some(self.path_on_node(copy)?.printable())
+        };
+        past.and_then(|past| past.node_path.clone())
+            .or_else(of_copy)
+            .or_else(|| past?.first_path.clone())
     }
 
     pub(crate) fn namespace_creation(&self, namespace: &Namespace) -> Option<&Actor> {

@@ -3,6 +3,8 @@
 //! | File | Decides |
 //! |---|---|
 //! | `state` | whether a device is in use, at risk, leaked or blocked |
+//! | `leak` | whether a filesystem is left behind, and on what basis |
+//! | `inference` | with no history, whether a mount is a copy or a workload's own |
 //! | `tree`, `mounts` | the tree of holders |
 //! | `copies` | how a mount came into a namespace, and why it stayed |
 //! | `history` | which of history's records are about the objects in the census |
@@ -11,6 +13,8 @@
 mod advice;
 pub(crate) mod copies;
 mod history;
+pub(crate) mod inference;
+mod leak;
 mod mounts;
 mod shown;
 mod state;
@@ -27,7 +31,7 @@ pub use self::summary::{HolderSummary, namespace_holder, summarise};
 use self::tree::Builder;
 use crate::census::Device;
 use crate::report::{self, Report, State};
-use crate::{MountId, ObjectId, Snapshot, Subject, plan, printable, propagation};
+use crate::{Basis, MountId, ObjectId, Snapshot, Subject, plan, printable, propagation};
 
 const MAX_MOUNTS_BELOW: usize = 5;
 
@@ -61,7 +65,9 @@ fn blank(snapshot: &Snapshot, subject: report::Subject, state: State, detail: De
         subject,
         device: None,
         volume: None,
+        mount_path: None,
         state,
+        basis: Basis::Proven,
         complete: gaps.is_empty(),
         gaps: gaps.iter().map(|gap| printable(gap.to_string())).collect(),
         time: clock.at(clock.boot),
@@ -86,13 +92,15 @@ fn of_device(snapshot: &Snapshot, device: &Device, detail: Detail) -> Report {
     let leak = census
         .stack(device)
         .into_iter()
-        .find(|device| snapshot.is_leaked(device));
+        .find(|device| snapshot.verdict_on(device).is_leak);
     let subject = report::Subject::Device {
         name: device.info.name.clone(),
     };
     let mut report = Report {
         device: Some(device.into()),
         volume: snapshot.volume_of(device),
+        mount_path: snapshot.mount_path(device),
+        basis: assessment.basis,
         holders,
         omitted,
         attempts: past.map(|past| snapshot.attempts(past)).unwrap_or_default(),
@@ -101,13 +109,18 @@ fn of_device(snapshot: &Snapshot, device: &Device, detail: Detail) -> Report {
             .and_then(|past| past.first_failure)
             .map(|time| snapshot.clock.at(time)),
         leaked_above: leak
-            .filter(|_| !assessment.leaked)
+            .filter(|upper| upper.info.key != device.info.key)
             .map(|upper| upper.info.name.clone()),
         ..blank(snapshot, subject, assessment.state(), detail)
     };
     report.history = snapshot.entries(device, &report);
     let releasable = leak.is_some() && plan::would_free(snapshot, device);
-    report.advice = advice::of(&report, &device.info, census.health(device), releasable);
+    let steps = if assessment.is_doubtful {
+        advice::in_doubt(&device.info, releasable)
+    } else {
+        advice::steps(&report, &device.info, releasable)
+    };
+    report.advice = advice::of(&report, &device.info, census.health(device), steps);
     report
 }
 
@@ -117,13 +130,15 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
         filesystem: printable(filesystem.device.to_string()),
         fs_type: filesystem.fs_type.clone(),
     };
+    let verdict = snapshot.verdict_on_filesystem(id, filesystem);
     let state = State::worst([
         (State::InUse, true),
         (State::AtRisk, !snapshot.risky_copies(id).is_empty()),
-        (State::Leaked, snapshot.is_left_behind(id, filesystem)),
+        (State::Leaked, verdict.is_leak),
     ]);
     let mut report = Report {
         holders: vec![Builder::new(snapshot, detail).filesystem(id)],
+        basis: verdict.basis,
         ..blank(snapshot, subject, state, detail)
     };
     report.advice = advice::on_causes(&report);

@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Detail;
 use super::copies::MountOrigin;
+use super::inference::Provenance;
 use super::state::SAMPLE;
 use super::tree::{Builder, Listed};
 use crate::census::{Attachment, Filesystem, Reference, Referrer, Target};
@@ -181,6 +182,7 @@ impl Builder<'_> {
                     .and_then(|(workload, path)| workload.carrier(path));
                 mount.carrier = declared.cloned().or_else(|| snapshot.carrier(shown));
                 mount.own = copy.origin <= MountOrigin::Bound
+                    || !mount.was_on_node && snapshot.provenance(shown) == Provenance::LikelyOwn
                     || workload
                         .zip(mount.path.as_ref())
                         .is_some_and(|(workload, path)| workload.declares(path));

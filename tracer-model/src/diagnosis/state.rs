@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use super::copies::MountOrigin;
-use crate::census::{Device, Filesystem, Referrer, Target};
+use crate::census::Device;
 use crate::volume::{VolumePath, volume_path};
-use crate::{BootTime, ObjectId, Printable, Snapshot, State, propagation};
+use crate::{Basis, BootTime, ObjectId, Printable, Snapshot, State, propagation};
 
 /// How long a failed removal keeps a device blocked that is not also leaked.
 const BLOCKED_FOR: Duration = Duration::from_mins(15);
@@ -20,6 +19,11 @@ pub(super) const SAMPLE: usize = 64;
 pub struct Assessment {
     pub held: bool,
     pub leaked: bool,
+    /// Whether it looks leaked, on an inference alone and outside a volume directory.
+    pub maybe_leaked: bool,
+    /// Whether a verdict on it, or on a device on top of it, is no surer than that.
+    pub is_doubtful: bool,
+    pub basis: Basis,
     pub blocked: bool,
     /// When it will cease to be blocked by itself, as one that is not leaked does.
     pub blocked_until: Option<BootTime>,
@@ -34,7 +38,7 @@ impl Assessment {
         State::worst([
             (State::InUse, self.held),
             (State::AtRisk, !self.risky_copies.is_empty()),
-            (State::Leaked, self.leaked),
+            (State::Leaked, self.leaked || self.maybe_leaked),
             (State::Blocked, self.blocked),
         ])
     }
@@ -55,7 +59,14 @@ pub fn is_risky_path(path: &[u8], volume_directories: &[Printable]) -> bool {
 }
 
 pub fn assess(snapshot: &Snapshot, device: &Device) -> Assessment {
-    let leaked = snapshot.is_leaked(device);
+    let verdict = snapshot.verdict_on(device);
+    let leaked = verdict.is_leak && !verdict.is_doubtful;
+    let uppers = snapshot.census.stack(device).into_iter().skip(1);
+    let stack: Vec<_> = uppers
+        .map(|upper| snapshot.verdict_on(upper))
+        .chain([verdict])
+        .collect();
+    let weakest = stack.iter().map(|found| found.basis).min();
     let expiry = snapshot
         .last_blocking_failure(device)
         .map(|time| time + BLOCKED_FOR)
@@ -68,6 +79,13 @@ pub fn assess(snapshot: &Snapshot, device: &Device) -> Assessment {
     Assessment {
         held: device.open_count > 0,
         leaked,
+        maybe_leaked: verdict.is_leak && verdict.is_doubtful,
+        is_doubtful: stack.iter().any(|found| found.is_doubtful),
+        basis: match expiry {
+            Some(_) => Basis::Observed,
+            None if verdict.is_leak => verdict.basis,
+            None => weakest.unwrap_or(verdict.basis),
+        },
         blocked: expiry.is_some(),
         blocked_until: expiry.filter(|_| !leaked),
         trapped: leaked && filesystems().any(|filesystem| snapshot.was_never_the_nodes(filesystem)),
@@ -83,74 +101,6 @@ impl Snapshot {
                 .filesystems_on(device)
                 .any(|(_, found)| self.census.node_has_any(&found.mounts))
         })
-    }
-
-    /// A disk is leaked with its partition, unless the node still uses another.
-    pub fn is_leaked(&self, device: &Device) -> bool {
-        let has_leak = |device: &Device| {
-            self.census
-                .filesystems_on(device)
-                .any(|(id, found)| self.is_leak(device, id, found))
-        };
-        let partitions = device
-            .uppers()
-            .filter_map(|key| self.census.devices.get(&key));
-        has_leak(device)
-            || partitions
-                .filter(|upper| upper.info.is_partition())
-                .any(has_leak)
-                && !self.node_uses(device)
-    }
-
-    fn is_leak(&self, device: &Device, id: ObjectId, filesystem: &Filesystem) -> bool {
-        let is_image = device.info.sysfs_name.starts_with("loop") && filesystem.read_only;
-        device.info.is_detached() || !is_image && self.is_left_behind(id, filesystem)
-    }
-
-    /// Whether the filesystem lives on where the node has, or should have, let go of it.
-    pub(super) fn is_left_behind(&self, id: ObjectId, filesystem: &Filesystem) -> bool {
-        // Either list can have a gap, and the other still shows the node's mount.
-        if self.census.node_has_any(&filesystem.mounts)
-            || !self.census.node.mounts_of(id).is_empty()
-            || filesystem.unborn
-            || self.is_layer_of_node_root(filesystem)
-        {
-            return false;
-        }
-        if self.was_the_nodes(id) {
-            return true;
-        }
-        let mut sample = filesystem.mounts.iter().take(SAMPLE).copied();
-        let in_volume_directory = |mount| {
-            self.census.is_attached(mount)
-                && volume_path(&self.census.mounts.path(mount).bytes).is_some()
-        };
-        if self.was_never_the_nodes(id) {
-            return sample.any(in_volume_directory);
-        }
-        filesystem.mounts.is_empty()
-            || sample.any(|mount| {
-                !self.census.is_attached(mount)
-                    || in_volume_directory(mount)
-                    || self.classify(mount).origin != MountOrigin::Own
-            })
-    }
-
-    /// A live or immutable system may run on an overlay whose layers are mounted nowhere.
-    fn is_layer_of_node_root(&self, filesystem: &Filesystem) -> bool {
-        let node = &self.census.node;
-        let roots = node.by_root.get(&node.root).into_iter().flatten();
-        let root = roots
-            .filter_map(|&mount| self.census.mounts.get(mount))
-            .map(|mount| mount.filesystem)
-            .next();
-        let mut references = filesystem
-            .mounts
-            .iter()
-            .flat_map(|&mount| self.census.references_to(Target::Mount(mount)));
-        references.any(
-            |found| matches!(found.referrer, Referrer::Overlay(overlay) if Some(overlay) == root),
-        )
     }
 
     /// One refusal of a device that the node has mounted is not enough.

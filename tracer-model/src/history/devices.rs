@@ -65,7 +65,7 @@ pub struct Attempt {
 
 impl DeviceHistory {
     pub fn opened(&mut self, file: ObjectId, actor: Actor) {
-        if self.opens.len() == MAX_OPENS {
+        if self.opens.len() >= MAX_OPENS {
             // udev's visits must not push out the opener that stays.
             let oldest_closed = self.opens.iter().position(|open| open.closed.is_some());
             self.opens.remove(oldest_closed.unwrap_or(0));
@@ -115,9 +115,9 @@ impl DeviceHistory {
     }
 
     /// Forgets the openers for which `remains` is false.
-    pub(super) fn keep_openers(&mut self, remains: impl Fn(&Opener) -> bool) {
+    pub(crate) fn keep_openers(&mut self, remains: impl Fn(&mut Opener) -> bool) {
         for attempt in &mut self.attempts {
-            attempt.openers.retain(&remains);
+            attempt.openers.retain_mut(&remains);
         }
         self.settle();
     }
@@ -145,7 +145,7 @@ impl DeviceHistory {
     }
 
     pub fn failed(&mut self, attempt: Attempt) {
-        if self.attempts.len() == MAX_ATTEMPTS {
+        if self.attempts.len() >= MAX_ATTEMPTS {
             self.attempts.pop_front();
         }
         self.failures = self.failures.saturating_add(1);

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Actor, FilesystemHistory, History};
+use super::{Actor, Cgroups, FilesystemHistory, History};
 use crate::census::Census;
 use crate::diagnosis::{Detail, shown_mounts};
 
@@ -14,7 +14,7 @@ impl History {
             whole_since: self.whole_since,
             ..Self::default()
         };
-        if self.since.is_none() {
+        if self.since.is_none() && self.filesystems.is_empty() && self.devices.is_empty() {
             return excerpt;
         }
         for number in census.devices.keys().map(|key| key.number) {
@@ -53,6 +53,21 @@ impl History {
             }
         }
         excerpt
+    }
+
+    /// Once the actors have been named, a snapshot has no use for their cgroups' paths.
+    pub fn forget_cgroups(&mut self) {
+        let forget = |actor: &mut Actor| actor.cgroups = Cgroups::default();
+        self.for_each_actor(forget);
+        let mut filesystems: Vec<_> = self.filesystems.values_mut().collect();
+        for past in self.devices.values_mut() {
+            past.opens
+                .iter_mut()
+                .for_each(|open| forget(&mut open.actor));
+            filesystems.extend(past.released.as_deref_mut());
+        }
+        let mounts = filesystems.into_iter().flat_map(|past| &mut past.mounts);
+        mounts.for_each(|event| forget(&mut event.actor));
     }
 
     /// Calls `each` with every actor that a report can show.

@@ -5,9 +5,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Reason;
 use crate::census::{Attachment, Mount, Target};
 use crate::diagnosis::copies::MountOrigin;
+use crate::diagnosis::inference::Provenance;
 use crate::propagation::{Position, Unmount};
 use crate::volume::volume_path;
-use crate::{ObjectId, Snapshot};
+use crate::{Basis, ObjectId, Snapshot};
 
 pub(super) struct Hazards<'a> {
     snapshot: &'a Snapshot,
@@ -94,28 +95,47 @@ impl<'a> Hazards<'a> {
             return true;
         }
         let origin = snapshot.classify(id).origin;
-        // The agent would have seen the workload make this mount, if it has seen all of its life.
-        let creation = census
-            .namespace_of(id)
-            .and_then(|(_, found)| snapshot.namespace_creation(found));
-        let is_watched =
-            creation.is_some_and(|created| created.time > snapshot.history.whole_since);
-        let is_known_copy =
-            snapshot.node_had_it_there(mount) || is_watched && origin >= MountOrigin::Unsure;
-        if origin != MountOrigin::Own && is_known_copy {
+        if origin != MountOrigin::Own && self.was_seen_copied(id, mount) {
             return false;
+        }
+        if snapshot.provenance(id) == Provenance::LikelyOwn {
+            return true;
         }
         // A namespace that kept the node's root has no root of its own to give away its own binds.
         // If it has the filesystem on two directories, only history can say that both are copies.
-        let in_container = census
-            .mounts
-            .lineage(id)
-            .any(|(at, found)| found.parent != at && snapshot.is_container_root(at));
         let several = self
             .directories
             .get(&(mount.attachment, mount.filesystem))
             .is_some_and(|found| found.len() > 1);
-        origin != MountOrigin::CameAlong || several && !in_container
+        origin != MountOrigin::CameAlong || several && !snapshot.is_in_container(id)
+    }
+
+    fn was_seen_copied(&self, id: ObjectId, mount: &Mount) -> bool {
+        let snapshot = self.snapshot;
+        // The agent would have seen the workload make this mount, if it has seen all of its life.
+        let namespace = snapshot.census.namespace_of(id);
+        let creation = namespace.and_then(|(_, found)| snapshot.namespace_creation(found));
+        let whole_since = snapshot.history.whole_since(mount.filesystem);
+        snapshot.node_had_it_there(mount)
+            || creation.is_some_and(|created| created.time > whole_since)
+                && snapshot.classify(id).origin >= MountOrigin::Unsure
+    }
+
+    /// What it rests on that the workload does not need this mount.
+    pub fn basis(&self, id: ObjectId) -> Basis {
+        let snapshot = self.snapshot;
+        let Some((id, base)) = snapshot.base(id) else {
+            return Basis::Inferred;
+        };
+        if snapshot.was_never_the_nodes(base.filesystem) {
+            snapshot.basis_of_birth(base.filesystem)
+        } else if self.was_seen_copied(id, base) {
+            Basis::Observed
+        } else if snapshot.provenance(id) == Provenance::Inherited {
+            Basis::Proven
+        } else {
+            Basis::Inferred
+        }
     }
 
     fn is_hidden(&self, id: ObjectId) -> bool {

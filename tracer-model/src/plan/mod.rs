@@ -19,7 +19,9 @@ pub use route::Route;
 
 use crate::census::{Device, Health, Target};
 use crate::volume::volume_path;
-use crate::{DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Workload};
+use crate::{
+    Basis, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Workload,
+};
 
 /// A release is for a stuck volume, not for a mount storm.
 pub const MAX_STEPS: usize = 4096;
@@ -34,6 +36,8 @@ pub struct Plan {
     pub writes: bool,
     /// Whether something other than copies holds the device too.
     pub other_holders: bool,
+    /// Whether a step outside a volume directory is only inferred to remove a copy.
+    pub is_doubtful: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -41,6 +45,7 @@ pub struct Step {
     pub path: Printable,
     pub mount_id: MountId,
     pub namespace: NamespaceInode,
+    pub basis: Basis,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<Printable>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,9 +81,11 @@ impl Plan {
     }
 }
 
-/// Any gap refuses it: a name that is missing may be that of a workload which declared the mount.
+/// A gap refuses it: a name that is missing may be that of a workload which declared the mount.
 pub fn plan(snapshot: &Snapshot, device: &Device) -> Plan {
-    snapshot.plan(device, &snapshot.all_gaps())
+    let mut gaps = snapshot.all_gaps();
+    gaps.remove(&Gap::VolumeName);
+    snapshot.plan(device, &gaps)
 }
 
 /// Whether to advise `release`. That looks the names up again, so a gap in them does not count.
@@ -159,7 +166,9 @@ impl Snapshot {
         });
         let hazards = hazards::Hazards::new(self, &mounts);
         for &mount in &mounts {
-            let step = self.step(mount);
+            let basis = hazards.basis(mount);
+            plan.is_doubtful |= basis == Basis::Inferred && !self.is_in_volume_directory(mount);
+            let step = self.step(mount, basis);
             let is_declared = |step: &Step| {
                 step.workload.as_ref().is_some_and(|workload| {
                     workload.declares(&step.path)
@@ -188,7 +197,7 @@ impl Snapshot {
         plan
     }
 
-    fn step(&self, id: ObjectId) -> Option<Step> {
+    fn step(&self, id: ObjectId, basis: Basis) -> Option<Step> {
         let table = &self.census.mounts;
         let mount = table.get(id)?;
         let (at, namespace) = self.census.attached_to(id)?;
@@ -204,6 +213,7 @@ impl Snapshot {
             path: path.printable(),
             mount_id: mount.id,
             namespace: namespace.inode,
+            basis,
             command: task.map(|task| task.command.clone()),
             workload: task.and_then(|task| self.workload_of(task)),
             order: Order {

@@ -28,6 +28,7 @@ pub enum Reason {
     OverlayLayer,
     Unreachable,
     Changed,
+    Declined,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -48,7 +49,8 @@ impl Refusal {
             refusal.summary = format!("not all could be seen: {}", some_of(gaps, 3));
         }
         if gaps.contains(&Gap::AgentSilent) {
-            refusal.instead = "try again, or restart the agent: only it knows which mounts a workload made for itself";
+            refusal.instead =
+                "try again, or restart the agent: it knows which mounts a workload made for itself";
         }
         refusal
     }
@@ -118,6 +120,10 @@ impl Refusal {
             Reason::Changed => (
                 "the namespace's mounts have changed since the plan was made",
                 "run the command again, for a new plan",
+            ),
+            Reason::Declined => (
+                "the plan rests on an inference, and you did not confirm it",
+                "ask the workload's owner whether it uses this disk",
             ),
         };
         Self {

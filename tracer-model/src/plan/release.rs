@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::{Plan, Refusal, Step};
+use super::{Plan, Reason, Refusal, Step};
 use crate::census::Device;
-use crate::{Report, Snapshot, report};
+use crate::{Basis, Report, Snapshot, report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
@@ -54,6 +54,8 @@ pub struct Release {
     schema: u32,
     pub device: report::Device,
     pub outcome: Outcome,
+    /// The weakest of its steps'.
+    pub basis: Basis,
     /// Whether the last unmount writes to the device.
     pub writes: bool,
     pub steps: Vec<Action>,
@@ -70,6 +72,15 @@ pub struct Release {
 }
 
 impl Release {
+    /// For a plan that is given up before its first step.
+    pub fn refuse(&mut self, reason: Reason) {
+        for action in &mut self.steps {
+            action.result = StepResult::NotTried;
+        }
+        self.refusals.push(Refusal::new(reason));
+        self.outcome = Outcome::Refused;
+    }
+
     /// Planned or refused, with nothing done yet.
     pub fn new(snapshot: &Snapshot, device: &Device) -> Self {
         let (plan, free) = (super::plan(snapshot, device), device.open_count == 0);
@@ -86,6 +97,12 @@ impl Release {
             schema: report::SCHEMA,
             device: device.into(),
             outcome,
+            basis: plan
+                .steps
+                .iter()
+                .map(|step| step.basis)
+                .min()
+                .unwrap_or(Basis::Proven),
             writes: plan.writes,
             steps: plan.steps.iter().map(action).collect(),
             refusals: plan.refusals.clone(),

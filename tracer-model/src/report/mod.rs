@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::holder::{Filesystem, Holder, Kind, Mount, Namespace, Process, Upper};
-pub use self::words::{Cause, HistoryKind, State, Topic, Via};
+pub use self::words::{Basis, Cause, HistoryKind, State, Topic, Via};
 use crate::history::{self, Tool};
 use crate::printable::{sentence, sentences};
 use crate::snapshot::stored::is_default;
@@ -26,7 +26,12 @@ pub struct Report {
     pub device: Option<Device>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<Volume>,
+    /// Where the node has or had it mounted, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mount_path: Option<Printable>,
     pub state: State,
+    #[serde(default)]
+    pub basis: Basis,
     pub complete: bool,
     /// Why it is not complete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -44,7 +49,7 @@ pub struct Report {
     pub failures: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failing_since: Option<Timestamp>,
-    /// When the agent started. `None` if no agent was asked, and all history is unknown.
+    /// Since when there is history. `None` if no agent was asked, and all history is unknown.
     pub history_since: Option<Timestamp>,
     pub history: Vec<HistoryEntry>,
     pub advice: Vec<Advice>,
@@ -179,6 +184,12 @@ impl Report {
             }
             | Subject::Mount { path: name, .. } => name,
         }
+    }
+
+    /// Whether it was mounted where the node never saw it.
+    pub fn is_trapped(&self) -> bool {
+        self.all_holders()
+            .any(|holder| holder.cause == Some(Cause::TrappedMount))
     }
 
     pub fn all_holders(&self) -> impl Iterator<Item = &Holder> {

@@ -66,6 +66,19 @@ pub enum Cause {
     Unexplained,
 }
 
+/// What a verdict rests on, the weakest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// The likeliest reading of the kernel's present state, which allows another.
+    #[default]
+    Inferred,
+    /// An agent saw it happen.
+    Observed,
+    /// The kernel's present state shows it.
+    Proven,
+}
+
 /// How a process holds something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -100,6 +113,17 @@ pub enum HistoryKind {
     Copied,
     Unmounted,
     Released,
+}
+
+impl HistoryKind {
+    pub(crate) fn words(self) -> &'static str {
+        match self {
+            Self::Mounted => "mounted",
+            Self::Copied => "copied",
+            Self::Unmounted => "unmounted on the node",
+            Self::Released => "filesystem released",
+        }
+    }
 }
 
 impl State {

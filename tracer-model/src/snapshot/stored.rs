@@ -1,4 +1,4 @@
-//! How the fields of a snapshot that JSON has no form for are stored.
+//! How the fields of a snapshot or a state file that JSON has no form for are stored.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -62,6 +62,21 @@ pub(crate) mod command {
         Ok(std::array::from_fn(|index| {
             name.get(index).copied().unwrap_or(0)
         }))
+    }
+}
+
+/// Raw paths, as printable text.
+pub(crate) mod cgroups {
+    use super::{Deserialize, Deserializer, Printable, Serializer, printable};
+    use crate::history::Cgroups;
+
+    pub fn serialize<S: Serializer>(paths: &[Vec<u8>], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(paths.iter().map(printable))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Cgroups, D::Error> {
+        let paths = Vec::<Printable>::deserialize(from)?;
+        Ok(paths.iter().map(Printable::to_bytes).collect())
     }
 }
 

@@ -27,7 +27,7 @@ pub fn check(check: &Check) -> String {
     parts.join("\n")
 }
 
-/// What the reports alone do not say: what is pending, and what could not be seen.
+/// What the reports alone do not say: what is pending or in doubt, and what could not be seen.
 pub fn caveats(check: &Check) -> Vec<String> {
     let pending = check
         .pending
@@ -39,11 +39,17 @@ pub fn caveats(check: &Check) -> Vec<String> {
             some_of(pending, MAX_VOLUMES)
         )
     });
+    let maybe = (!check.maybe_leaked.is_empty()).then(|| {
+        format!(
+            "Not counted, as a workload may have mounted it for itself: {}. `busymount why` has the report.",
+            some_of(&check.maybe_leaked, MAX_VOLUMES)
+        )
+    });
     let gaps = check
         .gaps
         .iter()
         .map(|gap| format!("There may be more: {gap}."));
-    pending.into_iter().chain(gaps).collect()
+    pending.into_iter().chain(maybe).chain(gaps).collect()
 }
 
 fn verdict(check: &Check, reports: &[&Report]) -> String {
@@ -67,6 +73,12 @@ fn verdict(check: &Check, reports: &[&Report]) -> String {
     };
     match check.found_trouble() {
         Err(_) => format!("cannot tell whether a device is {states}"),
+        Ok(false) if !check.maybe_leaked.is_empty() => {
+            format!(
+                "no device is known to be {states}: {} may be leaked",
+                check.maybe_leaked.len()
+            )
+        }
         Ok(false) if check.pending.is_empty() => format!("no device is {states}"),
         Ok(false) => format!("no device is {states} yet: {} pending", check.pending.len()),
         Ok(true) => {

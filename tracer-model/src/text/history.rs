@@ -2,69 +2,88 @@
 
 use jiff::Timestamp;
 
-use super::report::device;
+use super::report::{advice, device, labelled};
 use super::{clock_time, counted, roughly, some_of};
-use crate::episode::{Ending, Episode};
+use crate::episode::{Ending, Episode, Happened};
 
-pub fn history(episodes: &[Episode], since: Timestamp, now: Timestamp) -> String {
+/// `since` is when the history begins, if that is known.
+pub fn history(episodes: &[Episode], since: Option<Timestamp>, now: Timestamp) -> String {
     if episodes.is_empty() {
-        return format!(
-            "no episode since the agent started, at {}\n",
-            clock_time(since, now)
-        );
+        let since = since.map(|time| format!(" since {}", clock_time(time, now)));
+        return format!("no episode{}\n", since.unwrap_or_default());
     }
-    episodes
-        .iter()
-        .map(|one| episode(one, now))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let each: Vec<_> = episodes.iter().map(|one| episode(one, now)).collect();
+    each.join("\n")
+}
+
+/// `at least 12 minutes`
+pub fn lasted(episode: &Episode) -> String {
+    let bound = if episode.at_least { "at least " } else { "" };
+    format!("{bound}{}", roughly(episode.duration()))
 }
 
 fn episode(episode: &Episode, now: Timestamp) -> String {
-    let (state, lasted) = (episode.state.into_str(), roughly(episode.duration()));
+    let (state, lasted) = (episode.state.into_str(), lasted(episode));
     let story = match episode.outcome {
         None => format!("has been {state} for {lasted}"),
         Some(Ending::Freed) => format!("was {state} for {lasted}, until it was freed"),
         Some(Ending::Removed) => format!("was {state} for {lasted}, until it was removed"),
         Some(Ending::InUse) => format!("was {state} for {lasted}, and then in ordinary use"),
+        Some(Ending::Rebooted) => format!("was {state} for {lasted}, before the node rebooted"),
+        Some(Ending::Unknown) => {
+            format!("was {state} for {lasted}, until an agent lost track of it")
+        }
     };
     let holders = episode.holders.iter().map(|holder| {
-        format!(
-            "{holder}: {}",
-            holder.cause.map_or("", |cause| cause.into_str())
-        )
+        let cause = holder.cause.map_or("", |cause| cause.into_str());
+        format!("{holder}: {cause}")
     });
-    let facts = [
-        ("Volume", episode.volume.as_ref().map(ToString::to_string)),
-        (
-            "WWID",
-            episode.device.wwid.as_ref().map(ToString::to_string),
-        ),
-        ("Held by", Some(some_of(holders, 5))),
-        (
-            "Attempts",
-            Some(counted(
-                episode.attempts as usize,
-                "failed removal",
-                "failed removals",
-            )),
-        ),
-        (
-            "Released",
-            episode
-                .released
-                .as_ref()
-                .map(|actor| format!("at {} by {}", clock_time(actor.time, now), actor)),
-        ),
-        ("Episode", Some(episode.id.to_string())),
+    let attempts = counted(
+        episode.attempts as usize,
+        "failed removal",
+        "failed removals",
+    );
+    let lines = [
+        labelled("Volume", &episode.volume),
+        labelled("WWID", &episode.device.wwid),
+        labelled("Path", &episode.mount_path),
+        labelled("Held by", [some_of(holders, 5)]),
+        labelled("Attempts", [attempts]),
+        labelled("Timeline", timeline(episode, now)),
+        advice(&episode.advice),
+        labelled("Episode", [&episode.id]),
     ];
-    let facts = facts
-        .into_iter()
-        .filter_map(|(label, fact)| Some(format!("  {label:<9} {}\n", fact?)));
-    format!(
-        "{}  {} {story}\n{}",
+    let head = format!(
+        "{}  {} {story}",
         clock_time(episode.started, now),
-        device(&episode.device),
-        facts.collect::<String>()
-    )
+        device(&episode.device)
+    );
+    format!("{head}\n  {}\n", lines.concat().join("\n  "))
+}
+
+fn timeline(episode: &Episode, now: Timestamp) -> Vec<String> {
+    let moments = episode.timeline.iter().map(|moment| {
+        let what = match moment.event {
+            Happened::RemovalFailed => "first failed removal",
+            Happened::RemovalFailedAgain => "last failed removal",
+            Happened::ToFilesystem(event) => event.words(),
+        };
+        (moment.actor.time, format!("{what} by {}", moment.actor))
+    });
+    let end = episode.ended.zip(episode.outcome).map(|(time, ending)| {
+        let what = match ending {
+            Ending::Freed => "found free",
+            Ending::Removed => "found removed",
+            Ending::InUse => "found in ordinary use",
+            Ending::Rebooted => "last recorded before the reboot",
+            Ending::Unknown => "the state file could be read again",
+        };
+        (time, what.to_owned())
+    });
+    let mut all: Vec<_> = moments.collect();
+    all.push((episode.started, "found stuck".to_owned()));
+    all.extend(end);
+    all.sort_by_key(|&(time, _)| time);
+    let line = |(time, what)| format!("{}  {what}", clock_time(time, now));
+    all.into_iter().map(line).collect()
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::report::device;
 use super::{clock_time, counted, some_of};
 use crate::report::{Filesystem, Holder, Kind, Mount, Process, Via};
-use crate::{Cause, Report};
+use crate::{Basis, Cause, Report};
 
 pub(super) fn tree(report: &Report) -> Vec<String> {
     let mut drawing = Drawing {
@@ -65,7 +65,7 @@ impl Drawing<'_> {
                     .unwrap_or_default()
             };
             self.lines
-                .push(prefix(branch) + &line(holder, fellows, self.report.time));
+                .push(prefix(branch) + &line(holder, fellows, self.report));
             if let Kind::Mount(mount) = &holder.kind
                 && !mount.other_paths.is_empty()
             {
@@ -92,10 +92,11 @@ impl Drawing<'_> {
     }
 }
 
-fn line(holder: &Holder, fellows: usize, now: Timestamp) -> String {
+fn line(holder: &Holder, fellows: usize, report: &Report) -> String {
+    let now = report.time;
     match &holder.kind {
         Kind::Filesystem(found) => filesystem(found, holder.cause, now),
-        Kind::Mount(found) => mount(found, holder.cause, now),
+        Kind::Mount(found) => mount(found, holder.cause, report.basis, now),
         Kind::Namespace(namespace) => format!("mount namespace {}", namespace.inode),
         Kind::Process(found) => process(found, fellows),
         Kind::Device(upper) => {
@@ -147,11 +148,12 @@ fn filesystem(filesystem: &Filesystem, cause: Option<Cause>, now: Timestamp) -> 
     parts.join(", ")
 }
 
-fn mount(mount: &Mount, cause: Option<Cause>, now: Timestamp) -> String {
+fn mount(mount: &Mount, cause: Option<Cause>, basis: Basis, now: Timestamp) -> String {
     let what = match cause {
-        Some(Cause::PrivateCopy) if mount.own && mount.survives_unmount.is_some() => {
-            "a workload's own mount"
+        Some(Cause::PrivateCopy) if mount.own && basis == Basis::Inferred => {
+            "what looks like a workload's own mount"
         }
+        Some(Cause::PrivateCopy) if mount.own => "a workload's own mount",
         Some(Cause::PrivateCopy) => "private copy",
         Some(Cause::PrivateParent) => "copy under a private parent",
         Some(Cause::ChildMount) => "copy with a mount below it",

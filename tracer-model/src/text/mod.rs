@@ -8,6 +8,6 @@ mod report;
 mod words;
 
 pub use self::check::{caveats, check};
-pub use self::history::history;
+pub use self::history::{history, lasted};
 pub use self::report::report;
 pub use self::words::{clock_time, counted, roughly, shortened, some_of};

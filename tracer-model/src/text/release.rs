@@ -2,6 +2,7 @@
 
 use super::counted;
 use super::report::present;
+use crate::Basis;
 use crate::plan::{Outcome, Refusal, Release, Step, StepResult};
 
 const MAX_REFUSALS: usize = 20;
@@ -57,12 +58,21 @@ pub fn plan(release: &Release, applying: bool) -> String {
         "To release {name}, unmount {}:",
         counted(release.steps.len(), "copy", "copies")
     )];
-    lines.extend(
-        release
-            .steps
-            .iter()
-            .map(|action| format!("  {}", place(&action.step))),
-    );
+    lines.extend(release.steps.iter().map(|action| {
+        let is_inferred = action.step.basis == Basis::Inferred;
+        format!(
+            "  {}{}",
+            place(&action.step),
+            if is_inferred { ", inferred" } else { "" }
+        )
+    }));
+    if release.plan.is_doubtful {
+        lines.push(
+            "\nIt is only inferred that each is a copy: no agent saw it being made. If the workload \
+             mounted the disk\nfor itself, it loses it, and its next writes land on the directory below."
+                .to_owned(),
+        );
+    }
     if release.writes {
         lines.push(
             "\nThe last unmount writes to the device. The volume must not have been force-attached to \

@@ -2,7 +2,7 @@
 
 use super::{clock_time, counted, holders, roughly};
 use crate::report::{Advice, Device, HistoryKind, Io, Subject, Topic};
-use crate::{Cause, DeviceKind, Report, State};
+use crate::{Basis, DeviceKind, Report, State};
 
 const MAX_ATTEMPTS: usize = 3;
 
@@ -30,6 +30,7 @@ pub(super) fn present(report: &Report) -> String {
             .and_then(|device| device.wwid.as_ref())
             .map(|wwid| format!("WWID {wwid}")),
     );
+    head.extend(basis(report).map(str::to_owned));
     head.extend(
         report
             .gaps
@@ -48,6 +49,21 @@ pub(super) fn present(report: &Report) -> String {
         .filter(|lines| !lines.is_empty())
         .map(|lines| lines.join("\n") + "\n");
     paragraphs.collect::<Vec<_>>().join("\n")
+}
+
+/// It is left out where it goes without saying: a mount on the node, or a flush that was seen to fail.
+fn basis(report: &Report) -> Option<&'static str> {
+    Some(match (report.basis, report.state) {
+        (Basis::Inferred, State::Leaked) => {
+            "This is inferred: not all of its history was seen, and the mount may be the workload's own."
+        }
+        (Basis::Inferred, _) => {
+            "This is inferred: not all of its history was seen, and the mount may have been left behind."
+        }
+        (Basis::Observed, State::Leaked) => "The agent observed this.",
+        (Basis::Proven, State::Leaked) => "The kernel's present state proves this.",
+        _ => return None,
+    })
 }
 
 /// `mpatha (dm-3, multipath)`
@@ -100,9 +116,6 @@ fn headline(report: &Report) -> String {
             ),
         }
     };
-    let is_trapped = report
-        .all_holders()
-        .any(|holder| holder.cause == Some(Cause::TrappedMount));
     let verdict = match report.state {
         State::Free => "is free".to_owned(),
         State::InUse if let Some(upper) = &report.leaked_above => {
@@ -116,7 +129,7 @@ fn headline(report: &Report) -> String {
         State::Leaked if found.is_some_and(|device| device.io == Io::Detached) => {
             "is leaked: the device has gone, and its filesystem lives on".to_owned()
         }
-        State::Leaked if is_trapped => {
+        State::Leaked if report.is_trapped() => {
             "is leaked: it is mounted where the node cannot see it".to_owned()
         }
         State::Leaked => {
@@ -166,21 +179,16 @@ pub(super) fn advice(advice: &[Advice]) -> Vec<String> {
 }
 
 fn history(report: &Report) -> Vec<String> {
-    let Some(since) = report.history_since else {
+    if report.history_since.is_none() && report.history.is_empty() && report.attempts.is_empty() {
         return vec![
             "No agent answered, so history is missing: failed flushes, and who did what when."
                 .to_owned(),
         ];
-    };
-    let entries = report.history.iter().map(|entry| {
-        let what = match entry.event {
-            HistoryKind::Mounted => "mounted",
-            HistoryKind::Copied => "copied",
-            HistoryKind::Unmounted => "unmounted on the node",
-            HistoryKind::Released => "filesystem released",
-        };
-        (what, &entry.actor)
-    });
+    }
+    let entries = report
+        .history
+        .iter()
+        .map(|entry| (entry.event.words(), &entry.actor));
     let latest = &report.attempts[report.attempts.len().saturating_sub(MAX_ATTEMPTS)..];
     let mut entries: Vec<_> = entries
         .chain(
@@ -195,7 +203,8 @@ fn history(report: &Report) -> Vec<String> {
         .iter()
         .map(|(what, actor)| format!("{}  {what} by {}", time(actor.time), actor))
         .collect();
-    if report.state != State::Free
+    if let Some(since) = report.history_since
+        && report.state != State::Free
         && report
             .history
             .iter()
@@ -204,12 +213,23 @@ fn history(report: &Report) -> Vec<String> {
         lines.insert(
             0,
             format!(
-                "{}  the agent started; what happened before is unknown",
+                "{}  history begins; what happened before is unknown",
                 time(since)
             ),
         );
     }
-    let labels = std::iter::once("History").chain(std::iter::repeat(""));
+    if report.history_since.is_none() {
+        lines.push("No agent answered; this is from the state file of the last.".to_owned());
+    }
+    labelled("History", lines)
+}
+
+/// The lines, with the label before the first.
+pub(super) fn labelled(
+    label: &str,
+    lines: impl IntoIterator<Item: std::fmt::Display>,
+) -> Vec<String> {
+    let labels = std::iter::once(label).chain(std::iter::repeat(""));
     labels
         .zip(lines)
         .map(|(label, line)| format!("{label:<9} {line}"))

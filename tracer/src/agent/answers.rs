@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use tracer_model::history::Loss;
 use tracer_model::{BootTime, Snapshot, snapshot_file};
 
 use super::protocol::{Answer, Request};
 use super::record::Record;
 use super::state::Agent;
-use crate::collect::Background;
-use crate::events::Host;
+use crate::collect::{Background, Collector};
+use crate::events::{EventReader, Host};
 
 /// The longest that a question waits for the agent to deal with what came before it.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(2);
@@ -26,30 +27,43 @@ pub(super) fn is_ready(agent: &Agent<impl Host>, request: &Request, asked: BootT
     !is_behind || agent.reader.host.now().since(asked) >= MAX_WAIT
 }
 
-pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
-    let (clock, history) = (agent.reader.host.clock(), &agent.reader.history);
-    let background = Background {
-        history,
-        grace: Some(agent.devices.grace()),
-        clock,
-        gap: None,
+/// Looks at the node, and once more if a filesystem has begun meanwhile. Without its history, a
+/// workload's own disk can pass for a leak.
+fn look<T>(agent: &mut Agent<impl Host>, at: impl Fn(&mut Collector, &Background) -> T) -> T {
+    let (reader, grace) = (&mut agent.reader, agent.devices.grace());
+    let once = |reader: &mut EventReader<_>| {
+        let background = Background {
+            history: &reader.history,
+            grace: Some(grace.clone()),
+            clock: Host::clock(&reader.host),
+            gap: None,
+        };
+        (reader.collector).without_learning(|node| at(node, &background))
     };
-    let collector = &mut agent.reader.collector;
+    let found = once(reader);
+    if reader.drain().is_empty() {
+        found
+    } else {
+        once(reader)
+    }
+}
+
+pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
+    let clock = agent.reader.host.clock();
     match request {
         Request::Why { device, detail } => {
-            let report = collector.without_learning(|node| node.why(&device, detail, &background));
+            let report = look(agent, |node, known| node.why(&device, detail, known));
             report.map_or_else(Answer::Unknown, |report| Answer::Report(report.into()))
         }
         Request::Check { at_risk } => {
-            Answer::Check(collector.without_learning(|node| node.check(at_risk, &background)))
+            Answer::Check(look(agent, |node, known| node.check(at_risk, known)))
         }
         Request::Snapshot { devices } => {
-            let snapshot =
-                collector.without_learning(|node| node.snapshot_of(&devices, &background));
+            let snapshot = look(agent, |node, known| node.snapshot_of(&devices, known));
             let write = |mut snapshot: Snapshot| {
                 // `release` lifts a refusal only if every mount in a namespace has been seen.
                 if agent.has_skipped_a_mount() {
-                    snapshot.history.whole_since = clock.boot;
+                    snapshot.history.lose(Loss::AnyMount, snapshot.clock.boot);
                 }
                 snapshot_file::write(&snapshot)
             };
@@ -61,10 +75,14 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
         }
         Request::History { device } => Answer::History {
             episodes: agent.devices.episodes.list(device.as_ref(), clock),
-            since: clock.at(history.since.unwrap_or_default()),
+            since: clock.at(agent.reader.history.since.unwrap_or_default()),
             now: clock.wall,
+            state_problem: agent.status.state_problem.clone(),
         },
-        Request::Node => Answer::Node(collector.node().namespaces.clone()),
+        Request::Node => Answer::Node {
+            namespaces: agent.reader.collector.node().namespaces.clone(),
+            state_problem: agent.status.state_problem.clone(),
+        },
         Request::Released { device, actions } => {
             for action in actions {
                 agent.record(Record::Release {

@@ -1,23 +1,33 @@
 //! The worker's thread: it sleeps, steps the state machine, and hands on what comes out.
 
+use std::time::Duration;
+
 use tracer_model::BootTime;
 
 use super::answers::{self, MAX_WAIT};
-use super::socket::{Inbox, Question};
+use super::inbox::{Inbox, Question};
+
 use super::state::Agent;
 use super::status::SharedStatus;
 use super::supervisor::Heartbeat;
-use crate::events::{Host, LiveHost};
+use crate::events::{EventReader, Host, LiveHost};
 use crate::sinks::records;
+use crate::store::Store;
 
 pub(super) fn run(
-    mut agent: Agent<LiveHost>,
+    reader: EventReader<LiveHost>,
+    grace: Duration,
+    store: &Store,
     inbox: &Inbox,
     shared: &SharedStatus,
     heartbeat: &Heartbeat,
 ) -> ! {
+    let (earlier, rebooted) = store.wait_for_earlier().unwrap_or_default();
+    let mut agent = Agent::new(reader, grace, earlier);
+    agent.ended(rebooted);
     let publish = |agent: &mut Agent<_>| {
         heartbeat.beat();
+        agent.set_state_problem(store.problem());
         let (records, status) = agent.output();
         if *shared.read() != *status {
             shared.post(status.clone());
@@ -33,8 +43,22 @@ pub(super) fn run(
             .host
             .wait(Some(inbox.bell()), !agent.is_gathering(), until);
         // Whoever asks is told of all that happened before they asked.
-        let questions = inbox.take();
+        let (questions, stopping) = inbox.take();
         agent.read_events();
+        if let Some((earlier, rebooted)) = store.take_earlier() {
+            agent.ended(rebooted);
+            agent.add_earlier(earlier);
+        }
+        if let Some(done) = stopping {
+            // The time of the last write says how long an open episode is known to have lasted.
+            let is_stuck = agent.devices.episodes.open().next().is_some();
+            if let Some(state) = agent.state_to_save(true) {
+                store.save(state, is_stuck);
+            }
+            publish(&mut agent);
+            store.wait_until_written();
+            drop(done);
+        }
         let now = agent.reader.host.now();
         waiting.extend(questions.into_iter().map(|question| (now, question)));
         let mut reply_to_those_ready = |agent: &mut Agent<_>| {
@@ -53,5 +77,9 @@ pub(super) fn run(
         reply_to_those_ready(&mut agent);
         agent.do_what_is_due();
         reply_to_those_ready(&mut agent);
+        if let Some(state) = agent.state_to_save(false) {
+            store.save(state, false);
+            crate::heap::trim();
+        }
     }
 }

@@ -7,10 +7,13 @@ mod device_states;
 mod episodes;
 mod event_loop;
 mod failed_unmounts;
+mod inbox;
 mod node_scan;
 mod pacing;
 pub mod protocol;
 mod record;
+mod risks;
+mod saving;
 mod socket;
 mod state;
 pub mod status;
@@ -22,24 +25,32 @@ mod tests;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{future, thread};
 
 use anyhow::{Context, Result, anyhow};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
 
+use self::inbox::Inbox;
 pub use self::record::Record;
-use self::socket::{Inbox, Socket};
-use self::state::Agent;
 use self::status::SharedStatus;
 use self::supervisor::{Heartbeat, supervise};
 use crate::collect::NodeSettings;
 use crate::events::EventReader;
 use crate::kernel;
-use crate::sinks::http::{self, ListenAddress};
+use crate::sinks::http::{self, CannotListen, ListenAddress};
 use crate::sinks::textfile::Textfile;
+use crate::store::Store;
 
+/// How long an agent that is dying may keep the port and the socket. The kernel closes them only
+/// after it has detached the probes, which takes seconds.
+const TAKEOVER: Duration = Duration::from_secs(10);
+const TAKEOVER_RETRY: Duration = Duration::from_millis(200);
+/// How long the exit waits for the state to be saved.
+const LAST_SAVE: Duration = Duration::from_secs(4);
 /// How often a sidecar tries again for a port that is taken.
 const LISTEN_RETRY: Duration = Duration::from_secs(5);
 
@@ -49,6 +60,7 @@ pub struct Options {
     pub metrics_path: String,
     pub textfile_directory: Option<PathBuf>,
     pub socket: PathBuf,
+    pub state_directory: PathBuf,
     pub grace: Duration,
     /// Stay up when tracing is impossible, so as not to take a pod down.
     pub keep_running: bool,
@@ -68,95 +80,99 @@ pub fn run(options: &Options) -> Result<()> {
                 signal(SignalKind::terminate())?,
                 signal(SignalKind::interrupt())?,
             );
-            let shared = Arc::new(SharedStatus::default());
-            serve_http(options, &shared)?;
+            let (shared, inbox) = (Arc::new(SharedStatus::default()), Arc::new(Inbox::new()?));
             let directory = options.textfile_directory.clone();
             let _textfile = directory
-                .map(|directory| Textfile::start(directory, shared.clone()))
+                .map(|directory| Textfile::start(directory, Arc::clone(&shared)))
                 .transpose()?;
             let start = async |heartbeat| {
-                let Err(error) = trace(options, &shared, heartbeat).await;
+                let Err(error) = trace(options, &inbox, &shared, heartbeat).await;
                 error
             };
-            tokio::select! { _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-                error = supervise(start, options.keep_running, &shared) => return Err(error),
+            let work = async {
+                match serve_http(options, &shared).await {
+                    Ok(()) => supervise(start, options.keep_running, &shared).await,
+                    Err(error) => error,
+                }
+            };
+            let stop = async {
+                tokio::select! {
+                    _ = terminate.recv() => {}
+                    _ = interrupt.recv() => {}
+                }
+                if shared.read().up {
+                    // A disk that hangs costs the latest history, and never the exit.
+                    let _ = timeout(LAST_SAVE, inbox.stop()).await;
+                }
+            };
+            tokio::select! {
+                () = stop => {}
+                error = work => return Err(error),
             }
             tracing::info!(event = "stopped", "busymount is stopping");
             Ok(())
         })
 }
 
-fn serve_http(options: &Options, shared: &Arc<SharedStatus>) -> Result<()> {
+async fn serve_http(options: &Options, shared: &Arc<SharedStatus>) -> Result<()> {
     let Some(address) = options.listen.clone() else {
         return Ok(());
     };
-    let mut listener = match address.bind() {
-        Err(error) if options.keep_running => {
-            tracing::error!(event = "listen_failed", "{error}");
-            None
-        }
-        bound => Some(bound?),
-    };
     let (path, shared) = (options.metrics_path.as_str().into(), shared.clone());
+    if !options.keep_running {
+        tokio::spawn(http::serve(take_over(&address).await?, path, shared));
+        return Ok(());
+    }
     tokio::spawn(async move {
+        let mut bound = take_over(&address).await;
+        if let Err(error) = &bound {
+            tracing::error!(event = "listen_failed", "{error}");
+        }
         loop {
-            if let Some(listener) = listener {
-                return http::serve(listener, path, shared).await;
+            match bound {
+                Ok(listener) => return http::serve(listener, path, shared).await,
+                Err(error) => tracing::debug!("{error}"),
             }
-            tokio::time::sleep(LISTEN_RETRY).await;
-            listener = address
-                .bind()
-                .inspect_err(|error| tracing::debug!("{error}"))
-                .ok();
+            sleep(LISTEN_RETRY).await;
+            bound = address.bind();
         }
     });
     Ok(())
 }
 
+async fn take_over(address: &ListenAddress) -> Result<TcpListener, CannotListen> {
+    let started = Instant::now();
+    loop {
+        match address.bind() {
+            Err(error) if error.is_taken() && started.elapsed() < TAKEOVER => {
+                sleep(TAKEOVER_RETRY).await;
+            }
+            bound => return bound,
+        }
+    }
+}
+
 /// Ends only if the worker cannot start, or dies.
 async fn trace(
     options: &Options,
+    inbox: &Arc<Inbox>,
     shared: &Arc<SharedStatus>,
     heartbeat: Heartbeat,
 ) -> Result<Infallible> {
-    let inbox = Arc::new(Inbox::new()?);
-    let socket = Socket::bind(&options.socket);
     let (failure, failed) = oneshot::channel();
-    let problem = socket.as_ref().err().map(|error| {
-        format!(
-            "cannot listen on {}: {error}. Commands will have no history; choose another --socket",
-            options.socket.display()
-        )
-    });
-    let (options, shared, questions) = (options.clone(), shared.clone(), inbox.clone());
-    thread::Builder::new()
-        .name("census".into())
-        .spawn(move || {
+    let work = {
+        let (options, inbox, shared) = (options.clone(), inbox.clone(), shared.clone());
+        move || -> Result<Infallible> {
             heartbeat.measure_by(kernel::thread_timer());
-            match EventReader::attach(options.settings, kernel::Options::default()) {
-                Ok(reader) => {
-                    if let Some(problem) = problem {
-                        tracing::warn!(event = "socket_failed", "{problem}");
-                    }
-                    event_loop::run(
-                        Agent::new(reader, options.grace),
-                        &questions,
-                        &shared,
-                        &heartbeat,
-                    )
-                }
-                Err(error) => drop(failure.send(error)),
-            }
-        })?;
-    let serve = async {
-        match socket {
-            Ok(socket) => socket.serve(inbox).await,
-            Err(_) => future::pending().await,
+            let reader = EventReader::attach(options.settings, kernel::Options::default())?;
+            let store = Store::start(options.state_directory).context("cannot start a thread")?;
+            event_loop::run(reader, options.grace, &store, &inbox, &shared, &heartbeat)
         }
     };
+    let worker = thread::Builder::new().name("census".into());
+    worker.spawn(move || drop(failure.send(work())))?;
     tokio::select! {
-        error = failed => Err(error.map_or_else(|_| anyhow!("the census thread has died, which is a bug"), Into::into)),
-        () = serve => unreachable!("the socket is served for ever"),
+        ended = failed => ended.unwrap_or_else(|_| Err(anyhow!("the census thread has died, which is a bug"))),
+        never = socket::serve(&options.socket, inbox, shared) => never,
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct NodeScan {
     pub largest: (NamespaceInode, u32),
     pub cost: Duration,
     pub complete: bool,
+    /// Whether a holder's name could not be read.
+    pub lacks_names: bool,
 }
 
 fn batch<T>(items: &mut Vec<T>) -> Vec<T> {
@@ -35,15 +37,12 @@ impl NodeScan {
         records: &mut Vec<Record>,
     ) -> Self {
         let (start, collector) = (reader.host.effort(), &mut reader.collector);
-        let summary = collector.node_summary();
-        for (key, device) in &summary.devices {
-            for mounts in device.mounts.chunk_by(|a, b| a.filesystem == b.filesystem) {
-                let mountpoints = mounts.iter().map(|mount| mount.mountpoint);
-                reader
-                    .history
-                    .saw(mounts[0].filesystem, key.number, mountpoints);
-            }
+        let time = reader.host.now();
+        let mut summary = collector.node_summary_for_history();
+        for sighting in summary.sightings.drain(..) {
+            reader.history.saw(sighting, time);
         }
+        collector.read_unread_volumes();
         let suspects: BTreeSet<_> = collector
             .orphans(&summary)
             .into_iter()
@@ -54,12 +53,17 @@ impl NodeScan {
 
         let complete = summary.gaps.is_empty();
         if complete {
+            reader
+                .history
+                .keep_filesystems(|id| summary.filesystems.contains(&id));
             let included = summary
                 .devices
                 .iter()
                 .filter(|(_, device)| !collector.is_excluded(&device.info));
             let held = included.map(|(&key, device)| (key, device.open_count > 0));
-            states.scanned(held.collect(), reader.host.clock(), records);
+            let held = held.collect();
+            states.catch_up(reader);
+            states.scanned(held, reader.host.clock(), records);
         }
         let mounted = summary
             .devices
@@ -72,6 +76,7 @@ impl NodeScan {
             largest: summary.largest,
             cost: reader.host.effort().saturating_sub(start),
             complete,
+            lacks_names: false,
         }
     }
 
@@ -86,7 +91,9 @@ impl NodeScan {
         if !self.unnamed.is_empty() {
             reader.collector.name_volumes(&batch(&mut self.unnamed));
         } else if !self.suspects.is_empty() {
-            self.complete &= examine(&batch(&mut self.suspects), reader, states, records);
+            let seen = examine(&batch(&mut self.suspects), reader, states, records);
+            self.complete &= seen.complete;
+            self.lacks_names |= seen.lacks_names;
         } else if !self.volumes.is_empty() {
             self.suspects = reader.collector.doubtful(&batch(&mut self.volumes));
         } else {
@@ -97,19 +104,27 @@ impl NodeScan {
     }
 }
 
-/// Brings the states of these devices up to date. Returns whether the census was complete.
+/// How much a census could see.
+pub(super) struct Seen {
+    pub complete: bool,
+    pub lacks_names: bool,
+}
+
+/// Brings the states of these devices up to date.
 pub(super) fn examine(
     devices: &[DeviceKey],
     reader: &mut EventReader<impl Host>,
     states: &mut DeviceStates,
     records: &mut Vec<Record>,
-) -> bool {
+) -> Seen {
     let clock = reader.host.clock();
     let snapshot =
         reader
             .collector
             .snapshot(subjects(devices), &reader.history, clock, Detail::Grouped);
     reader.history.learn(&snapshot.census, clock.boot);
+    reader.history.keep_proofs(&snapshot);
+    let too_new = states.catch_up(reader);
     let complete = snapshot.census.gaps.is_empty();
     let is_listing_whole = snapshot
         .census
@@ -120,8 +135,15 @@ pub(super) fn examine(
         complete
             || is_listing_whole && key.generation != 0 && reader.collector.sysfs.get(key).is_none()
     };
+    let has_changed = |reader: &EventReader<_>, device| {
+        let filesystems = snapshot.census.filesystems_of_stack(device);
+        filesystems.iter().any(|id| too_new.contains(id))
+            || reader.is_newly_gone(device.info.key.number)
+    };
     for &key in devices {
         match snapshot.census.devices.get(&key) {
+            // It changed during the census, and its events prompt another.
+            Some(device) if has_changed(reader, device) => {}
             Some(device) if !reader.collector.is_excluded(&device.info) => {
                 states.update(&snapshot, device, &reader.host, records);
             }
@@ -129,5 +151,8 @@ pub(super) fn examine(
             _ => {}
         }
     }
-    complete
+    Seen {
+        complete,
+        lacks_names: snapshot.gaps.iter().any(|gap| gap.is_of_names()),
+    }
 }

@@ -55,6 +55,21 @@ pub(super) const RECHECKS: Pace = Pace {
     },
 };
 
+/// Of the state, which is put together only when something has happened.
+pub(super) const SAVES: Pace = Pace {
+    debounce: Duration::from_millis(200),
+    busy: Pause {
+        factor: 100,
+        shortest: Duration::from_secs(1),
+        longest: Duration::from_mins(1),
+    },
+    idle: Pause {
+        factor: 0,
+        shortest: Duration::MAX,
+        longest: Duration::MAX,
+    },
+};
+
 /// This much quiet can be saved up, and spent on answering the next burst of activity at once.
 const SAVINGS: Duration = Duration::from_secs(20);
 
@@ -78,6 +93,26 @@ impl Throttle {
             self.next = now + self.period;
         }
         allowed
+    }
+}
+
+/// When to try something again that may never work: after a second, and then ever less often.
+#[derive(Default)]
+pub(super) struct Backoff {
+    pause: Duration,
+    next: BootTime,
+}
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_secs(1);
+    const LONGEST: Duration = Duration::from_mins(5);
+
+    pub fn next_try(&mut self, now: BootTime) -> BootTime {
+        if now >= self.next {
+            self.pause = (self.pause * 2).clamp(Self::FIRST, Self::LONGEST);
+            self.next = now + self.pause;
+        }
+        self.next
     }
 }
 

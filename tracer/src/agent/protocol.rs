@@ -15,10 +15,10 @@ use tracer_model::census::NodeNamespace;
 use tracer_model::episode::Episode;
 use tracer_model::{Check, Detail, DeviceQuery, Gap, Printable, Report, Unknown};
 
-use crate::{deadline, json};
+use crate::{deadline, json, trust};
 
 pub const DEFAULT_SOCKET: &str = "/run/busymount/agent.sock";
-pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), " protocol 2\n");
+pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), " protocol 3\n");
 pub(super) const MAX_REQUEST: u64 = 1 << 20;
 const MAX_ANSWER: u64 = 256 << 20;
 /// The greeting waits for no census, so an agent that misses this is stopped or starved.
@@ -40,7 +40,7 @@ pub enum Request {
     History {
         device: Option<DeviceQuery>,
     },
-    /// Which namespaces are the node.
+    /// Which namespaces are the node, and whether the state is being saved.
     Node,
     /// Has the agent log what `release` did, where it outlives the terminal.
     Released {
@@ -63,8 +63,12 @@ pub enum Answer {
         episodes: Vec<Episode>,
         since: Timestamp,
         now: Timestamp,
+        state_problem: Option<Printable>,
     },
-    Node(Vec<NodeNamespace>),
+    Node {
+        namespaces: Vec<NodeNamespace>,
+        state_problem: Option<Printable>,
+    },
     Noted,
     Unknown(Unknown),
     BadRequest(Printable),
@@ -94,25 +98,6 @@ impl Answer {
         }
         Ok(answer)
     }
-}
-
-/// Whether the other end of the socket is root, or the user that this process is.
-pub(super) fn is_trusted(uid: u32) -> bool {
-    [0, rustix::process::geteuid().as_raw()].contains(&uid)
-}
-
-/// Whether root gave the socket's directory to `uid`, as systemd does for the service's user.
-fn was_given_directory(uid: u32, socket: &Path) -> io::Result<bool> {
-    use std::os::unix::fs::MetadataExt;
-
-    let socket = socket.canonicalize()?;
-    let mut above = socket.ancestors().skip(1).map(Path::metadata);
-    let (Some(directory), Some(parent)) = (above.next(), above.next()) else {
-        return Ok(false);
-    };
-    let (directory, parent) = (directory?, parent?);
-    let only_root_writes = parent.uid() == 0 && parent.mode() & 0o022 == 0;
-    Ok(directory.uid() == uid && only_root_writes)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -177,12 +162,12 @@ fn peer_uid(stream: &UnixStream) -> io::Result<u32> {
 }
 
 /// Connects, and waits for the greeting.
-pub(super) fn call(socket: &Path) -> Result<BufReader<UnixStream>, NoAgent> {
+fn call(socket: &Path) -> Result<BufReader<UnixStream>, NoAgent> {
     let socket = socket.to_owned();
     let greeted = move || {
         let mut agent = BufReader::new(UnixStream::connect(&socket)?);
         let peer = peer_uid(agent.get_ref())?;
-        if !is_trusted(peer) && !was_given_directory(peer, &socket)? {
+        if !trust::may_own(peer, &socket)? {
             return Err(NoAgent::Untrusted(peer));
         }
         let mut greeting = Vec::new();

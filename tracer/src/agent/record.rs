@@ -21,6 +21,10 @@ pub enum Record {
     Ready,
     ProbeMissing(ProbeStatus),
     EventsLost(u64),
+    /// Why the state is not being saved.
+    StateFailed(Printable),
+    /// It is being saved again.
+    StateSaved,
     FlushFailed {
         report: Arc<Report>,
         tool: Tool,

@@ -1,76 +1,89 @@
-//! The root-only socket, and the way from it to the worker's thread.
+//! The root-only socket. It is taken over from an agent that has died, and made again if it is deleted.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::time::Duration;
 
-use rustix::event::{EventfdFlags, eventfd};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::protocol::{self, ANSWER_PATIENCE, Answer, GREETING, MAX_REQUEST, NoAgent, Request};
+use super::inbox::Inbox;
+use super::protocol::{ANSWER_PATIENCE, Answer, GREETING, MAX_REQUEST};
+use super::status::SharedStatus;
+use super::{TAKEOVER, TAKEOVER_RETRY};
 use crate::connections::{ACCEPT_PAUSE, Connections};
+use crate::trust;
 
 const MAX_CLIENTS: usize = 32;
 
-pub(super) type Question = (Request, oneshot::Sender<Answer>);
+/// How often it looks whether the socket's file is still its own, or can be had now.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
-/// Questions that wait for the worker, which sleeps in `poll` and is woken by the bell.
-pub(super) struct Inbox {
-    questions: Mutex<Vec<Question>>,
-    bell: OwnedFd,
-}
-
-impl Inbox {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self {
-            questions: Mutex::default(),
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-        })
-    }
-
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
-    }
-
-    fn questions(&self) -> MutexGuard<'_, Vec<Question>> {
-        self.questions
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn take(&self) -> Vec<Question> {
-        let mut questions = self.questions();
-        // Under the lock, the bell is rung exactly while there are questions.
-        if !questions.is_empty() {
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+/// Serves commands at `path` for ever, whenever that can be had.
+pub(super) async fn serve(path: &Path, inbox: &Arc<Inbox>, shared: &SharedStatus) -> ! {
+    let mut connections = Connections::new(MAX_CLIENTS, ANSWER_PATIENCE);
+    let (started, mut has_warned) = (Instant::now(), false);
+    loop {
+        let socket = match Socket::bind(path).await {
+            Ok(socket) => socket,
+            Err(error) => {
+                let may_be_dying =
+                    error.kind() == io::ErrorKind::AddrInUse && started.elapsed() < TAKEOVER;
+                // Whoever cannot trace either has a worse problem to read of.
+                if !may_be_dying && shared.read().up && !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!(
+                        event = "socket_failed",
+                        "cannot listen on {}: {error}. Commands will have no history; choose another --socket",
+                        path.display()
+                    );
+                }
+                sleep(if has_warned {
+                    LOOK_EVERY
+                } else {
+                    TAKEOVER_RETRY
+                })
+                .await;
+                continue;
+            }
+        };
+        if std::mem::take(&mut has_warned) {
+            tracing::info!(
+                event = "socket_bound",
+                "listening on {} now",
+                path.display()
+            );
         }
-        std::mem::take(&mut questions)
-    }
-
-    fn post(&self, request: Request) -> oneshot::Receiver<Answer> {
-        let (reply, answer) = oneshot::channel();
-        let mut questions = self.questions();
-        questions.retain(|(_, reply)| !reply.is_closed());
-        questions.push((request, reply));
-        // This fails only after 2^64 rings.
-        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
-        answer
+        while socket.has_its_file() {
+            match timeout(LOOK_EVERY, socket.listener.accept()).await {
+                Ok(Ok((client, _))) => connections.serve(converse(client, inbox.clone())).await,
+                Ok(Err(error)) => {
+                    tracing::debug!(%error, "cannot accept a command");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+                Err(_) => {}
+            }
+        }
     }
 }
 
-/// Dropping it removes the socket's file.
-pub(super) struct Socket {
+/// Dropping it removes the socket's file, unless that is another agent's by then.
+struct Socket {
     listener: UnixListener,
     path: PathBuf,
+    /// The listener keeps the inode, so no other file gets its number.
+    file: (u64, u64),
+}
+
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    fs::symlink_metadata(path).map(|found| (found.dev(), found.ino()))
 }
 
 impl Socket {
-    pub fn bind(path: &Path) -> io::Result<Self> {
+    async fn bind(path: &Path) -> io::Result<Self> {
         if let Some(directory) = path.parent() {
             DirBuilder::new()
                 .recursive(true)
@@ -78,43 +91,44 @@ impl Socket {
                 .create(directory)?;
         }
         if fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket()) {
-            if !matches!(protocol::call(path), Err(NoAgent::Absent)) {
-                return Err(io::Error::other("another agent has it"));
+            match UnixStream::connect(path).await {
+                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                    fs::remove_file(path)?;
+                }
+                _ => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::AddrInUse,
+                        "another agent has it",
+                    ));
+                }
             }
-            fs::remove_file(path)?;
         }
         let socket = Self {
             listener: UnixListener::bind(path)?,
             path: path.to_owned(),
+            file: identity(path)?,
         };
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         Ok(socket)
     }
 
-    pub async fn serve(self, inbox: Arc<Inbox>) {
-        let mut connections = Connections::new(MAX_CLIENTS, ANSWER_PATIENCE);
-        loop {
-            match self.listener.accept().await {
-                Ok((client, _)) => connections.serve(converse(client, inbox.clone())).await,
-                Err(error) => {
-                    tracing::debug!(%error, "cannot accept a command");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            }
-        }
+    fn has_its_file(&self) -> bool {
+        identity(&self.path).is_ok_and(|found| found == self.file)
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        // The next agent removes one that is left.
-        let _ = fs::remove_file(&self.path);
+        if self.has_its_file() {
+            // The next agent removes one that is left.
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 
 async fn converse(mut client: UnixStream, inbox: Arc<Inbox>) -> io::Result<()> {
     // The file's mode is set a moment after it appears, and can be changed.
-    if !protocol::is_trusted(client.peer_cred()?.uid()) {
+    if !trust::is_trusted(client.peer_cred()?.uid()) {
         return Ok(());
     }
     client.write_all(GREETING.as_bytes()).await?;
@@ -123,7 +137,7 @@ async fn converse(mut client: UnixStream, inbox: Arc<Inbox>) -> io::Result<()> {
         .read_until(b'\n', &mut line)
         .await?;
     let answer = match serde_json::from_slice(&line) {
-        Ok(request) => inbox.post(request).await.map_err(io::Error::other)?,
+        Ok(request) => inbox.ask(request).await.map_err(io::Error::other)?,
         Err(_) => Answer::BadRequest(tracer_model::printable(format!(
             "a request is one line of JSON, of at most {MAX_REQUEST} bytes"
         ))),

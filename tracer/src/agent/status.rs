@@ -19,6 +19,8 @@ pub struct Status {
     pub problem: Option<String>,
     /// Whether the worker has stopped answering, which only a new process can cure.
     pub hung: bool,
+    /// Why its state is not being saved.
+    pub state_problem: Option<Printable>,
     pub probes: Arc<[ProbeStatus]>,
     pub counts: Counts,
     pub census: Option<LastCensus>,
@@ -49,6 +51,8 @@ pub struct LastCensus {
 pub struct Devices {
     pub by_state: BTreeMap<State, usize>,
     pub stuck: Vec<Stuck>,
+    /// Those that only an inference calls leaked. They count as in use.
+    pub maybe_leaked: Vec<Arc<DeviceInfo>>,
     /// Each workload that puts volumes at risk, and how many; the worst first.
     pub at_risk: Vec<(HolderLabels, usize)>,
 }
@@ -60,6 +64,8 @@ pub struct Stuck {
     pub blocked: bool,
     pub leaked: bool,
     pub since: Timestamp,
+    /// Whether it may have been stuck for longer.
+    pub at_least: bool,
     pub failures: u32,
     /// The stuck device above or below whose alert covers this one too.
     pub parent: Option<Printable>,

@@ -1,12 +1,11 @@
 //! `busymount check`
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tracer_model::{Check, text};
 
-use super::flags::{FromFile, NodeFlags, Socket};
+use super::flags::{FromFile, NodeFlags, Socket, StateDirectory};
 use super::{note, print, source};
 use crate::agent::protocol::{Answer, Request};
 use crate::json;
@@ -27,13 +26,15 @@ pub struct Arguments {
     #[command(flatten)]
     socket: Socket,
     #[command(flatten)]
+    state: StateDirectory,
+    #[command(flatten)]
     node: NodeFlags,
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
     let check = match &arguments.file.from {
         Some(path) => Check::of(&source::read_file(path)?, arguments.at_risk),
-        None => of_node(arguments.at_risk, &arguments.socket.socket, &arguments.node)?,
+        None => of_node(arguments)?,
     };
     let found_trouble = check.found_trouble();
     if !arguments.json {
@@ -51,20 +52,23 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     })
 }
 
-fn of_node(at_risk: bool, socket: &Path, flags: &NodeFlags) -> Result<Check> {
+fn of_node(arguments: &Arguments) -> Result<Check> {
+    let (at_risk, socket) = (arguments.at_risk, &arguments.socket.socket);
     let mut alone = None;
     let mut look = || -> Result<Check> {
-        let (problem, collector) = match &mut alone {
+        let (problem, collector, history) = match &mut alone {
             Some(alone) => alone,
             none => match source::ask_agent(socket, &Request::Check { at_risk }) {
                 Ok(Answer::Check(check)) => return Ok(check),
                 Ok(other) => return Err(source::refusal(other)),
-                Err(problem) => none.insert((problem, flags.collector()?)),
+                Err(problem) => {
+                    let mut collector = arguments.node.collector()?;
+                    let history = source::saved_history(&arguments.state, &mut collector);
+                    none.insert((problem, collector, history))
+                }
             },
         };
-        Ok(source::without_history(problem, |background| {
-            collector.check(at_risk, background)
-        }))
+        Ok(collector.check(at_risk, &source::without_agent(problem, history)))
     };
     let first = look()?;
     if !first.needs_second_look() {

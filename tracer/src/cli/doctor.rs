@@ -71,12 +71,22 @@ pub fn main(Arguments { socket, node }: &Arguments) -> Result<u8> {
                 "privileges, BTF and the memory reader",
             );
             let agent = protocol::ask(&socket.socket, &Request::Node);
-            if let Ok(Answer::Node(namespaces)) = &agent {
+            if let Ok(Answer::Node { namespaces, .. }) = &agent {
                 collector.add_to_node(namespaces);
             }
             summary(&mut list, &mut collector);
             names(&mut list, &collector);
             probes(&mut list, &collector);
+            if let Ok(Answer::Node { state_problem, .. }) = &agent {
+                match state_problem {
+                    None => list.add(Grade::Ok, "state", "the agent's history outlives a restart"),
+                    Some(problem) => list.add(
+                        Grade::Note,
+                        "state",
+                        format_args!("the agent {problem}. A restart will lose history"),
+                    ),
+                }
+            }
             match agent {
                 Ok(_) => list.add(
                     Grade::Ok,

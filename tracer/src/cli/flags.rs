@@ -15,6 +15,7 @@ use crate::agent::protocol::DEFAULT_SOCKET;
 use crate::collect::paths::namespace_at;
 use crate::collect::{Collector, NodeSettings};
 use crate::sinks::log;
+use crate::store::DEFAULT_DIRECTORY;
 
 const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
 
@@ -37,6 +38,21 @@ pub struct Socket {
     /// The agent's socket
     #[arg(long, value_name = "PATH", env = "BUSYMOUNT_SOCKET", default_value = DEFAULT_SOCKET)]
     pub socket: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct StateDirectory {
+    /// Where the agent keeps its history, so that it outlives a restart
+    #[arg(long = "state.directory", value_name = "DIR", env = "BUSYMOUNT_STATE_DIRECTORY", default_value = DEFAULT_DIRECTORY)]
+    state_directory: OsString,
+}
+
+impl StateDirectory {
+    /// An empty variable is an unset one.
+    pub fn path(&self) -> PathBuf {
+        let given = Some(self.state_directory.as_os_str()).filter(|path| !path.is_empty());
+        given.unwrap_or(DEFAULT_DIRECTORY.as_ref()).into()
+    }
 }
 
 /// For whoever takes the census. An agent that answers goes by its own.

@@ -3,13 +3,15 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Result, anyhow};
-use tracer_model::text;
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use tracer_model::episode::Episode;
+use tracer_model::{DeviceQuery, printable, text};
 
-use super::flags::Socket;
-use super::{print, source};
-use crate::agent::protocol::{self, Answer, Request};
-use crate::collect;
+use super::flags::{Socket, StateDirectory};
+use super::{note, print, source};
+use crate::agent::protocol::{self, Answer, NoAgent, Request};
+use crate::{collect, store};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,36 +22,67 @@ pub struct Arguments {
     json: bool,
     #[command(flatten)]
     socket: Socket,
+    #[command(flatten)]
+    state: StateDirectory,
 }
 
-pub fn main(
-    Arguments {
-        device,
-        json,
-        socket,
-    }: &Arguments,
-) -> Result<u8> {
+pub fn main(arguments: &Arguments) -> Result<u8> {
+    let device = arguments
+        .device
+        .as_ref()
+        .map(|word| collect::query(word.as_bytes()));
     let request = Request::History {
-        device: device.as_ref().map(|word| collect::query(word.as_bytes())),
+        device: device.clone(),
     };
-    let answer = protocol::ask(&socket.socket, &request).map_err(|problem| {
-        anyhow!(
-            "{problem} at {}, and only the agent keeps history. Start `busymount run`; its log has the earlier episodes",
-            socket.socket.display()
-        )
-    })?;
-    let Answer::History {
-        episodes,
-        since,
-        now,
-    } = answer
-    else {
-        return Err(source::refusal(answer));
+    let (episodes, since, now) = match protocol::ask(&arguments.socket.socket, &request) {
+        Ok(Answer::History {
+            episodes,
+            since,
+            now,
+            state_problem,
+        }) => {
+            if let Some(problem) = state_problem {
+                note(format_args!(
+                    "the agent {problem}. A restart will lose history"
+                ));
+            }
+            (episodes, Some(since), now)
+        }
+        Ok(other) => return Err(source::refusal(other)),
+        Err(problem) => (
+            from_file(arguments, device.as_ref(), &problem)?,
+            None,
+            Timestamp::now(),
+        ),
     };
-    print(if *json {
+    print(if arguments.json {
         crate::json::pretty(&episodes)
     } else {
         text::history(&episodes, since, now)
     })
     .map(|()| 0)
+}
+
+fn from_file(
+    arguments: &Arguments,
+    device: Option<&DeviceQuery>,
+    problem: &NoAgent,
+) -> Result<Vec<Episode>> {
+    let directory = arguments.state.path();
+    let [socket, shown] =
+        [&arguments.socket.socket, &directory].map(|path| printable(path.as_os_str().as_bytes()));
+    let no_agent = format!("{problem} at {socket}");
+    let saved = store::read(&directory).context(no_agent.clone())?.with_context(|| {
+        format!("{no_agent}, and {shown} has no state file. Start `busymount run`, or name its --state.directory")
+    })?;
+    let written = saved.stamp.clock;
+    note(format_args!(
+        "{no_agent}; this is what one last wrote to {shown}, at {}",
+        written.wall.strftime("%F %T UTC")
+    ));
+    Ok(saved
+        .resume(&store::stamp())
+        .0
+        .episodes
+        .list(device, written))
 }

@@ -1,15 +1,16 @@
 //! `busymount release`
 
-use std::io::{self, Write as _};
+use std::io::{self, IsTerminal, Write as _};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use tracer_model::plan::{Outcome, Release};
+
+use tracer_model::plan::{Outcome, Reason, Release};
 use tracer_model::{DeviceKey, DeviceQuery, Gap, Snapshot, Unknown, snapshot_file, text};
 
-use super::flags::{self, Device, FromFile, NodeFlags, Socket};
+use super::flags::{self, Device, FromFile, NodeFlags, Socket, StateDirectory};
 use super::{note, print, source};
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
 use crate::collect::{self, Collector};
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// Do it. Without this, only the plan is printed
     #[arg(long, conflicts_with = "from")]
     apply: bool,
+    /// Do not ask first, where it is only inferred that a mount is a copy
+    #[arg(long, requires = "apply")]
+    yes: bool,
     /// Print the plan and its result as JSON
     #[arg(long)]
     json: bool,
@@ -40,6 +44,8 @@ pub struct Arguments {
     file: FromFile,
     #[command(flatten)]
     socket: Socket,
+    #[command(flatten)]
+    state: StateDirectory,
     #[command(flatten)]
     node: NodeFlags,
 }
@@ -54,7 +60,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     let (mut collector, query) = (arguments.node.collector()?, collect::query(word));
     let mut tries = 1..;
     let (key, agent, snapshot) = loop {
-        let agent = ask_agent(&arguments.socket.socket, &query);
+        let agent = ask_agent(arguments, &mut collector, &query);
         let key = find(&mut collector, &query, &agent)?;
         let snapshot = release::snapshot(&mut collector, key, &agent);
         if !snapshot.gaps.contains(&Gap::AgentOutOfStep) || tries.next() == Some(TRIES) {
@@ -78,6 +84,10 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         writeln!(io::stdout(), "{shown}")
     };
     shown.context("cannot show the plan, so nothing was changed")?;
+    if release.plan.is_doubtful && !arguments.yes && io::stdin().is_terminal() && !is_confirmed()? {
+        release.refuse(Reason::Declined);
+        return finish(&release, text::release::result(&release), arguments);
+    }
     let (device, mut actions) = (release.device.name.clone(), Vec::new());
     release::apply(
         &mut release,
@@ -101,9 +111,21 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     finish(&release, text::release::result(&release), arguments)
 }
 
-fn ask_agent(socket: &Path, query: &DeviceQuery) -> AgentHistory {
+fn is_confirmed() -> Result<bool> {
+    let mut answer = String::new();
+    write!(io::stderr(), "Unmount it all the same? [y/N] ")
+        .and_then(|()| io::stdin().read_line(&mut answer))
+        .context("cannot ask, so nothing was changed")?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+fn ask_agent(
+    arguments: &Arguments,
+    collector: &mut Collector,
+    query: &DeviceQuery,
+) -> AgentHistory {
     let problem = match protocol::ask(
-        socket,
+        &arguments.socket.socket,
         &Request::Snapshot {
             devices: vec![query.clone()],
         },
@@ -112,7 +134,11 @@ fn ask_agent(socket: &Path, query: &DeviceQuery) -> AgentHistory {
             Ok(snapshot) => return AgentHistory::Given(snapshot.into()),
             Err(error) => format!("cannot read the agent's snapshot: {error}"),
         },
-        Err(NoAgent::Absent) => return AgentHistory::NoAgent,
+        Err(NoAgent::Absent) => {
+            return AgentHistory::NoAgent(
+                source::saved_history(&arguments.state, collector).into(),
+            );
+        }
         // If this process cannot find the device either, it says so itself.
         Ok(Answer::Unknown(_)) => return AgentHistory::Withheld,
         Ok(other) => source::refusal(other).to_string(),

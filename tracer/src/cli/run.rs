@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use super::flags::{self, NodeFlags, Socket};
+use super::flags::{self, NodeFlags, Socket, StateDirectory};
 use crate::agent::{self, Options};
 use crate::sinks::http::ListenAddress;
 
@@ -36,6 +36,8 @@ pub struct Arguments {
     keep_running: bool,
     #[command(flatten)]
     socket: Socket,
+    #[command(flatten)]
+    state: StateDirectory,
     #[command(flatten)]
     node: NodeFlags,
 }
@@ -84,6 +86,7 @@ fn options(arguments: Arguments) -> anyhow::Result<Options> {
         keep_running: arguments.keep_running || textfile_directory.is_some(),
         textfile_directory: textfile_directory.map(Into::into),
         socket: arguments.socket.socket,
+        state_directory: arguments.state.path(),
         grace: arguments.grace,
         settings,
     })

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result};
 use tracer_model::snapshot_file;
 
-use super::flags::{NodeFlags, Socket};
+use super::flags::{NodeFlags, Socket, StateDirectory};
 use super::{note, print, source};
 use crate::agent::protocol::{Answer, Request};
 use crate::collect;
@@ -18,6 +18,8 @@ pub struct Arguments {
     devices: Vec<OsString>,
     #[command(flatten)]
     socket: Socket,
+    #[command(flatten)]
+    state: StateDirectory,
     #[command(flatten)]
     node: NodeFlags,
 }
@@ -40,9 +42,9 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         Ok(other) => return Err(source::refusal(other)),
         Err(problem) => {
             let mut collector = arguments.node.collector()?;
-            let snapshot = source::without_history(&problem, |background| {
-                collector.snapshot_of(&devices, background)
-            })?;
+            let history = source::saved_history(&arguments.state, &mut collector);
+            let snapshot =
+                collector.snapshot_of(&devices, &source::without_agent(&problem, &history))?;
             let file = snapshot_file::write(&snapshot).map_err(|_| source::too_large())?;
             (snapshot, file)
         }

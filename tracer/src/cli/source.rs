@@ -8,10 +8,11 @@ use anyhow::{Context, Result, anyhow};
 use tracer_model::history::History;
 use tracer_model::{Snapshot, printable, snapshot_file};
 
+use super::flags::StateDirectory;
 use super::note;
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
-use crate::collect::Background;
-use crate::kernel;
+use crate::collect::{Background, Collector};
+use crate::{kernel, store};
 
 /// The snapshot in a file, or on standard input. A note says whose it is, and from when.
 pub fn read_file(path: &Path) -> Result<Snapshot> {
@@ -44,19 +45,36 @@ pub fn read_file(path: &Path) -> Result<Snapshot> {
 pub fn ask_agent(socket: &Path, request: &Request) -> Result<Answer, NoAgent> {
     protocol::ask(socket, request).inspect_err(|problem| {
         if problem.gap().is_some() {
-            note(format_args!("{problem}; going on without its history"));
+            note(format_args!("{problem}; going on without it"));
         }
     })
 }
 
+/// While the agent is being replaced, its state file still says what it saw.
+pub fn saved_history(state: &StateDirectory, collector: &mut Collector) -> History {
+    let saved = store::read(&state.path()).unwrap_or_else(|error| {
+        note(format_args!("{error}; going on without its history"));
+        None
+    });
+    let now = store::stamp();
+    let mut live = saved
+        .map(|saved| saved.resume(&now).0.live)
+        .unwrap_or_default();
+    collector.resume(&mut live, now.clock.boot);
+    History {
+        since: None,
+        ..live.history
+    }
+}
+
 /// What a command that got no answer from an agent has to go on.
-pub fn without_history<T>(problem: &NoAgent, answer: impl FnOnce(&Background) -> T) -> T {
-    answer(&Background {
-        history: &History::default(),
+pub fn without_agent<'a>(problem: &NoAgent, history: &'a History) -> Background<'a> {
+    Background {
+        history,
         grace: None,
         clock: kernel::clock(),
         gap: problem.gap(),
-    })
+    }
 }
 
 /// For any answer other than the one that was asked for.

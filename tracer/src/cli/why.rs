@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 use tracer_model::{Detail, DeviceQuery, State, Subject, Unknown, diagnose, text};
 
-use super::flags::{Device, FromFile, NodeFlags, Socket};
+use super::flags::{Device, FromFile, NodeFlags, Socket, StateDirectory};
 use super::{print, source};
 use crate::agent::protocol::{Answer, Request};
 use crate::{collect, json};
@@ -24,6 +24,8 @@ pub struct Arguments {
     file: FromFile,
     #[command(flatten)]
     socket: Socket,
+    #[command(flatten)]
+    state: StateDirectory,
     #[command(flatten)]
     node: NodeFlags,
 }
@@ -53,9 +55,8 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
             Ok(other) => return Err(source::refusal(other)),
             Err(problem) => {
                 let mut collector = arguments.node.collector()?;
-                source::without_history(&problem, |background| {
-                    collector.why(&query, detail, background)
-                })?
+                let history = source::saved_history(&arguments.state, &mut collector);
+                collector.why(&query, detail, &source::without_agent(&problem, &history))?
             }
         }
     };

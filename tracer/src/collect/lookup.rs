@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tracer_model::{DeviceInfo, DeviceKind, DeviceQuery, Printable, Unknown, Volume};
+use tracer_model::{DeviceInfo, DeviceKind, DeviceQuery, Gap, Printable, Unknown, Volume};
 
 use super::census::Scope;
 use super::paths::{self, NODE_ROOT};
@@ -61,12 +61,21 @@ impl Collector {
         let mut summary = self.node_summary();
         self.name_volumes(summary.devices.values());
         let mut unnamed = self.orphans(&summary);
-        unnamed.retain(|key| !self.learnt.volumes.contains_key(key));
+        self.read_unread_volumes();
+        unnamed.retain(|key| {
+            self.learnt
+                .volumes
+                .get(key)
+                .is_none_or(|volume| volume.names().next().is_none())
+        });
         for batch in unnamed.chunks(BATCH) {
             summary
                 .gaps
                 .extend(self.census(&subjects(batch), Scope::Holders).gaps);
         }
+        summary
+            .gaps
+            .extend(self.has_unread_volumes().then_some(Gap::VolumeName));
         let all = summary.devices.values().map(|device| &device.info);
         let found: Vec<_> = all
             .filter(|info| query.fits(info, self.volume_of(info)))

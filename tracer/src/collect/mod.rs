@@ -6,6 +6,7 @@
 //! | `identity/`, `names`, `volumes` | name workloads and volumes, from cgroups and the runtimes' files |
 //! | `lookup` | finds the device that an operator means |
 //! | `suspects` | picks the devices that may be in trouble |
+//! | `resumption` | ties a state file to the kernel's objects, and back |
 //! | `questions` | answers `why`, `check` and `snapshot`, for the agent and for a lone command |
 
 pub mod census;
@@ -14,6 +15,7 @@ mod lookup;
 mod names;
 pub mod paths;
 mod questions;
+mod resumption;
 mod suspects;
 #[cfg(test)]
 pub mod tests;
@@ -79,6 +81,8 @@ struct Learnt {
     node: Node,
     /// kubelet deletes a volume's name before the flush is tried.
     volumes: BTreeMap<DeviceKey, Volume>,
+    /// For each volume whose name could not be read, the paths to try again.
+    unread: BTreeMap<DeviceKey, Vec<Vec<u8>>>,
 }
 
 impl Collector {
@@ -118,6 +122,11 @@ impl Collector {
     /// The node as it was last seen, without its mounts.
     pub fn node(&self) -> &Node {
         &self.learnt.node
+    }
+
+    /// The volumes' names that have been read so far.
+    pub fn volumes(&self) -> &BTreeMap<DeviceKey, Volume> {
+        &self.learnt.volumes
     }
 
     /// Takes an agent's word on which namespaces are the node.
@@ -163,14 +172,26 @@ impl Collector {
     }
 
     pub fn node_summary(&mut self) -> NodeSummary {
+        self.summarise(false)
+    }
+
+    /// With what history needs to know of the node's filesystems.
+    pub fn node_summary_for_history(&mut self) -> NodeSummary {
+        self.summarise(true)
+    }
+
+    fn summarise(&mut self, with_sightings: bool) -> NodeSummary {
         self.sysfs.reload();
-        let summary = NodeSummary::take(&self.sources());
+        let summary = NodeSummary::take(&self.sources(), with_sightings);
         if summary.gaps.is_empty() {
             self.learnt
                 .node
                 .namespaces
                 .clone_from(&summary.node.namespaces);
             self.learnt.node.senders.clone_from(&summary.node.senders);
+            self.learnt
+                .unread
+                .retain(|key, _| summary.devices.contains_key(key));
             // A device that was detached keeps its number, and loses its generation.
             self.learnt.volumes.retain(|&key, _| {
                 [

@@ -45,8 +45,11 @@ impl Names {
         late.into_iter().chain(unreadable).collect()
     }
 
-    pub fn volume(&mut self, paths: &[Vec<u8>]) -> Option<Volume> {
-        self.look_up(|identifier, deadline| identifier.volume(paths, deadline))
+    /// The volume at these paths, and whether its files have said all that they can.
+    pub fn volume(&mut self, paths: &[Vec<u8>]) -> (Option<Volume>, bool) {
+        let volume = self.look_up(|identifier, deadline| identifier.volume(paths, deadline));
+        let is_named = volume.as_ref().is_some_and(Volume::is_fully_named);
+        (volume, !self.identifier.take_unread_volume() || is_named)
     }
 
     fn workload(&mut self, cgroups: &Cgroups) -> Option<Arc<Workload>> {
@@ -109,12 +112,16 @@ impl Collector {
                 .or_insert_with(|| self.names.workload(&actor.cgroups));
             actor.workload.clone_from(workload);
         });
+        snapshot.history.forget_cgroups();
 
         let devices = snapshot.census.devices.values();
         snapshot.volumes = devices
             .filter_map(|device| Some((device.info.key, self.volume_of(&device.info)?.clone())))
             .collect();
         snapshot.gaps.extend(self.names.take_gaps());
+        if (snapshot.census.devices.keys()).any(|key| self.learnt.unread.contains_key(key)) {
+            snapshot.gaps.insert(Gap::VolumeName);
+        }
 
         snapshot
             .volume_directories

@@ -2,7 +2,7 @@
 
 use tracer_model::census::{Census, Device};
 use tracer_model::volume::volume_path;
-use tracer_model::{DeviceInfo, DeviceKey, DeviceNumber, Volume};
+use tracer_model::{DeviceInfo, DeviceKey, Volume};
 
 use super::Collector;
 use super::census::DeviceSummary;
@@ -25,8 +25,16 @@ impl Collector {
         if named.is_empty() || !others.is_empty() && named.iter().all(|path| is_sub_path(path)) {
             return;
         }
-        if let Some(volume) = self.names.volume(&named) {
+        let (volume, is_read) = self.names.volume(&named);
+        if let Some(volume) = volume {
             self.learnt.volumes.entry(key).or_default().merge(volume);
+        }
+        if is_read {
+            self.learnt.unread.remove(&key);
+        } else {
+            self.learnt
+                .unread
+                .insert(key, named.into_iter().take(SAMPLE).collect());
         }
     }
 
@@ -38,12 +46,29 @@ impl Collector {
         }
     }
 
+    /// Whether a volume's name could not be read when it was last tried.
+    pub fn has_unread_volumes(&self) -> bool {
+        !self.learnt.unread.is_empty()
+    }
+
+    /// Tries again to read those names.
+    pub fn read_unread_volumes(&mut self) {
+        self.names.start();
+        for (key, paths) in self.learnt.unread.clone() {
+            self.learn_volume(key, &paths);
+        }
+    }
+
     /// A holder chooses its own paths, so they count only where the node's have told nothing.
     pub(super) fn learn_volume_from(&mut self, census: &Census, device: &Device) {
         let key = device.info.key;
+        if let Some(paths) = self.learnt.unread.get(&key).cloned() {
+            self.learn_volume(key, &paths);
+        }
         for address in &device.filesystems {
             let mut mounts = census.node.mounts_of(*address);
-            if mounts.is_empty() && self.volume_of(&device.info).is_none() {
+            let is_named = |volume: &Volume| volume.names().next().is_some();
+            if mounts.is_empty() && !self.volume_of(&device.info).is_some_and(is_named) {
                 mounts = census
                     .filesystems
                     .get(address)
@@ -58,16 +83,11 @@ impl Collector {
         }
     }
 
-    /// For a mount that the node has just made. A short-lived pod's directory may be gone again
-    /// before the next scan.
-    pub fn learn_volume_at(&mut self, device: DeviceNumber, path: Vec<u8>) {
-        if volume_path(&path).is_none() || is_sub_path(&path) {
-            return;
-        }
-        self.sysfs.refresh();
-        if let Some(info) = self.sysfs.by_number(device) {
-            self.names.start();
-            self.learn_volume(info.key, &[path]);
+    /// For mounts that the node has just made.
+    pub fn learn_volumes_at(&mut self, paths: Vec<(DeviceKey, Vec<u8>)>) {
+        self.names.start();
+        for (key, path) in paths.into_iter().filter(|(_, path)| !is_sub_path(path)) {
+            self.learn_volume(key, &[path]);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use tracer_model::history::Actor;
+use tracer_model::history::{Actor, Loss};
 use tracer_model::{BootTime, Clock, Pid};
 
 use super::Host;
@@ -14,6 +14,9 @@ pub struct FakeHost {
     pub now: BootTime,
     pub events: Vec<Event>,
     pub lost: u64,
+    pub losses: Vec<Loss>,
+    /// How far the wall clock has been set forward.
+    pub step: jiff::SignedDuration,
     /// How much more effort there is each time that it is read.
     pub cost: Duration,
     pub effort: Cell<Duration>,
@@ -36,6 +39,8 @@ impl FakeHost {
             now: BootTime(0) + Duration::from_hours(1),
             events: Vec::new(),
             lost: 0,
+            losses: Vec::new(),
+            step: jiff::SignedDuration::ZERO,
             cost: Duration::ZERO,
             effort: Cell::default(),
             skipped_mounts: 0,
@@ -80,7 +85,7 @@ impl Host for FakeHost {
         let boot: jiff::Timestamp = "2026-03-02T13:14:09Z".parse().unwrap();
         Clock {
             boot: self.now,
-            wall: boot + self.now.since(BootTime(0)),
+            wall: boot + self.now.since(BootTime(0)) + self.step,
         }
     }
 
@@ -94,6 +99,10 @@ impl Host for FakeHost {
 
     fn lost(&self) -> u64 {
         self.lost
+    }
+
+    fn take_losses(&mut self) -> Vec<Loss> {
+        std::mem::take(&mut self.losses)
     }
 
     fn skipped(&self, probe: Probe) -> u64 {

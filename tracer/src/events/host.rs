@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use tracer_model::history::Loss;
 use tracer_model::{BootTime, Clock, Pid};
 
 use crate::kernel::event::Event;
@@ -19,6 +20,9 @@ pub trait Host {
 
     /// How many events the probes have had to drop.
     fn lost(&self) -> u64;
+
+    /// What those since the last call were about.
+    fn take_losses(&mut self) -> Vec<Loss>;
 
     /// How often the kernel has skipped a probe's programs, whether or not that cost an event.
     fn skipped(&self, probe: Probe) -> u64;
@@ -67,6 +71,10 @@ impl Host for LiveHost {
 
     fn lost(&self) -> u64 {
         self.0.lost()
+    }
+
+    fn take_losses(&mut self) -> Vec<Loss> {
+        self.0.take_losses()
     }
 
     fn skipped(&self, probe: Probe) -> u64 {

@@ -3,6 +3,7 @@
 #[cfg(test)]
 pub mod fake;
 mod host;
+mod mount_paths;
 
 use std::time::Duration;
 
@@ -10,9 +11,10 @@ use rustc_hash::FxHashMap;
 use tracer_model::history::{
     Actor, Cgroups, History, MountCreation, MountEvent, NamespaceCreation,
 };
-use tracer_model::{BootTime, Pid, report};
+use tracer_model::{BootTime, DeviceNumber, report};
 
 pub use self::host::{Host, LiveHost};
+use self::mount_paths::MountPaths;
 use crate::collect::census::{cgroups_of, directory_path, running_processes};
 use crate::collect::{self, Collector, NodeSettings};
 use crate::kernel::event::{Event, EventKind, Mount};
@@ -21,7 +23,6 @@ use crate::removals::{Commands, Judge, Verdicts};
 
 /// A `css_set` is freed, and its address reused, once its last task has gone.
 const CGROUPS_GOOD_FOR: Duration = Duration::from_secs(1);
-const MAX_PATHS: usize = 4096;
 
 pub struct EventReader<H> {
     pub host: H,
@@ -32,8 +33,7 @@ pub struct EventReader<H> {
     /// Recorded in history, and not yet handed on.
     unread: Vec<Event>,
     lost: u64,
-    /// The path of each thread's mount or unmount under way.
-    paths: FxHashMap<Pid, Vec<u8>>,
+    paths: MountPaths,
     cgroups: FxHashMap<(Address, u32), Cgroups>,
     cgroups_expire: BootTime,
 }
@@ -63,7 +63,7 @@ impl<H: Host> EventReader<H> {
             judge: Judge::default(),
             unread: Vec::new(),
             lost: 0,
-            paths: FxHashMap::default(),
+            paths: MountPaths::default(),
             cgroups: FxHashMap::default(),
             cgroups_expire: BootTime::default(),
         }
@@ -100,6 +100,18 @@ impl<H: Host> EventReader<H> {
             self.commands.ended(pid, now, None);
         }
         std::mem::take(&mut self.unread)
+    }
+
+    /// The ends of filesystems that history has, and [`Self::events`] has yet to hand on.
+    pub fn unread_releases(&self) -> Vec<Event> {
+        let is_release = |event: &&Event| matches!(event.kind, EventKind::Released { .. });
+        self.unread.iter().filter(is_release).cloned().collect()
+    }
+
+    /// Whether it has yet to hand on this device's going.
+    pub fn is_newly_gone(&self, device: DeviceNumber) -> bool {
+        let gone = EventKind::DeviceGone(device);
+        self.unread.iter().any(|event| event.kind == gone)
     }
 
     /// On the removals that have finished.
@@ -156,12 +168,29 @@ impl<H: Host> EventReader<H> {
             .receives(mount.namespace, mount.parent_group)
     }
 
-    fn drain(&mut self) {
-        let mut events = self.host.events();
-        for event in &events {
-            self.follow_path(event);
-            self.record(event);
+    /// The filesystem that this event is the start or the first known mount of.
+    fn new_filesystem(&self, event: &Event) -> Option<Address> {
+        match event.kind {
+            EventKind::Created { filesystem, .. } => Some(filesystem),
+            EventKind::Mounted { mount, .. } if mount.result == 0 => {
+                let past = self.history.filesystems.get(&mount.filesystem)?;
+                past.mounts.is_empty().then_some(mount.filesystem)
+            }
+            _ => None,
         }
+    }
+
+    /// Brings history up to date. Returns the filesystems that have begun, or been first mounted,
+    /// since the last call: a census that was taken meanwhile may have them without their history.
+    pub fn drain(&mut self) -> Vec<Address> {
+        let (mut events, mut new_filesystems) = (self.host.events(), Vec::new());
+        let mut mounted = Vec::new();
+        for event in &events {
+            new_filesystems.extend(self.new_filesystem(event));
+            self.record(event);
+            mounted.extend(self.follow_path(event));
+        }
+        self.name_volumes(mounted);
         if events
             .iter()
             .any(|event| matches!(event.kind, EventKind::DeviceAdded(_)))
@@ -170,35 +199,17 @@ impl<H: Host> EventReader<H> {
         }
         let lost = self.host.lost();
         if std::mem::replace(&mut self.lost, lost) != lost {
-            self.history.distrust(self.host.now());
-            self.paths.clear();
+            for loss in self.host.take_losses() {
+                self.history.lose(loss, self.host.now());
+            }
+            self.paths = MountPaths::default();
         }
         if self.unread.is_empty() {
             self.unread = events;
         } else {
             self.unread.append(&mut events);
         }
-    }
-
-    /// A path comes as an event of its own, just before the mount that it is of.
-    fn follow_path(&mut self, event: &Event) {
-        match &event.kind {
-            EventKind::Path { path, .. } if !path.is_cut() && self.paths.len() < MAX_PATHS => {
-                self.paths.insert(event.origin.tid, path.to_bytes());
-            }
-            EventKind::Mounted { mount, .. } | EventKind::Unmounted { mount, .. }
-                if !self.paths.is_empty() =>
-            {
-                let is_new = matches!(event.kind, EventKind::Mounted { .. }) && mount.result == 0;
-                if let Some((device, path)) = mount.device.zip(self.paths.remove(&event.origin.tid))
-                    && is_new
-                    && self.reaches_node(mount)
-                {
-                    self.collector.learn_volume_at(device, path);
-                }
-            }
-            _ => {}
-        }
+        new_filesystems
     }
 
     fn record(&mut self, event: &Event) {

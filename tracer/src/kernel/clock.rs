@@ -1,10 +1,11 @@
 //! The kernel's clocks.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
-use tracer_model::{BootTime, Clock};
+use tracer_model::{BootTime, Clock, Printable};
 
 fn read(clock: ClockId) -> Duration {
     // Neither clock is ever negative.
@@ -20,6 +21,17 @@ pub fn clock() -> Clock {
         boot: boot_time(),
         wall: Timestamp::now(),
     }
+}
+
+/// What tells this boot from every other. Empty if it cannot be read.
+pub fn boot_id() -> Printable {
+    static ID: OnceLock<Printable> = OnceLock::new();
+    let read = || {
+        let id = std::fs::read("/proc/sys/kernel/random/boot_id");
+        let id = id.inspect_err(|error| tracing::debug!(%error, "cannot read the boot id"));
+        Printable::within(id.unwrap_or_default().trim_ascii(), 64)
+    };
+    ID.get_or_init(read).clone()
 }
 
 /// The processor time that this thread has used.

@@ -143,6 +143,7 @@ layout! {
         inode_hashed = "inode.i_hash.pprev",
         inode_link = "inode.i_sb_list",
         inode_mode = "inode.i_mode",
+        inode_number = "inode.i_ino",
         inode_private = "inode.i_private",
         inode_rdev = "inode.i_rdev",
         file_dentry = "file.f_path.dentry",
@@ -196,6 +197,7 @@ layout! {
         ring_node_file = "io_rsrc_node.file_ptr",
         nsproxy_uts = "nsproxy.uts_ns",
         uts_host_name = "uts_namespace.name.nodename",
+        task_started = "task_struct.start_boottime",
         task_io_uring = "task_struct.io_uring",
         registered_rings = "io_uring_task.registered_rings",
     }

@@ -22,7 +22,7 @@ use std::collections::BTreeSet;
 use tracer_model::{BootTime, DeviceNumber, Gap, MountId, NamespaceInode, Pid};
 
 pub use address::{Address, Pointer};
-pub use clock::{boot_time, clock, thread_time, thread_timer};
+pub use clock::{boot_id, boot_time, clock, thread_time, thread_timer};
 pub use error::Error;
 pub use hooks::Probe;
 use layout::Layout;

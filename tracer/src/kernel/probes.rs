@@ -4,10 +4,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use aya::maps::{Array, MapData, PerCpuArray, RingBuf};
+use aya::maps::{Array, HashMap, MapData, PerCpuArray, RingBuf};
 use aya::{Ebpf, EbpfLoader, include_bytes_aligned};
 use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tracer_ebpf::record::{LOST_ALL, LOST_ANYWHERE, kind};
+use tracer_model::DeviceNumber;
+use tracer_model::history::Loss;
 
 use super::btf::Btf;
 use super::event::Event;
@@ -49,6 +52,9 @@ pub struct Probes {
     activity: RingBuf<MapData>,
     removals: RingBuf<MapData>,
     lost: PerCpuArray<MapData, u64>,
+    lost_on: HashMap<MapData, [u32; 2], u8>,
+    /// That counter, at the last [`Self::take_losses`].
+    lost_anywhere: u64,
     crowded: Array<MapData, u32>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     last_drained: usize,
@@ -88,6 +94,8 @@ impl Probes {
             activity: map(&mut object, "ACTIVITY")?,
             removals: map(&mut object, "REMOVALS")?,
             lost: map(&mut object, "LOST")?,
+            lost_on: map(&mut object, "LOST_ON")?,
+            lost_anywhere: 0,
             crowded: map(&mut object, "CROWDED")?,
             logger: verbose
                 .then(|| {
@@ -184,8 +192,32 @@ impl Probes {
 
     /// How many records the probes have had to drop.
     pub fn lost(&self) -> u64 {
+        self.count(LOST_ALL)
+    }
+
+    /// What the records that were dropped since the last call were about.
+    pub fn take_losses(&mut self) -> Vec<Loss> {
+        let keys: Result<Vec<_>, _> = self.lost_on.keys().collect();
+        let anywhere = self.count(LOST_ANYWHERE);
+        let is_anywhere = std::mem::replace(&mut self.lost_anywhere, anywhere) != anywhere;
+        let mut losses = Vec::from_iter((is_anywhere || keys.is_err()).then_some(Loss::Anything));
+        for key @ [kind, device] in keys.unwrap_or_default() {
+            // One that stays is only taken for lost once more.
+            let _ = self.lost_on.remove(&key);
+            let device = DeviceNumber::from_kernel(device);
+            losses.push(match kind {
+                kind::MOUNTED | kind::UNMOUNTED => Loss::Mount(device),
+                kind::CREATED | kind::RELEASED => Loss::Filesystem(device),
+                kind::DEVICE_ADDED | kind::DEVICE_GONE => Loss::Device(device),
+                _ => Loss::Open(device),
+            });
+        }
+        losses
+    }
+
+    fn count(&self, counter: u32) -> u64 {
         self.lost
-            .get(&0, 0)
+            .get(&counter, 0)
             .inspect_err(|error| tracing::debug!(%error, "cannot count lost records"))
             .map_or(0, |counts| counts.iter().sum())
     }

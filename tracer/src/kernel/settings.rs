@@ -49,6 +49,7 @@ pub(super) fn of(layout: &Layout, task_exec_id: u32, options: Options, verbose: 
         superblock_active: layout.superblock_active,
         superblock_device: layout.superblock_device,
         superblock_flags: layout.superblock_flags,
+        superblock_mounts: layout.superblock_mounts,
         superblock_name: layout.superblock_name,
         superblock_type: layout.superblock_type,
         fs_type_flags: layout.fs_type_flags,

@@ -20,7 +20,8 @@ pub const CAPABILITIES: CapabilitySet = CapabilitySet::SYS_ADMIN.union(Capabilit
 
 /// What an agent has said of the device.
 pub enum AgentHistory {
-    NoAgent,
+    /// None runs. This is from the state file of the last, or else empty.
+    NoAgent(Box<History>),
     /// One is there. What it knows might have refused the plan.
     Withheld,
     Given(Box<Snapshot>),
@@ -31,16 +32,14 @@ pub fn snapshot(collector: &mut Collector, key: DeviceKey, agent: &AgentHistory)
     collector.sysfs.refresh();
     let subjects = vec![Subject::Device(key)];
     let census = collector.census(&subjects, Scope::Release);
-    let snapshot = Snapshot::new(
-        subjects,
-        census,
-        &History::default(),
-        kernel::clock(),
-        Detail::Grouped,
-    );
+    let history = match agent {
+        AgentHistory::NoAgent(saved) => saved,
+        _ => &History::default(),
+    };
+    let snapshot = Snapshot::new(subjects, census, history, kernel::clock(), Detail::Grouped);
     let mut snapshot = collector.name(snapshot, Detail::Grouped);
     match agent {
-        AgentHistory::NoAgent => {}
+        AgentHistory::NoAgent(_) => {}
         AgentHistory::Withheld => snapshot.gaps.extend([Gap::AgentSilent]),
         AgentHistory::Given(agents) => snapshot.adopt_history(agents),
     }
@@ -68,11 +67,8 @@ pub fn apply(
         .map(|device| plan(&now, device))
         .unwrap_or_default();
     if !now.does_the_same_as(&release.plan) {
-        release.refusals = [Refusal::new(Reason::Changed)]
-            .into_iter()
-            .chain(now.refusals)
-            .collect();
-        release.outcome = Outcome::Refused;
+        release.refuse(Reason::Changed);
+        release.refusals.extend(now.refusals);
         return;
     }
     let orders: Vec<_> = release.plan.steps.iter().map(|step| &step.order).collect();

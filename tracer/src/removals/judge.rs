@@ -29,6 +29,8 @@ pub struct Cases {
     removals: Vec<(Removal, Vec<RemovalTarget>)>,
     subjects: Vec<Subject>,
     census: Census,
+    /// When that began.
+    time: BootTime,
     /// Why a removal may have had more targets: any, or only a sweep.
     search_gap: Option<Gap>,
     sweep_gap: Option<Gap>,
@@ -111,6 +113,7 @@ impl Judge {
             removals,
             subjects,
             census,
+            time: now,
             search_gap,
             sweep_gap,
         })
@@ -128,10 +131,11 @@ impl Judge {
             removals,
             mut subjects,
             census,
+            time,
             search_gap,
             sweep_gap,
         } = cases;
-        history.learn(&census, clock.boot);
+        history.learn(&census, time);
         let before = Snapshot::new(Vec::new(), census, history, clock, Detail::Grouped);
         let mut verdicts = Vec::new();
         for (removal, targets) in removals {

@@ -19,7 +19,7 @@ pub(super) fn failure(
     let made_anew = past
         .and_then(|past| past.added)
         .is_some_and(|added| added > started);
-    if made_anew || sweep && !snapshot.is_leaked(device) {
+    if made_anew || sweep && !snapshot.is_surely_leaked(device) {
         return None;
     }
     let opens = || past.into_iter().flat_map(|past| &past.opens);

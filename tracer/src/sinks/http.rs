@@ -63,6 +63,12 @@ pub struct CannotListen {
     cause: io::Error,
 }
 
+impl CannotListen {
+    pub fn is_taken(&self) -> bool {
+        self.cause.kind() == io::ErrorKind::AddrInUse
+    }
+}
+
 impl ListenAddress {
     pub fn bind(&self) -> Result<tokio::net::TcpListener, CannotListen> {
         let listener = TcpListener::bind(&self.candidates[..]).and_then(|listener| {

@@ -42,7 +42,9 @@ fn stuck_row(stuck: &Stuck) -> Markup {
     html! {
         td { b { (stuck.info.name) } " " small { (stuck.info.sysfs_name) } }
         td {
-            span class=(state) { (state) } " for " (ago(stuck.since))
+            span class=(state) { (state) } " for "
+            @if stuck.at_least { "at least " }
+            (ago(stuck.since))
             br;
             small { (counted(stuck.failures as usize, "failed removal", "failed removals")) }
         }
@@ -96,6 +98,9 @@ fn findings(status: &Status) -> Markup {
             "Last census " (ago(census.time)) " ago. "
             "For a device's full report and what to do, run "
             code { "busymount why DEVICE" } " on this node."
+        }
+        @if status.state_problem.is_some() {
+            p { span.off { "The state is not being saved, so a restart will lose history. The log says why." } }
         }
         (table("Stuck devices", &["Device", "State", "Volume", "Held by"], stuck))
         (table("Workloads that can block a drain", &["Workload", "Pod", "Volumes at risk"], at_risk))

@@ -88,6 +88,11 @@ pub(super) fn render(status: &Status) -> String {
     health(&page, status);
     // An agent that cannot look must not say that there is nothing to see.
     if status.up {
+        page.value(
+            "busymount_state_saved",
+            "Whether the agent's state is being saved, so that it outlives a restart.",
+            status.state_problem.is_none(),
+        );
         activity(&page, status);
         stuck_devices(&page, &status.devices);
         all_devices(&page, &status.devices);
@@ -296,6 +301,11 @@ fn all_devices(page: &Page, devices: &Devices) {
             &[&[state.into_str()]],
             count(devices.by_state.get(state).copied().unwrap_or(0)),
         );
+    }
+    let help = "The device looks leaked, and a workload may have mounted it for itself.";
+    let maybe_leaked = page.gauge("busymount_device_maybe_leaked", help, &[&DEVICE]);
+    for info in &devices.maybe_leaked {
+        maybe_leaked.set(&[&[&info.name, &info.sysfs_name]], 1);
     }
     let help = "Volumes of which a workload has a copy that the node's unmount will not reach.";
     let at_risk = page.gauge("busymount_workload_devices_at_risk", help, &[&HOLDER]);

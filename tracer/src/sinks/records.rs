@@ -4,7 +4,7 @@ use tracer_model::diagnosis::{HolderSummary, summarise};
 use tracer_model::episode::{Ending, Episode};
 use tracer_model::history::Tool;
 use tracer_model::report::{Actor, Topic};
-use tracer_model::text::{counted, roughly, some_of};
+use tracer_model::text::{counted, lasted, some_of};
 use tracer_model::{NamespaceInode, Printable, Report, Volume};
 use tracing::{info, warn};
 
@@ -34,6 +34,11 @@ pub fn write(record: Record) {
             event = "events_lost",
             lost, "the probes have dropped events, so some history is missing; taking a new census"
         ),
+        Record::StateFailed(problem) => warn!(
+            event = "state_failed",
+            "{problem}. Tracing goes on, and a restart will lose history"
+        ),
+        Record::StateSaved => info!(event = "state_saved", "the state is being saved again"),
         Record::FlushFailed {
             report,
             tool,
@@ -154,7 +159,7 @@ macro_rules! about {
             volume = name(Some(&volume)), driver = volume.driver.as_deref(),
             volume_handle = volume.volume_handle.as_deref(), persistentvolume = volume.persistentvolume.as_deref(),
             state = $episode.state.into_str(), attempts = $episode.attempts, duration_seconds = $episode.duration_seconds,
-            json.holders = listed(&$episode.holders), $($rest)*
+            at_least = $episode.at_least, json.holders = listed(&$episode.holders), $($rest)*
         )
     }};
 }
@@ -174,7 +179,7 @@ fn stuck(episode: &Episode, report: &Report) {
 
 fn resolved(episode: &Episode) {
     let (device, state) = (&episode.device.name, episode.state.into_str());
-    let lasted = roughly(episode.duration());
+    let lasted = lasted(episode);
     let released = episode
         .released
         .as_ref()

@@ -41,6 +41,7 @@ pub fn check() -> Result<()> {
         helm()?.args(lint).args(options).read()?;
     }
     options_have_their_effect()?;
+    the_state_directory_is_a_leaf()?;
     the_rules_survive_templating()
 }
 
@@ -74,7 +75,17 @@ fn options_have_their_effect() -> Result<()> {
     for (option, present, absent) in [
         (
             EVERY_OPTION,
-            "kind: SecurityContextConstraints",
+            "volumes: [emptyDir, hostPath]",
+            "allowHostDirVolumePlugin: false",
+        ),
+        (
+            "--set=openshift.enabled=true,state.enabled=false",
+            "allowHostDirVolumePlugin: false",
+            "hostPath]",
+        ),
+        (
+            "--set=state.enabled=false",
+            "mountPath: /var/lib/busymount",
             "hostPath:",
         ),
         ("--set=release.enabled=false", "- BPF", "- SYS_ADMIN"),
@@ -95,9 +106,53 @@ fn options_have_their_effect() -> Result<()> {
     }
     for mistake in [
         "--set=release.enable=true",
+        "--set=state.path=/srv/busymount",
         "--set=prometheus.rule.enabled=true,prometheus.rule.disabled={NoSuchAlert}",
     ] {
         ensure!(render(&[mistake]).is_err(), "the chart accepts {mistake}");
+    }
+    Ok(())
+}
+
+fn the_state_directory_is_a_leaf() -> Result<()> {
+    // As after `helm upgrade --reuse-values` from a chart that had no such value.
+    ensure!(
+        render(&[EVERY_OPTION, "--set=state=null"])? == render(&[EVERY_OPTION])?,
+        "without `state`, the chart should have its defaults"
+    );
+    let with = |path| render(&[EVERY_OPTION, &format!("--set=state.hostPath={path}")]);
+    for (given, mounted) in [
+        ("/var/lib/busymount", "/var/lib/busymount"),
+        ("/mnt//state/busymount/", "/mnt/state/busymount"),
+        ("/var/lib/kube", "/var/lib/kube"),
+        ("/var/lib/kubelet-notes", "/var/lib/kubelet-notes"),
+    ] {
+        let rendered = with(given)?;
+        ensure!(
+            rendered.matches("hostPath:").count() == 1
+                && rendered.contains(&format!("path: {mounted:?}")),
+            "{mounted} should be the only hostPath:\n{rendered}"
+        );
+    }
+    for (given, cause) in [
+        ("", "not an absolute path"),
+        ("busymount", "not an absolute path"),
+        ("/var/lib/busymount/..", "has a `..`"),
+        ("/", "the node's root"),
+        ("//.", "the node's root"),
+        ("/var", "above /var/lib/kubelet"),
+        ("//var//lib/./", "above /var/lib/kubelet"),
+        ("/var/lib/kubelet/", "above /var/lib/kubelet"),
+        ("/var/lib/kubelet/plugins", "in /var/lib/kubelet"),
+        ("/opt", "above /opt/nomad"),
+        ("/mnt", "above /mnt"),
+        ("/run", "above /run"),
+    ] {
+        let refusal = with(given).err().map(|error| format!("{error:#}"));
+        ensure!(
+            refusal.as_ref().is_some_and(|text| text.contains(cause)),
+            "the refusal of state.hostPath={given} should say {cause:?}: {refusal:?}"
+        );
     }
     Ok(())
 }

@@ -52,6 +52,11 @@ pub const SUITES: &[Suite] = &[
             "commands::a_map_that",
             "commands::a_sweep",
             "commands::dmsetup_counts_once",
+            "private_copy::why_needs_no_agent",
+            "quiet::a_slave_copy",
+            "quiet::flushing_nothing",
+            "quiet::looking_at_maps",
+            "startup::a_probes_own_log",
             "wrappers::",
         ],
         seconds: 90,
@@ -59,20 +64,54 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "held",
-        heavy: &["manners::hostile_names", "manners::many_holders"],
+        heavy: &[
+            "copies::no_unmount_is_advised",
+            "manners::",
+            "sick::any_dead_device",
+            "stacks::a_disk_that_multipath",
+            "stacks::a_partition_passes",
+            "stacks::lvms_inner_layers",
+        ],
         seconds: 220,
         ..EVERY_KERNEL
     },
     Suite {
         name: "risk",
-        heavy: &["at_risk::a_leak_is_exported", "at_risk::a_pod_with"],
+        heavy: &[
+            "at_risk::a_leak_is_exported",
+            "at_risk::a_pod_with",
+            "history::an_episode",
+            "quiet::a_pods_own",
+            "quiet::an_old_snap",
+            "quiet::kubelet_in",
+            "quiet::system_directories",
+        ],
         seconds: 85,
         ..EVERY_KERNEL
     },
     Suite {
         name: "release",
-        heavy: &["races::a_helper_that_blocks"],
+        heavy: &[
+            "freeing::an_agent_that_saw",
+            "freeing::what_else",
+            "races::a_helper_that_blocks",
+            "refusals::it_is_",
+            "refusals::the_filesystem_is_frozen",
+        ],
         seconds: 70,
+        ..EVERY_KERNEL
+    },
+    Suite {
+        name: "restart",
+        heavy: &[
+            "disks::",
+            "incidents::",
+            "takeover::",
+            "verdicts::an_inferred_leak",
+            "whole_node::",
+        ],
+        seconds: 200,
+        scenario_deadline: Duration::from_mins(8),
         ..EVERY_KERNEL
     },
     Suite {

@@ -3,6 +3,12 @@
 # An alert's labels are its identity, so they hold only the node (`instance`) and the device.
 # Holders come and go while a device stays stuck; the annotations look them up instead.
 # `cluster` is kept for those who evaluate several clusters in one place, and may be absent.
+#
+# An agent's series go stale as soon as it stops. So that replacing it resolves nothing and resets
+# no `for`, the part of a rule after `or` holds an alert that is pending or firing while its node
+# has no agent up. The hold ends 4m after the last sample: that is less than any `for`, so one
+# sample from a node that is then deleted pages nobody. ALERTS is matched without `cluster`, which
+# may be a label that was added to the rule and that the series lack.
 groups:
   - name: busymount.devices
     rules:
@@ -11,8 +17,13 @@ groups:
         expr: |
           group by (cluster, instance, device) (busymount_device_blocked)
           unless on (cluster, instance, device) busymount_device_parent_info
+          or (
+            group by (cluster, instance, device) (last_over_time(busymount_device_blocked[4m]))
+            and on (instance, device) ALERTS{alertname="BusymountFlushBlocked"}
+            unless on (cluster, instance) busymount_up == 1
+          )
         for: 5m
-        # Without this, one missed scrape would resolve the alert and page again.
+        # Without this, a series that is missing from one scrape would resolve the alert and page again.
         keep_firing_for: 2m
         labels:
           severity: critical
@@ -23,7 +34,8 @@ groups:
             Its volume cannot be detached from this node until the holder lets go.
           holders: &holders >-
             {{- $device := printf "{cluster=%q,instance=%q,device=%q}" $labels.cluster $labels.instance $labels.device -}}
-            {{- $holders := printf "group by (holder_namespace, holder_pod, holder_workload, cause) (busymount_device_holder_info%s)" $device | query -}}
+            {{- $series := printf "busymount_device_holder_info%[1]s or (last_over_time(busymount_device_holder_info%[1]s[4m]) unless on (cluster, instance) busymount_up == 1)" $device -}}
+            {{- $holders := printf "group by (holder_namespace, holder_pod, holder_workload, cause) (%s)" $series | query -}}
             {{- range $i, $holder := $holders | sortByLabel "cause" | sortByLabel "holder_pod" | sortByLabel "holder_workload" -}}
             {{- if lt $i 5 }}{{ if $i }}, {{ end }}{{ with $holder.Labels -}}
             {{- if .holder_pod }}pod {{ .holder_namespace }}/{{ .holder_pod }}{{ else }}{{ or .holder_workload "no process" }}{{ end }} ({{ .cause }})
@@ -32,13 +44,15 @@ groups:
             {{- if gt (len $holders) 5 }}, … ({{ len $holders }} in all){{ end -}}
           volume: &volume >-
             {{- $device := printf "{cluster=%q,instance=%q,device=%q}" $labels.cluster $labels.instance $labels.device -}}
-            {{- with printf "busymount_device_volume_info%s" $device | query }}{{ with (first .).Labels -}}
+            {{- $series := print "busymount_device_volume_info" $device -}}
+            {{- with or (query $series) (printf "last_over_time(%s[4m])" $series | query) }}{{ with (first .).Labels -}}
             {{- or .persistentvolume .volume_handle .wwid "unknown" }}{{ with .driver }} ({{ . }}){{ end -}}
             {{- end }}{{ else }}unknown{{ end -}}
           # People paste this into a root shell, so a name that would need quoting gives way to dm-N.
           command: &command >-
             {{- $device := printf "{cluster=%q,instance=%q,device=%q}" $labels.cluster $labels.instance $labels.device -}}
-            {{- with printf "busymount_device_stuck_since_timestamp_seconds%s" $device | query }}{{ with (first .).Labels -}}
+            {{- $series := print "busymount_device_stuck_since_timestamp_seconds" $device -}}
+            {{- with or (query $series) (printf "last_over_time(%s[4m])" $series | query) }}{{ with (first .).Labels -}}
             {{- if .pod }}kubectl exec -n {{ .namespace }} {{ .pod }} -c busymount --{{ else }}sudo{{ end }} busymount why
             {{ if match "^[A-Za-z0-9][A-Za-z0-9_.:+-]*$" .device }}{{ .device }}{{ else }}{{ .sysfs_name }}{{ end -}}
             {{- end }}{{ end -}}
@@ -49,6 +63,11 @@ groups:
           group by (cluster, instance, device) (busymount_device_leaked)
           unless on (cluster, instance, device) busymount_device_blocked
           unless on (cluster, instance, device) busymount_device_parent_info
+          or (
+            group by (cluster, instance, device) (last_over_time(busymount_device_leaked[4m]))
+            and on (instance, device) ALERTS{alertname="BusymountDeviceLeaked"}
+            unless on (cluster, instance) busymount_up == 1
+          )
         for: 10m
         keep_firing_for: 2m
         labels:
@@ -64,7 +83,15 @@ groups:
           runbook: docs/runbooks/BusymountDeviceLeaked.md
 
       - alert: BusymountWorkloadPutsVolumesAtRisk
-        expr: sum by (cluster, holder_workload) (busymount_workload_devices_at_risk) > 0
+        expr: |
+          sum by (cluster, holder_workload) (busymount_workload_devices_at_risk) > 0
+          or (
+            sum by (cluster, holder_workload) (
+              last_over_time(busymount_workload_devices_at_risk[4m])
+              unless on (cluster, instance) busymount_up == 1
+            ) > 0
+            and on (holder_workload) ALERTS{alertname="BusymountWorkloadPutsVolumesAtRisk"}
+          )
         for: 15m
         keep_firing_for: 15m
         labels:
@@ -75,14 +102,23 @@ groups:
             {{ $labels.holder_workload }} can block a drain. Volumes at risk: {{ $value }}.
             Fix its mount propagation; a restart alone makes it copy every volume again.
           nodes: >-
-            {{- $nodes := printf "group by (instance) (busymount_workload_devices_at_risk{cluster=%q,holder_workload=%q} > 0)" $labels.cluster $labels.holder_workload | query -}}
+            {{- $series := printf "busymount_workload_devices_at_risk{cluster=%q,holder_workload=%q}" $labels.cluster $labels.holder_workload -}}
+            {{- $nodes := printf "group by (instance) (%[1]s > 0 or (last_over_time(%[1]s[4m]) > 0 unless on (cluster, instance) busymount_up == 1))" $series | query -}}
             {{- range $i, $node := $nodes | sortByLabel "instance" }}{{ if lt $i 5 }}{{ if $i }}, {{ end }}{{ $node.Labels.instance }}{{ end }}{{ end -}}
             {{- if gt (len $nodes) 5 }}, … ({{ len $nodes }} in all){{ end -}}
           runbook: docs/runbooks/BusymountWorkloadPutsVolumesAtRisk.md
 
       - alert: BusymountMountStorm
         # At a quarter, a count that doubles is two steps from the limit.
-        expr: max by (cluster, instance) (busymount_largest_namespace_mounts / (busymount_mount_limit > 0)) > 0.25
+        expr: |
+          max by (cluster, instance) (busymount_largest_namespace_mounts / (busymount_mount_limit > 0)) > 0.25
+          or (
+            max by (cluster, instance) (
+              last_over_time(busymount_largest_namespace_mounts[4m]) / (last_over_time(busymount_mount_limit[4m]) > 0)
+            )
+            and on (instance) ALERTS{alertname="BusymountMountStorm"}
+            unless on (cluster, instance) busymount_up == 1
+          )
         for: 5m
         labels:
           severity: warning

@@ -28,8 +28,8 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      # The node's files are read through /proc/1/root. A hostPath would copy the node's mounts,
-      # and could make busymount a holder itself.
+      # The node's files are read through /proc/1/root. A hostPath for them would copy the node's
+      # mounts, and could make busymount a holder itself.
       hostPID: true
       serviceAccountName: {{ include "busymount.fullname" . }}
       automountServiceAccountToken: false
@@ -65,7 +65,7 @@ spec:
             httpGet:
               path: /healthz
               port: metrics
-            # A restart forgets the node's history, so be patient with a busy node.
+            # What happens during a restart goes unseen, so be patient with a busy node.
             periodSeconds: 30
             timeoutSeconds: 10
             failureThreshold: 5
@@ -99,8 +99,19 @@ spec:
           volumeMounts:
             - name: socket
               mountPath: /run/busymount
+            - name: state
+              mountPath: /var/lib/busymount
       volumes:
         - name: socket
           emptyDir:
             medium: Memory
             sizeLimit: 1Mi
+        - name: state
+          {{- with include "busymount.stateHostPath" . }}
+          # No volume is mounted below it, so the pod gets a copy of none.
+          hostPath:
+            path: {{ quote . }}
+            type: DirectoryOrCreate
+          {{- else }}
+          emptyDir: {}
+          {{- end }}

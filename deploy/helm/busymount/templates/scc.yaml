@@ -1,4 +1,5 @@
 {{- if .Values.openshift.enabled -}}
+{{- $hostPath := ne (include "busymount.stateHostPath" .) "" -}}
 apiVersion: security.openshift.io/v1
 kind: SecurityContextConstraints
 metadata:
@@ -8,7 +9,7 @@ metadata:
 users:
   - system:serviceaccount:{{ .Release.Namespace }}:{{ include "busymount.fullname" . }}
 allowHostPID: true
-allowHostDirVolumePlugin: false
+allowHostDirVolumePlugin: {{ $hostPath }}
 allowHostIPC: false
 allowHostNetwork: false
 allowHostPorts: false
@@ -26,5 +27,5 @@ fsGroup:
 supplementalGroups:
   type: RunAsAny
 seccompProfiles: ["*"]
-volumes: [emptyDir]
+volumes: [emptyDir{{ if $hostPath }}, hostPath{{ end }}]
 {{- end }}

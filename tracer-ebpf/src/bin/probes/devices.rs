@@ -11,7 +11,7 @@ use aya_ebpf::programs::{FEntryContext, FExitContext};
 use tracer_ebpf::record::{Device, kind};
 
 use crate::memory::{field, pointer, setting};
-use crate::output::{ACTIVITY, REMOVALS, send};
+use crate::output::{ACTIVITY, REMOVALS, send_on};
 
 #[expect(
     clippy::inline_always,
@@ -19,9 +19,10 @@ use crate::output::{ACTIVITY, REMOVALS, send};
 )]
 #[inline(always)]
 fn send_device(ring: &RingBuf, kind: u32, device: u32, file: u64) -> u32 {
-    send(
+    send_on(
         ring,
         kind,
+        device,
         Device {
             file,
             device: device.into(),

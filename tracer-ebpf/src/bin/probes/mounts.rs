@@ -12,7 +12,9 @@ use tracer_ebpf::record::{Mount, PRIVILEGED, Refused, kind};
 
 use crate::commands::administers_node;
 use crate::memory::{Direct, Probed, Read, current_task, field, pointer, setting, string};
-use crate::output::{ACTIVITY, REMOVALS, count_lost, send, send_with};
+use crate::output::{
+    ACTIVITY, REMOVALS, count_lost_anywhere, count_lost_on, has_room_to_spare, send_on, send_with,
+};
 use crate::places::send_place;
 
 /// `FS_REQUIRES_DEV` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>.
@@ -28,6 +30,24 @@ static UNMOUNTING: HashMap<u32, Mount> = HashMap::with_max_entries(2048, 0);
 /// In a namespace with this many mounts, mounts of any filesystem are reported. Zero means never.
 #[map]
 static CROWDED: Array<u32> = Array::with_max_entries(1, 0);
+
+/// By [`slot`], each new filesystem until its first mount. One that loses its slot to another has
+/// its path found by a census.
+#[map]
+static NEVER_MOUNTED: Array<u64> = Array::with_max_entries(SLOTS, 0);
+const SLOTS: u32 = 1024;
+
+fn slot(device: u32) -> Option<*mut u64> {
+    NEVER_MOUNTED.get_ptr_mut(device % SLOTS)
+}
+
+/// Is true only once for each filesystem.
+fn is_first_mount(device: u32, filesystem: u64) -> bool {
+    // SAFETY: the pointer is to an aligned word of the map, and any value in it will do.
+    let slot = slot(device).filter(|&slot| unsafe { *slot } == filesystem);
+    // SAFETY: as above.
+    slot.inspect(|&slot| unsafe { *slot = 0 }).is_some()
+}
 
 fn needs_device<R: Read>(fs_type: u64) -> bool {
     R::field::<u32>(fs_type, setting!(fs_type_flags)) & FS_REQUIRES_DEV != 0
@@ -84,7 +104,7 @@ fn unmount_asked(context: FEntryContext) -> u32 {
         let namespace = field(record.mount, setting!(mount_namespace));
         locate::<Probed>(&mut record, namespace);
         if UNMOUNTING.insert(context.pid(), record, 0).is_err() {
-            count_lost();
+            count_lost_on(kind::UNMOUNTED, device);
         }
     }
     0
@@ -106,9 +126,9 @@ fn unmount_done(context: FExitContext) -> u32 {
         // If the kernel skipped this program for an earlier unmount, the entry may be that one's.
         let vfsmount = record.mount.wrapping_add(setting!(mount_vfsmount).into());
         if Direct::field::<u64>(context.arg(0), 0) == vfsmount {
-            send(&ACTIVITY, kind::UNMOUNTED, record);
+            send_on(&ACTIVITY, kind::UNMOUNTED, record.device, record);
         } else {
-            count_lost();
+            count_lost_on(kind::UNMOUNTED, record.device);
         }
         // The entry is there, and only this thread removes it.
         let _ = UNMOUNTING.remove(thread);
@@ -151,15 +171,17 @@ fn attached<R: Read>(mount: u64, result: i32) -> u32 {
         || R::field::<u64>(children, 0) != children
     {
         locate::<R>(&mut record, namespace);
-        // A PV's name is in this path, which a short-lived pod may have lost before a census.
+        // These paths name a volume, and a short-lived pod's may be gone before a census.
         if setting!(paths) == 0
             && record.device != 0
-            && is_published::<R>(mount)
+            && result == 0
+            && (is_first_mount(record.device, filesystem) || is_published::<R>(mount))
             && administers_node(current_task())
+            && has_room_to_spare()
         {
             send_place(mount, record.filesystem);
         }
-        send(&ACTIVITY, kind::MOUNTED, record);
+        send_on(&ACTIVITY, kind::MOUNTED, record.device, record);
     }
     0
 }
@@ -204,7 +226,7 @@ static MOVING: HashMap<u32, u64> = HashMap::with_max_entries(1024, 0);
 fn move_asked(context: FEntryContext) -> u32 {
     let mount = container_of(field(pointer(&context, 0), 0));
     if MOVING.insert(context.pid(), mount, 0).is_err() {
-        count_lost();
+        count_lost_anywhere();
     }
     0
 }
@@ -219,6 +241,22 @@ fn move_done(context: FExitContext) -> u32 {
     // The entry is there, and only this thread removes it.
     let _ = MOVING.remove(context.pid());
     attached::<Probed>(mount, context.arg(1))
+}
+
+/// A new filesystem has no reference but that of its context. btrfs has one more, of the mount
+/// through which it has found the subvolume, and which has left the list of mounts:
+/// `mount_subvol` in <https://github.com/torvalds/linux/blob/v6.12/fs/btrfs/super.c>. Older kernels
+/// get its tree twice, and so report it twice.
+fn is_new(filesystem: u64) -> bool {
+    let list = filesystem.wrapping_add(setting!(superblock_mounts).into());
+    let first_mount: u64 = field(list, 0);
+    let is_anonymous = field::<u32>(filesystem, setting!(superblock_device)) >> 20 == 0;
+    match field::<u32>(filesystem, setting!(superblock_active)) {
+        1 => true,
+        // The list is circular on some kernels, and ends in null on others.
+        2 => is_anonymous && (first_mount == list || first_mount == 0),
+        _ => false,
+    }
 }
 
 /// `vfs_get_tree(fs_context)`, which finds or makes the filesystem for any new mount.
@@ -242,8 +280,11 @@ fn tree_got(context: FExitContext) -> u32 {
         field(fs_context, setting!(fs_context_root)),
         setting!(dentry_superblock),
     );
-    // A new filesystem has no reference but that of the context.
-    if field::<u32>(filesystem, setting!(superblock_active)) == 1 {
+    if is_new(filesystem) {
+        if let Some(slot) = slot(device_of::<Probed>(filesystem)) {
+            // SAFETY: the pointer is to an aligned word of the map.
+            unsafe { *slot = filesystem };
+        }
         send_filesystem(&ACTIVITY, kind::CREATED, filesystem);
     }
     0
@@ -257,9 +298,10 @@ fn tree_got(context: FExitContext) -> u32 {
 fn send_filesystem(ring: &RingBuf, kind: u32, filesystem: u64) {
     let device = device_of::<Probed>(filesystem);
     if device != 0 {
-        send(
+        send_on(
             ring,
             kind,
+            device,
             Mount {
                 filesystem,
                 device,

@@ -2,34 +2,68 @@
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
+use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::{
     bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_ktime_get_boot_ns,
 };
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{PerCpuArray, RingBuf};
-use tracer_ebpf::record::Record;
+use aya_ebpf::maps::{HashMap, PerCpuArray, RingBuf};
+use tracer_ebpf::record::{LOST_ALL, LOST_ANYWHERE, Record};
 
 use crate::memory::{current_task, field, setting};
 
+const RING_BYTES: u32 = 512 << 10;
+
 /// Mounts, namespaces and opens, which can come in storms.
 #[map]
-pub static ACTIVITY: RingBuf = RingBuf::with_byte_size(512 << 10, 0);
+pub static ACTIVITY: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 /// Removals and the lives of devices. Only a privileged task causes these, so no storm of mounts
 /// crowds them out.
 #[map]
-pub static REMOVALS: RingBuf = RingBuf::with_byte_size(512 << 10, 0);
+pub static REMOVALS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
+/// By [`LOST_ALL`] and [`LOST_ANYWHERE`].
 #[map]
-static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
 
-pub fn count_lost() {
-    if let Some(lost) = LOST.get_ptr_mut(0) {
+/// The set of each lost record's kind and device. The agent empties it.
+#[map]
+static LOST_ON: HashMap<[u32; 2], u8> = HashMap::with_max_entries(1024, 0);
+
+fn count(index: u32) {
+    if let Some(lost) = LOST.get_ptr_mut(index) {
         // Atomic, since a program that is preempted here would later write an old count back.
         // SAFETY: the pointer is to this CPU's own counter, which is aligned.
         unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(lost, 1) };
     }
+}
+
+/// For a record that says nothing of any device's history.
+pub fn count_lost() {
+    count(LOST_ALL);
+}
+
+/// For a record that may have been of any device.
+pub fn count_lost_anywhere() {
+    count(LOST_ANYWHERE);
+    count_lost();
+}
+
+/// The count comes last, since it is what makes the agent look at the rest.
+#[inline(never)]
+pub fn count_lost_on(kind: u32, device: u32) {
+    if device != 0 && LOST_ON.insert([kind, device], 0, 0).is_err() {
+        count(LOST_ANYWHERE);
+    }
+    count_lost();
+}
+
+/// Whether [`ACTIVITY`] is less than half full. A large record that can be done without must not
+/// crowd out history.
+pub fn has_room_to_spare() -> bool {
+    ACTIVITY.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES / 2)
 }
 
 /// Sends a record whose body `fill` writes in place: the stack has room for 512 bytes only.
@@ -39,8 +73,25 @@ pub fn count_lost() {
 )]
 #[inline(always)]
 pub fn send_with<Body: 'static>(ring: &RingBuf, kind: u32, fill: impl FnOnce(&mut Body)) {
+    if !fits(ring, kind, fill) {
+        count_lost();
+    }
+}
+
+/// Sends a record that is part of a device's history. Zero is no device.
+#[expect(clippy::inline_always, reason = "as for `send_with`")]
+#[inline(always)]
+pub fn send_on<Body: 'static>(ring: &RingBuf, kind: u32, device: u32, body: Body) {
+    if !fits(ring, kind, |place| *place = body) {
+        count_lost_on(kind, device);
+    }
+}
+
+#[expect(clippy::inline_always, reason = "as for `send_with`")]
+#[inline(always)]
+fn fits<Body: 'static>(ring: &RingBuf, kind: u32, fill: impl FnOnce(&mut Body)) -> bool {
     let Some(mut entry) = ring.reserve::<Record<Body>>(0) else {
-        return count_lost();
+        return false;
     };
     // SAFETY: a record is all integers, and ring memory always holds some value.
     let Record { header, body } = unsafe { entry.assume_init_mut() };
@@ -57,6 +108,7 @@ pub fn send_with<Body: 'static>(ring: &RingBuf, kind: u32, fill: impl FnOnce(&mu
     }
     fill(body);
     entry.submit(0);
+    true
 }
 
 #[expect(clippy::inline_always, reason = "as for `send_with`")]

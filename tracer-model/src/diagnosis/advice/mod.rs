@@ -4,7 +4,7 @@ mod lasting;
 mod reasons;
 mod steps;
 
-pub(super) use self::steps::is_daemon;
+pub(super) use self::steps::{in_doubt, is_daemon, of as steps};
 use super::summarise;
 use crate::census::Health;
 use crate::report::{Advice, Holder, Kind, Report, Topic};
@@ -31,12 +31,12 @@ impl Advice {
     }
 }
 
-/// `releasable` if `busymount release` would remove every mount on the device's stack.
+/// `steps` would free the device, if I/O got through to it.
 pub(super) fn of(
     report: &Report,
     device: &DeviceInfo,
     health: &Health,
-    releasable: bool,
+    steps: Vec<Advice>,
 ) -> Vec<Advice> {
     let mut advice = passing(report);
     if report.state == State::Free {
@@ -51,7 +51,7 @@ pub(super) fn of(
         advice.extend(if health.is_sick() {
             cures(health)
         } else {
-            steps::of(report, device, releasable)
+            steps
         });
     }
     advice.extend(for_each_holder(report, Topic::ForGood, reasons::for_good));

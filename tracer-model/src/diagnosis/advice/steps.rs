@@ -36,7 +36,20 @@ const DAEMON_UNITS: [&str; 5] = [
     "snap.microk8s.daemon-kubelite",
 ];
 
-pub(super) fn of(report: &Report, device: &DeviceInfo, releasable: bool) -> Vec<Advice> {
+/// Where it is only inferred whose mount it is, nobody is to be ended.
+pub(in crate::diagnosis) fn in_doubt(device: &DeviceInfo, releasable: bool) -> Vec<Advice> {
+    let ask = "ask the workload's owner whether it uses this disk, and end nothing before that";
+    let plan = format!("busymount release {}", device.name.shell_word());
+    let release = releasable.then(|| Advice::now("if it does not, read the plan", [plan]));
+    [Advice::now(ask, [])].into_iter().chain(release).collect()
+}
+
+/// `releasable` if `busymount release` would remove every mount on the device's stack.
+pub(in crate::diagnosis) fn of(
+    report: &Report,
+    device: &DeviceInfo,
+    releasable: bool,
+) -> Vec<Advice> {
     let mut steps = Steps {
         list: Vec::new(),
         releasable,

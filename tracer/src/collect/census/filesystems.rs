@@ -41,15 +41,13 @@ impl Context<'_> {
             .iter()
             .find(|task| (dying || unborn) && task.id == locker);
         let name = kernel.pointer(address, &[layout.superblock_type, layout.fs_type_name]);
+        let superblock = self.superblocks.get(address);
         Some(Filesystem {
             fs_type: name
                 .map(|name| printable(kernel.string(name, 32)))
                 .unwrap_or_default(),
-            device: self
-                .superblocks
-                .get(address)
-                .map(|found| found.device)
-                .unwrap_or_default(),
+            device: superblock.map(|found| found.device).unwrap_or_default(),
+            generation: superblock.map_or(0, |found| found.generation(kernel, self.sources.sysfs)),
             health: self.health_of_others(address),
             mounts,
             read_only: flags.0 & SB_RDONLY != 0,

@@ -3,6 +3,7 @@
 //! No lock is held, so one pass can see a mount in mid-creation or a file about to close. A census
 //! therefore keeps only what two passes in a row have seen.
 
+mod ages;
 mod bdevs;
 mod cgroups;
 mod confirm;
@@ -11,6 +12,7 @@ mod context;
 pub(crate) mod fake;
 mod filesystems;
 mod health;
+pub mod marks;
 mod mount_neighbours;
 mod mounts;
 mod namespaces;
@@ -32,7 +34,7 @@ use tracer_model::census::Census;
 
 pub use self::cgroups::{cgroups_of, is_still_in_cgroups};
 pub use self::mounts::directory_path;
-pub use self::node::NodeChoice;
+pub use self::node::{NAMED, NodeChoice};
 pub use self::node_summary::{DeviceSummary, NodeMount, NodeSummary};
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::references::in_kernel::parse_swaps;

@@ -48,7 +48,7 @@ pub(super) fn load(
                 root: root.address(),
                 mount_count: mounts.u32(),
                 changes: changes.0,
-                has_whole_cgroup: false,
+                ..Namespace::default()
             },
         );
     }

@@ -12,6 +12,8 @@ use crate::kernel::Address;
 
 /// Where OpenShift pins the namespace that it gives to kubelet and CRI-O.
 const KUBENS: &str = "/run/kubens/mnt";
+/// Why a namespace is the node, if the operator has said so.
+pub const NAMED: &str = "--node.mount-namespace";
 const MAX_NAMESPACES: usize = 16;
 
 /// What is known of the node before a census.
@@ -71,8 +73,7 @@ impl Context<'_> {
                         .remembered
                         .iter()
                         .find(|earlier| earlier.serial == found.serial);
-                    let named =
-                        (Some(found.inode) == choice.named).then_some("--node.mount-namespace");
+                    let named = (Some(found.inode) == choice.named).then_some(NAMED);
                     Some((
                         address,
                         named.or(earlier.map(|earlier| earlier.reason.as_str()))?,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tracer_model::census::{Census, Node};
+use tracer_model::history::Sighting;
 use tracer_model::propagation::{Position, Unmount};
 use tracer_model::{DeviceInfo, DeviceKey, DeviceNumber, Gap, NamespaceInode};
 
@@ -23,6 +24,10 @@ const S_IFBLK: u16 = 0o6_0000;
 pub struct NodeSummary {
     pub devices: BTreeMap<DeviceKey, DeviceSummary>,
     pub node: Node,
+    /// Those on the devices.
+    pub filesystems: BTreeSet<Address>,
+    /// Those of them that the node has mounted, if they were asked for.
+    pub sightings: Vec<Sighting>,
     /// The namespace with the most mounts, and how many.
     pub largest: (NamespaceInode, u32),
     pub gaps: BTreeSet<Gap>,
@@ -59,7 +64,7 @@ impl DeviceSummary {
 }
 
 impl NodeSummary {
-    pub fn take(sources: &Sources) -> Self {
+    pub fn take(sources: &Sources, with_sightings: bool) -> Self {
         let mut context = Context::new(sources, Scope::Holders);
         context.load_all_namespaces();
         let mut bound = bound_nodes(&context);
@@ -67,6 +72,12 @@ impl NodeSummary {
         if has_unlisted_device(&context, &bdevs) {
             sources.kernel.note(Gap::UnlistedDevice);
         }
+        let sightings = with_sightings.then(|| sightings(&context, &bdevs));
+        let filesystems = bdevs
+            .values()
+            .flat_map(|bdev| &bdev.filesystems)
+            .copied()
+            .collect();
         let census = context.finish();
 
         let unopened = |info: &Arc<DeviceInfo>| {
@@ -107,10 +118,41 @@ impl NodeSummary {
         Self {
             devices,
             node: census.node,
+            filesystems,
+            sightings: sightings.unwrap_or_default(),
             largest,
             gaps: census.gaps,
         }
     }
+}
+
+fn sightings(context: &Context, bdevs: &Bdevs) -> Vec<Sighting> {
+    let Context {
+        census,
+        kernel,
+        sources,
+        ..
+    } = context;
+    let on_devices = bdevs
+        .iter()
+        .flat_map(|(key, bdev)| bdev.filesystems.iter().map(|&id| (key.number, id)));
+    let sightings = on_devices.filter_map(|(device, id)| {
+        let (&first, superblock) = (
+            census.node.mounts_of(id).first()?,
+            context.superblocks.get(id)?,
+        );
+        Some(Sighting {
+            id,
+            generation: superblock.generation(kernel, sources.sysfs),
+            devices: [device, superblock.device],
+            node_mountpoints: census
+                .sample_of_node_mounts(id)
+                .map(|(_, mount)| mount.mountpoint)
+                .collect(),
+            node_path: Some(census.mounts.path(first).printable()),
+        })
+    });
+    sightings.collect()
 }
 
 fn node_mounts(census: &Census, filesystem: Address) -> impl Iterator<Item = NodeMount> {

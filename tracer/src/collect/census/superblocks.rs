@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use tracer_model::DeviceNumber;
 use uuid::Uuid;
 
+use super::Sysfs;
 use crate::kernel::{Address, Kernel, ListChanged, Pointer, Word};
 
 /// Filesystems by their `s_magic`:
@@ -12,10 +13,13 @@ pub(super) mod magic {
     pub const ANON_INODE: u32 = 0x0904_1934;
     pub const BDEV: u32 = 0x6264_6576;
     pub const BTRFS: u32 = 0x9123_683e;
+    pub const EXT4: u32 = 0xef53;
+    pub const F2FS: u32 = 0xf2f5_2010;
     pub const NSFS: u32 = 0x6e73_6673;
     pub const OVERLAY: u32 = 0x794c_7630;
     pub const PROC: u32 = 0x9fa0;
     pub const SOCKET: u32 = 0x534f_434b;
+    pub const XFS: u32 = 0x5846_5342;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +80,18 @@ impl Superblocks {
         self.all.get(*self.index.get(&address)?)
     }
 
+    /// Its place on the list, to which each new one is appended. The count starts from that of the
+    /// block devices' inodes, which is older than any filesystem on a device and any container.
+    pub fn place(&self, address: Address) -> Option<u32> {
+        let start = self.index.get(&self.of_kind(magic::BDEV).next()?)?;
+        let place = (self.index.get(&address)? + self.all.len() - start) % self.all.len();
+        place.try_into().ok()
+    }
+
+    pub fn all(&self) -> &[Superblock] {
+        &self.all
+    }
+
     pub fn of_kind(&self, magic: u32) -> impl Iterator<Item = Address> {
         self.all
             .iter()
@@ -100,6 +116,29 @@ pub(super) fn mounts_of(kernel: &Kernel, superblock: Address) -> Result<Vec<Addr
     kernel.chain(head, layout.mount_superblock_link, |mount| {
         kernel.pointer(mount, &[layout.mount_superblock]) == Some(superblock)
     })
+}
+
+/// The name by which the kernel's threads and sysfs know a filesystem: that of its first device.
+pub(super) fn name_of(kernel: &Kernel, superblock: Address) -> String {
+    let name = kernel.string(superblock.member(kernel.layout.superblock_name), 32);
+    String::from_utf8_lossy(&name).into_owned()
+}
+
+impl Superblock {
+    /// What tells it from the next filesystem on the same device. Zero if nothing does.
+    pub fn generation(&self, kernel: &Kernel, sysfs: &Sysfs) -> u64 {
+        let name = || Some(name_of(kernel, self.address));
+        let (kind, name) = match self.magic {
+            magic::EXT4 => ("ext4", name()),
+            magic::XFS => ("xfs", name()),
+            magic::F2FS => ("f2fs", name()),
+            magic::BTRFS => ("btrfs", btrfs_id(kernel, self.address)),
+            _ => return 0,
+        };
+        let name = name.filter(|name| !name.is_empty());
+        name.and_then(|name| sysfs.filesystem_inode(kind, &name))
+            .unwrap_or(0)
+    }
 }
 
 /// The id under which sysfs lists a btrfs filesystem's devices.

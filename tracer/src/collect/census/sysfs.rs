@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::os::unix::fs::DirEntryExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -160,6 +160,12 @@ impl Sysfs {
     /// The member devices of the mounted btrfs filesystem with this id.
     pub fn btrfs_members(&self, id: &str) -> Vec<Arc<DeviceInfo>> {
         self.listed_in(&self.root.join("fs/btrfs").join(id).join("devices"))
+    }
+
+    /// The inode of a mounted filesystem's directory. sysfs hands these out in rising order.
+    pub(super) fn filesystem_inode(&self, kind: &str, name: &str) -> Option<u64> {
+        let path = self.root.join("fs").join(kind).join(name);
+        Some(self.or_gap(&path, fs::symlink_metadata(&path))?.ino())
     }
 
     fn read(&self, directory: &Path, name: &str) -> Option<Printable> {

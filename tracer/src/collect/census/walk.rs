@@ -228,7 +228,7 @@ impl Walk<'_> {
     }
 
     fn filesystem(&mut self, address: Address) {
-        let Some(filesystem) = self.context.read_filesystem(address) else {
+        let Some(mut filesystem) = self.context.read_filesystem(address) else {
             return;
         };
         let mounts = &filesystem.mounts;
@@ -239,6 +239,7 @@ impl Walk<'_> {
             self.mount(mount, node_unmounted);
         }
         if node_unmounted {
+            filesystem.age = self.context.age_of_filesystem(address);
             self.record(Target::Filesystem(address), true);
         }
         let census = &mut self.context.census;
@@ -303,17 +304,19 @@ impl Walk<'_> {
         let target = Target::Namespace(namespace);
         let thorough = node_unmounted || !self.known.contains_key(&target);
         self.record(target, thorough);
-        if let Some(Reference {
-            referrer: Referrer::Task(first, Via::Member),
-            ..
-        }) = self.context.census.references_to(target).first()
-        {
-            let whole = !self.split_cgroups.contains(&first.cgroups);
-            self.context
-                .census
-                .namespaces
-                .entry(namespace)
-                .and_modify(|found| found.has_whole_cgroup = whole);
+        let oldest = match self.context.census.references_to(target).first() {
+            Some(Reference {
+                referrer: Referrer::Task(first, Via::Member),
+                ..
+            }) => Some(first.clone()),
+            _ => None,
+        };
+        let age =
+            node_unmounted.then(|| self.context.age_of_namespace(namespace, oldest.as_deref()));
+        if let Some(found) = self.context.census.namespaces.get_mut(&namespace) {
+            found.has_whole_cgroup =
+                oldest.is_some_and(|first| !self.split_cgroups.contains(&first.cgroups));
+            found.age = age.unwrap_or(found.age);
         }
         if !thorough {
             return;

@@ -18,7 +18,7 @@ use std::time::Instant;
 use tracer_model::volume::VolumeDirectory;
 use tracer_model::{Bind, Runtime, Volume, Workload, name, printable};
 
-use self::cache::Cache;
+use self::cache::{Cache, Found};
 use self::files::Files;
 use self::runtime::{Described, Runtimes};
 
@@ -39,8 +39,10 @@ pub struct Identifier {
     files: Files,
     runtimes: Arc<Runtimes>,
     workloads: Cache<Vec<u8>, Described>,
-    volumes: Cache<Vec<u8>, Volume>,
+    /// Each with whether a file of it could not be read.
+    volumes: Cache<Vec<u8>, (Volume, bool)>,
     unreadable: bool,
+    unread_volume: bool,
 }
 
 impl Identifier {
@@ -53,6 +55,7 @@ impl Identifier {
             workloads: Cache::default(),
             volumes: Cache::default(),
             unreadable: false,
+            unread_volume: false,
         }
     }
 
@@ -86,12 +89,18 @@ impl Identifier {
         for (path, directory) in directories.take(MAX_VOLUME_PATHS) {
             let in_path = directory.volume.clone();
             let mut found = if directory.has_metadata() {
-                let files = self.files.clone();
-                self.volumes
-                    .get(path, deadline, move |_| {
-                        Some(volume::read(directory, &files))
-                    })
-                    .unwrap_or(in_path)
+                let files = self.files.tracked();
+                let read = move |_: &_| {
+                    let Found { value, complete } = volume::read(directory, &files);
+                    let value = (value, !complete && files.has_failed());
+                    Some(Found { value, complete })
+                };
+                let (volume, has_failed) = self
+                    .volumes
+                    .get(path, deadline, read)
+                    .unwrap_or((in_path, true));
+                self.unread_volume |= self.volumes.take_late() || has_failed;
+                volume
             } else {
                 in_path
             };
@@ -104,9 +113,14 @@ impl Identifier {
         (known != Volume::default()).then_some(known)
     }
 
-    /// Whether a look-up ran out of time since the last call.
+    /// Whether the look-up of a workload ran out of time since the last call.
     pub fn take_late(&mut self) -> bool {
-        self.workloads.take_late() | self.volumes.take_late()
+        self.workloads.take_late()
+    }
+
+    /// Whether a volume's file was late or unreadable since the last call, and not merely absent.
+    pub fn take_unread_volume(&mut self) -> bool {
+        std::mem::take(&mut self.unread_volume)
     }
 
     /// Whether a workload given since the last call lacks its binds because a file that may list

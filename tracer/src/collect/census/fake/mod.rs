@@ -1,11 +1,13 @@
 //! A node for tests: one map with a filesystem on it, staged as kubelet would, in fake memory.
 
+mod life;
 mod memory;
 
 use std::fs;
 use std::sync::MutexGuard;
 use std::time::{Duration, Instant};
 
+pub use life::Directory;
 pub use memory::Pages;
 use tracer_model::census::{Census, Device};
 use tracer_model::{DeviceNumber, Subject};
@@ -49,13 +51,19 @@ pub struct FakeNode {
     root_filesystem: Address,
     /// The root directories of the two filesystems, and the one that the volume is mounted on.
     directories: [Address; 3],
+    /// `/data`, and the root of a container with its own `data`.
+    other_directories: [Address; 3],
     ids: u64,
 }
 
 impl FakeNode {
     pub fn new() -> Self {
+        Self::with(memory::layout())
+    }
+
+    fn with(layout: Layout) -> Self {
         let mut node = Self {
-            layout: memory::layout(),
+            layout,
             own: Space::default(),
             filesystem: Address::NULL,
             bdev: Address::NULL,
@@ -63,17 +71,28 @@ impl FakeNode {
             sysfs: tempfile::tempdir().unwrap(),
             root_filesystem: Address::NULL,
             directories: [Address::NULL; 3],
+            other_directories: [Address::NULL; 3],
             ids: 0,
         };
         node.root_filesystem = node.superblock(0xef53);
         node.filesystem = node.superblock(0xef53);
         node.add_device();
+        node.pages().set(
+            node.root_filesystem,
+            &[(node.layout.superblock_device, 8 << 20)],
+        );
         let root = node.dentry(None, "/");
         let staging = STAGING
             .split('/')
             .skip(1)
             .fold(root, |parent, name| node.dentry(Some(parent), name));
         node.directories = [root, node.dentry(None, "/"), staging];
+        let container = node.dentry(Some(root), "container");
+        node.other_directories = [
+            node.dentry(Some(root), "data"),
+            container,
+            node.dentry(Some(container), "data"),
+        ];
         node.own = node.namespace(&[(node.layout.mount_group, 1)]);
         node.task(0, "swapper", Address::NULL);
         node.task(1, "init", node.own.address);
@@ -148,16 +167,21 @@ impl FakeNode {
                 (layout.superblock_device, PACKED_NUMBER),
             ],
         );
+        pages.put(self.filesystem.member(layout.superblock_name), b"dm-3");
         let directory = self.in_sysfs();
         fs::create_dir_all(directory.join("dm")).unwrap();
+        fs::create_dir_all(self.filesystem_in_sysfs()).unwrap();
         fs::write(directory.join("dev"), format!("{NUMBER}\n")).unwrap();
         fs::write(directory.join("dm/name"), "data\n").unwrap();
     }
 
     fn dentry(&self, parent: Option<Address>, name: &str) -> Address {
         let (layout, text) = (&self.layout, self.pages().string(name));
+        let inode = self.make(&[(layout.inode_number, text.0 & 0xffff_ffff)], &[]);
         let address = self.make(
             &[
+                (layout.dentry_inode, inode.0),
+                (layout.dentry_superblock, self.root_filesystem.0),
                 (layout.dentry_name, text.0),
                 (layout.dentry_name_length, name.len() as u64),
                 (layout.dentry_hashed, text.0),
@@ -181,8 +205,8 @@ impl FakeNode {
         self.ids += 1;
         let layout = &self.layout;
         let members = [
-            (layout.mount_id, self.ids),
             (layout.mount_serial, self.ids << 32),
+            (layout.mount_id, self.ids),
             (layout.mount_superblock, filesystem.0),
             (layout.mount_root, root.0),
             (layout.mount_namespace, namespace.0),
@@ -210,8 +234,17 @@ impl FakeNode {
         address
     }
 
+    /// With the volume staged.
     fn namespace(&mut self, of_root: &[(u32, u64)]) -> Space {
-        let (layout, [root, volume_root, staging]) = (self.layout.clone(), self.directories);
+        let space = self.empty_namespace(self.directories[0], of_root);
+        Space {
+            volume: self.copy_volume(space, Directory::Staging),
+            ..space
+        }
+    }
+
+    fn empty_namespace(&mut self, top: Address, of_root: &[(u32, u64)]) -> Space {
+        let layout = self.layout.clone();
         let address = self.make(
             &[
                 (layout.namespace_serial, self.ids + 1),
@@ -220,14 +253,14 @@ impl FakeNode {
             ],
             &[],
         );
-        let root = self.mount(self.root_filesystem, root, address, None);
+        let root = self.mount(self.root_filesystem, top, address, None);
         self.pages().set(root, of_root);
         self.pages()
             .set(address, &[(layout.namespace_root, root.0)]);
         Space {
             address,
             root,
-            volume: self.mount(self.filesystem, volume_root, address, Some((root, staging))),
+            volume: Address::NULL,
         }
     }
 
@@ -393,6 +426,9 @@ impl FakeNode {
         self.pages()
             .unlink(self.filesystem.member(self.layout.superblock_link));
         self.set_open_count(0);
+        // It is kept, so that the next gets another inode, as in sysfs.
+        let aside = self.sysfs.path().join(format!("ended-{}", self.ids));
+        fs::rename(self.filesystem_in_sysfs(), aside).unwrap();
     }
 
     pub fn end_task(&self, task: Address) {
@@ -414,7 +450,7 @@ impl FakeNode {
     pub fn passes_the_prefilter(&self) -> bool {
         self.with_sources(|sources| {
             let (summary, mut prefilter) = (
-                NodeSummary::take(sources),
+                NodeSummary::take(sources, false),
                 RiskPrefilter::new(sources.kernel),
             );
             (summary.devices.values()).all(|device| prefilter.clears(&device.mounts))

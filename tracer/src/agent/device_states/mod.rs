@@ -1,45 +1,51 @@
 //! The devices that are in trouble or may be, and which of that has outlasted the grace.
 
+mod exports;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use tracer_model::census::Device;
-use tracer_model::diagnosis::{Assessment, assess, namespace_holder, summarise};
-use tracer_model::episode::Ending;
+use tracer_model::diagnosis::{assess, summarise};
+use tracer_model::episode::{Ending, EpisodeLog};
 use tracer_model::report::Kind;
+use tracer_model::state::{Leak, Live};
 use tracer_model::{
-    BootTime, Clock, Detail, DeviceInfo, DeviceKey, Grace, Pid, Report, Snapshot, State, Subject,
-    diagnose,
+    BootTime, Clock, Detail, DeviceInfo, DeviceKey, DeviceNumber, Grace, ObjectId, Pid, Report,
+    Snapshot, State, Subject, diagnose,
 };
 
-use super::episodes::Episodes;
+use super::episodes;
 use super::record::Record;
-use super::status::{Devices, HolderLabels, Stuck};
-use crate::events::Host;
+use super::risks::Risks;
+use super::status::{Devices, Stuck};
+use crate::events::{EventReader, Host};
+use crate::kernel::event::{Event, EventKind};
 
-/// The most series for one device's holders, and for the node's workloads at risk.
+/// The most series for one device's holders.
 const MAX_HOLDERS: usize = 50;
-const MAX_WORKLOADS: usize = 256;
 
 pub(super) struct DeviceStates {
     grace: Duration,
     /// Whether each device of the node is held.
     held: BTreeMap<DeviceKey, bool>,
     troubled: BTreeMap<DeviceKey, Troubled>,
-    /// By namespace serial. A namespace has one grace for all its copies.
-    namespaces: FxHashMap<u64, Risk>,
-    pub episodes: Episodes,
+    pub risks: Risks,
+    pub episodes: EpisodeLog,
     /// What is exported, until something changes.
     exported: Option<Arc<Devices>>,
 }
 
 #[derive(Default)]
 struct Troubled {
-    leaked_since: Option<BootTime>,
+    leak: Option<Leak>,
+    /// Set while only an inference calls it leaked.
+    maybe_leaked: Option<Arc<DeviceInfo>>,
     blocked_until: Option<BootTime>,
     stuck: Option<Stuck>,
+    /// Those on it and on the devices on top of it, each with its own number.
+    filesystems: Vec<(ObjectId, DeviceNumber)>,
     /// Those of its holders that this process can watch.
     processes: Vec<Pid>,
     /// The devices on top of it.
@@ -47,12 +53,12 @@ struct Troubled {
     risky_namespaces: BTreeSet<u64>,
 }
 
-struct Risk {
-    labels: HolderLabels,
-    since: BootTime,
-    last_seen: BootTime,
-    /// Whether a census has found it again after the grace.
-    confirmed: bool,
+impl Troubled {
+    fn has_leaked_for(&self, grace: Duration, now: BootTime) -> bool {
+        self.leak
+            .as_ref()
+            .is_some_and(|leak| now.since(leak.since) >= grace)
+    }
 }
 
 impl DeviceStates {
@@ -61,10 +67,42 @@ impl DeviceStates {
             grace,
             held: BTreeMap::new(),
             troubled: BTreeMap::new(),
-            namespaces: FxHashMap::default(),
-            episodes: Episodes::default(),
+            risks: Risks::default(),
+            episodes: EpisodeLog::default(),
             exported: None,
         }
+    }
+
+    /// Goes on from an earlier agent's state. That stands until a census can tell better.
+    pub fn resume(&mut self, episodes: EpisodeLog, live: &Live, now: BootTime) {
+        for (&key, leak) in &live.leaks {
+            self.troubled.entry(key).or_default().leak = Some(leak.clone());
+        }
+        for (info, episode) in episodes.open() {
+            let troubled = self.troubled.entry(info.key).or_default();
+            let past = live.history.devices.get(&info.key.number);
+            let failures = past.map_or(0, |past| past.failures);
+            troubled.stuck = Some(Stuck {
+                info: info.clone(),
+                blocked: episode.state == State::Blocked && failures > 0,
+                leaked: troubled.has_leaked_for(self.grace, now),
+                since: episode.started,
+                at_least: episode.at_least,
+                failures,
+                parent: None,
+                volume: episode.volume.clone(),
+                holders: episode.holders.clone(),
+            });
+        }
+        self.risks.earlier.clone_from(&live.risks);
+        self.episodes = episodes;
+    }
+
+    /// The devices that are leaked, if only within the grace.
+    pub fn leaks(&self) -> BTreeMap<DeviceKey, Leak> {
+        let all = self.troubled.iter();
+        all.filter_map(|(&key, troubled)| Some((key, troubled.leak.clone()?)))
+            .collect()
     }
 
     /// Takes a new list of all devices, with whether each is held.
@@ -91,14 +129,41 @@ impl DeviceStates {
         self.held.remove(&key);
         self.troubled.remove(&key);
         self.exported = None;
-        self.episodes.end(key, Ending::Removed, None, clock)
+        let episode = self.episodes.end(key, Ending::Removed, None, clock)?;
+        Some(Record::Resolved(episode.into()))
+    }
+
+    /// If the event is the end of a filesystem, tells the episodes that it kept open.
+    pub fn note_release(&mut self, event: &Event, reader: &mut EventReader<impl Host>) {
+        let EventKind::Released { filesystem, device } = event.kind else {
+            return;
+        };
+        for (&key, troubled) in &mut self.troubled {
+            // The next filesystem often gets the same address.
+            let ended = (troubled.filesystems).extract_if(.., |own| *own == (filesystem, device));
+            if ended.count() > 0 && troubled.stuck.is_some() {
+                let actor = reader.actor(event);
+                self.episodes
+                    .note_release(key, &reader.named(&actor), reader.host.clock());
+            }
+        }
+    }
+
+    /// Reads the events that came during a census, before that ends an episode: it may have seen a
+    /// filesystem gone. Returns the [new filesystems](EventReader::drain).
+    pub fn catch_up(&mut self, reader: &mut EventReader<impl Host>) -> Vec<ObjectId> {
+        let new_filesystems = reader.drain();
+        for event in reader.unread_releases() {
+            self.note_release(&event, reader);
+        }
+        new_filesystems
     }
 
     pub fn grace(&self) -> Grace {
         let leaks = self
             .troubled
             .iter()
-            .filter_map(|(&key, troubled)| Some((key, troubled.leaked_since?)));
+            .filter_map(|(&key, troubled)| Some((key, troubled.leak.as_ref()?.since)));
         Grace {
             length: self.grace,
             leaked_since: leaks.collect(),
@@ -118,7 +183,7 @@ impl DeviceStates {
     fn is_leaked(&self, key: DeviceKey) -> bool {
         self.troubled
             .get(&key)
-            .is_some_and(|troubled| troubled.leaked_since.is_some())
+            .is_some_and(|troubled| troubled.leak.is_some())
     }
 
     /// The devices that are blocked or leaked, if only within the grace.
@@ -153,18 +218,14 @@ impl DeviceStates {
             .values()
             .filter(|troubled| troubled.stuck.as_ref().is_none_or(|stuck| !stuck.leaked));
         waiting
-            .filter_map(|troubled| Some(troubled.leaked_since? + self.grace))
+            .filter_map(|troubled| Some(troubled.leak.as_ref()?.since + self.grace))
             .chain(expiries)
             .min()
     }
 
     /// When the next namespace's grace runs out.
     pub fn next_risk(&self) -> Option<BootTime> {
-        self.namespaces
-            .values()
-            .filter(|risk| !risk.confirmed)
-            .map(|risk| risk.since + self.grace)
-            .min()
+        Some(self.risks.oldest_unconfirmed()? + self.grace)
     }
 
     /// Takes in what a snapshot says of a device. Returns its report, if that was needed.
@@ -200,27 +261,34 @@ impl DeviceStates {
         troubled
             .risky_namespaces
             .extend(assessment.risky_copies.keys());
-        self.see_risks(snapshot, &assessment);
-        troubled.leaked_since = assessment
-            .leaked
-            .then(|| troubled.leaked_since.unwrap_or(clock.boot));
+        self.risks.see(snapshot, &assessment, self.grace);
+        let filesystems = snapshot.census.filesystems_of_stack(device);
+        let numbered = |&id| Some((id, snapshot.census.filesystems.get(&id)?.device));
+        troubled.filesystems = filesystems.iter().filter_map(numbered).collect();
+        let since = troubled.leak.take().map_or(clock.boot, |leak| leak.since);
+        troubled.leak = assessment.leaked.then_some(Leak { since, filesystems });
+        troubled.maybe_leaked = assessment.maybe_leaked.then(|| device.info.clone());
         troubled.blocked_until = assessment.blocked_until;
         troubled.processes.clear();
 
-        let leaked = troubled
-            .leaked_since
-            .is_some_and(|since| clock.boot.since(since) >= self.grace);
+        let leaked = troubled.has_leaked_for(self.grace, clock.boot);
         if let Some(report) = report.as_ref().filter(|_| leaked || assessment.blocked) {
-            let began = troubled.stuck.as_ref().map(|stuck| stuck.since);
-            let since =
-                began.unwrap_or_else(|| clock.at(troubled.leaked_since.unwrap_or(clock.boot)));
+            let since = assessment.leaked.then_some(since);
+            records.extend(episodes::go_on(
+                &mut self.episodes,
+                &device.info,
+                report,
+                since,
+                clock,
+            ));
+            let episode = self.episodes.get(key);
             let stuck = Stuck {
                 blocked: assessment.blocked,
                 leaked,
-                since,
+                since: episode.map_or(report.time, |episode| episode.started),
+                at_least: episode.is_some_and(|episode| episode.at_least),
                 ..describe(&device.info, report)
             };
-            records.extend(self.episodes.go_on(&stuck, report, clock));
             troubled.above = above(report);
             let pids = stuck.holders.iter().filter_map(|holder| holder.pid);
             troubled
@@ -229,135 +297,27 @@ impl DeviceStates {
             troubled.stuck = Some(stuck);
         } else {
             troubled.stuck = None;
-            let is_in_use = assessment.held && !is_only_partitioned(report.as_deref());
+            // A leak that is within its grace here is another than the episode's, which was freed.
+            let is_in_use =
+                assessment.held && !assessment.leaked && !is_only_partitioned(report.as_deref());
             let ending = if is_in_use {
                 Ending::InUse
             } else {
                 Ending::Freed
             };
-            records.extend(self.episodes.end(key, ending, report.as_deref(), clock));
+            let ended = self.episodes.end(key, ending, report.as_deref(), clock);
+            records.extend(ended.map(|episode| Record::Resolved(episode.into())));
         }
-        if troubled.stuck.is_some() || assessment.leaked || !troubled.risky_namespaces.is_empty() {
+        if troubled.stuck.is_some()
+            || assessment.leaked
+            || assessment.maybe_leaked
+            || !troubled.risky_namespaces.is_empty()
+        {
             self.troubled.insert(key, troubled);
         }
         self.held.insert(key, assessment.held);
         self.exported = None;
         report
-    }
-
-    fn see_risks(&mut self, snapshot: &Snapshot, assessment: &Assessment) {
-        let now = snapshot.clock.boot;
-        for (&serial, &copy) in &assessment.risky_copies {
-            let known = self.namespaces.get(&serial);
-            // A namespace has a copy of many volumes, and is named once for them all.
-            if known.is_some_and(|known| known.last_seen == now) {
-                continue;
-            }
-            let since = known.map_or(now, |known| known.since);
-            let labels = (&namespace_holder(snapshot, copy).unwrap_or_default()).into();
-            self.namespaces.insert(
-                serial,
-                Risk {
-                    labels,
-                    since,
-                    last_seen: now,
-                    confirmed: now.since(since) >= self.grace,
-                },
-            );
-        }
-    }
-
-    /// What is exported.
-    pub fn exported(&mut self) -> Arc<Devices> {
-        if self.exported.is_none() {
-            let in_use: BTreeSet<_> = self
-                .troubled
-                .values()
-                .flat_map(|troubled| &troubled.risky_namespaces)
-                .collect();
-            self.namespaces.retain(|serial, _| in_use.contains(serial));
-            self.exported = Some(Arc::new(self.count()));
-        }
-        self.exported.clone().unwrap_or_default()
-    }
-
-    fn confirmed<'a>(&'a self, troubled: &'a Troubled) -> impl Iterator<Item = &'a HolderLabels> {
-        let risks = troubled
-            .risky_namespaces
-            .iter()
-            .filter_map(|serial| self.namespaces.get(serial));
-        risks.filter(|risk| risk.confirmed).map(|risk| &risk.labels)
-    }
-
-    /// The state that metrics show.
-    fn state(&self, key: DeviceKey) -> State {
-        let troubled = self.troubled.get(&key);
-        let stuck = troubled.and_then(|troubled| troubled.stuck.as_ref());
-        stuck.map_or_else(
-            || {
-                State::worst([
-                    (State::InUse, self.held.get(&key) == Some(&true)),
-                    (
-                        State::AtRisk,
-                        troubled.is_some_and(|troubled| self.confirmed(troubled).next().is_some()),
-                    ),
-                ])
-            },
-            Stuck::state,
-        )
-    }
-
-    fn count(&self) -> Devices {
-        let mut by_state = BTreeMap::new();
-        for &key in self.held.keys() {
-            *by_state.entry(self.state(key)).or_default() += 1;
-        }
-        let mut workloads: BTreeMap<&HolderLabels, usize> = BTreeMap::new();
-        for troubled in self.troubled.values() {
-            for labels in self.confirmed(troubled).collect::<BTreeSet<_>>() {
-                *workloads.entry(labels).or_default() += 1;
-            }
-        }
-        let mut at_risk: Vec<_> = workloads.into_iter().collect();
-        at_risk.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        let at_risk = at_risk
-            .into_iter()
-            .take(MAX_WORKLOADS)
-            .map(|(labels, count)| (labels.clone(), count))
-            .collect();
-        Devices {
-            by_state,
-            stuck: self.stuck(),
-            at_risk,
-        }
-    }
-
-    /// Of the stuck devices in one stack, the lowest of the worst is the parent of the others.
-    fn stuck(&self) -> Vec<Stuck> {
-        let mut all: BTreeMap<_, _> = self
-            .troubled
-            .iter()
-            .filter_map(|(&key, found)| Some((key, found.stuck.clone()?)))
-            .collect();
-        for troubled in self.troubled.values() {
-            let Some(lower) = &troubled.stuck else {
-                continue;
-            };
-            let uppers = troubled
-                .above
-                .iter()
-                .filter_map(|key| self.troubled.get(key)?.stuck.as_ref());
-            for upper in uppers {
-                let (parent, child) = if upper.blocked && !lower.blocked {
-                    (upper, lower)
-                } else {
-                    (lower, upper)
-                };
-                all.entry(child.info.key)
-                    .and_modify(|found| found.parent = Some(parent.info.name.clone()));
-            }
-        }
-        all.into_values().collect()
     }
 }
 

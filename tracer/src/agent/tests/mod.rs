@@ -1,98 +1,26 @@
 //! The state machine, on fake kernel memory and a clock that the test moves.
 
+mod names;
+mod races;
+mod restarts;
+mod running;
+mod world;
+
 use std::time::Duration;
 
 use tracer_model::episode::Ending;
 use tracer_model::history::Tool;
-use tracer_model::{Check, Detail, DeviceQuery, Gap, State, text};
+use tracer_model::{Gap, State, text};
 
-use super::answers::{answer, is_ready};
+use self::running::{GRACE, MOMENT, Running, why};
+use super::answers::is_ready;
 use super::protocol::{Answer, Request};
 use super::record::Record;
-use super::state::Agent;
-use super::status::Status;
 use crate::collect::census::fake::{FakeNode, NUMBER, Propagation};
 use crate::events::EventReader;
 use crate::events::fake::FakeHost;
 use crate::kernel::event::EventKind;
 use crate::kernel::{Address, Pointer};
-
-const GRACE: Duration = Duration::from_secs(30);
-const MOMENT: Duration = Duration::from_millis(10);
-
-struct Running {
-    agent: Agent<FakeHost>,
-    records: Vec<Record>,
-    status: Status,
-}
-
-impl Running {
-    fn on(node: &FakeNode) -> Self {
-        let agent = Agent::new(EventReader::new(FakeHost::new(), node.collector()), GRACE);
-        let mut running = Self {
-            agent,
-            records: Vec::new(),
-            status: Status::default(),
-        };
-        running.run_for(MOMENT);
-        assert_eq!(running.events(), ["ready"]);
-        running
-    }
-
-    fn host(&mut self) -> &mut FakeHost {
-        &mut self.agent.reader.host
-    }
-
-    /// As the event loop would, waking only when the agent asks to.
-    fn run_for(&mut self, duration: Duration) {
-        let end = self.host().now + duration;
-        for _ in 0..100_000 {
-            self.agent.read_events();
-            self.agent.do_what_is_due();
-            let (records, status) = self.agent.output();
-            self.records.extend(records);
-            self.status = status.clone();
-            let due = self.agent.next_due();
-            self.host().now = due.clamp(self.host().now, end);
-            if due > end {
-                return;
-            }
-        }
-        panic!("the agent never rests");
-    }
-
-    /// The kinds of record since the last call.
-    fn events(&mut self) -> Vec<&'static str> {
-        self.records.drain(..).map(Into::into).collect()
-    }
-
-    fn state(&self) -> State {
-        *self.status.devices.by_state.keys().next().unwrap()
-    }
-
-    fn failures(&self) -> u64 {
-        self.status.counts.flush_failures.values().sum()
-    }
-
-    /// The answer, as the command would read it.
-    fn ask(&mut self, request: Request) -> Answer {
-        Answer::read(&answer(&mut self.agent, request).into_bytes()[..]).unwrap()
-    }
-
-    fn check(&mut self, at_risk: bool) -> Check {
-        match self.ask(Request::Check { at_risk }) {
-            Answer::Check(check) => check,
-            other => panic!("{other:?}"),
-        }
-    }
-}
-
-fn why() -> Request {
-    Request::Why {
-        device: DeviceQuery::new(b"data"),
-        detail: Detail::Grouped,
-    }
-}
 
 /// Makes every census fail, until the returned task is put back.
 fn blind(node: &FakeNode) -> Address {
@@ -180,7 +108,7 @@ fn a_mounted_device_is_blocked_by_two_failures_for_a_quarter_of_an_hour() {
 }
 
 #[test]
-fn a_restart_finds_the_leak_again_and_waits_a_new_grace() {
+fn an_agent_with_no_state_finds_the_leak_again_and_waits_a_new_grace() {
     let node = FakeNode::leaked();
     let mut before = Running::on(&node);
     before.host().fail_flush(500);
@@ -456,10 +384,14 @@ fn a_skipped_mount_probe_ends_the_claim_to_have_seen_every_mount() {
         devices: Vec::new(),
     }) {
         Answer::Snapshot { file } => {
-            tracer_model::snapshot_file::read(&file)
+            let history = tracer_model::snapshot_file::read(&file).unwrap().history;
+            history
+                .filesystems
+                .values()
+                .next()
                 .unwrap()
-                .history
                 .whole_since
+                .unwrap()
         }
         other => panic!("{other:?}"),
     };

@@ -1,0 +1,77 @@
+//! The way from tokio to the worker's thread, which sleeps in `poll` and is woken by a bell.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::event::{EventfdFlags, eventfd};
+use tokio::sync::oneshot;
+
+use super::protocol::{Answer, Request};
+
+pub(super) type Question = (Request, oneshot::Sender<Answer>);
+/// The process is about to exit, and waits until this is dropped.
+pub(super) type Stopping = oneshot::Sender<()>;
+
+pub(super) struct Inbox {
+    waiting: Mutex<Waiting>,
+    bell: OwnedFd,
+}
+
+#[derive(Default)]
+struct Waiting {
+    questions: Vec<Question>,
+    stopping: Option<Stopping>,
+}
+
+impl Inbox {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            waiting: Mutex::default(),
+            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        })
+    }
+
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, Waiting> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn take(&self) -> (Vec<Question>, Option<Stopping>) {
+        let mut waiting = self.waiting();
+        // Under the lock, the bell is rung exactly while something waits.
+        if !waiting.questions.is_empty() || waiting.stopping.is_some() {
+            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        }
+        (
+            std::mem::take(&mut waiting.questions),
+            waiting.stopping.take(),
+        )
+    }
+
+    pub fn ask(&self, request: Request) -> oneshot::Receiver<Answer> {
+        let (reply, answer) = oneshot::channel();
+        self.post(|waiting| {
+            waiting.questions.retain(|(_, reply)| !reply.is_closed());
+            waiting.questions.push((request, reply));
+        });
+        answer
+    }
+
+    /// Has the worker save its state. The receiver ends once it has.
+    pub fn stop(&self) -> oneshot::Receiver<()> {
+        let (stopping, done) = oneshot::channel();
+        self.post(|waiting| waiting.stopping = Some(stopping));
+        done
+    }
+
+    fn post(&self, add: impl FnOnce(&mut Waiting)) {
+        let mut waiting = self.waiting();
+        add(&mut waiting);
+        // This fails only after 2^64 rings.
+        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+    }
+}

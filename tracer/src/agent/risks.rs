@@ -1,0 +1,71 @@
+//! The namespaces that put volumes at risk. Each has one grace for all its copies.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tracer_model::diagnosis::{Assessment, namespace_holder};
+use tracer_model::{BootTime, Snapshot};
+
+use super::status::HolderLabels;
+
+/// By each namespace's serial.
+#[derive(Default)]
+pub(super) struct Risks {
+    known: BTreeMap<u64, Risk>,
+    /// Since when an earlier agent had seen each. The first scan finds out which still are.
+    pub earlier: BTreeMap<u64, BootTime>,
+}
+
+struct Risk {
+    labels: HolderLabels,
+    since: BootTime,
+    last_seen: BootTime,
+    /// Whether a census has found it again after the grace.
+    confirmed: bool,
+}
+
+impl Risks {
+    pub fn see(&mut self, snapshot: &Snapshot, assessment: &Assessment, grace: Duration) {
+        let now = snapshot.clock.boot;
+        for (&serial, &copy) in &assessment.risky_copies {
+            let known = self.known.get(&serial);
+            // A namespace has a copy of many volumes, and is named once for them all.
+            if known.is_some_and(|known| known.last_seen == now) {
+                continue;
+            }
+            let since = known.map(|known| known.since);
+            let since = since.or(self.earlier.remove(&serial)).unwrap_or(now);
+            let risk = Risk {
+                labels: (&namespace_holder(snapshot, copy).unwrap_or_default()).into(),
+                since,
+                last_seen: now,
+                confirmed: now.since(since) >= grace,
+            };
+            self.known.insert(serial, risk);
+        }
+    }
+
+    pub fn keep(&mut self, serials: &BTreeSet<&u64>) {
+        self.known.retain(|serial, _| serials.contains(serial));
+    }
+
+    /// Who it is, once it has outlasted the grace.
+    pub fn confirmed(&self, serial: u64) -> Option<&HolderLabels> {
+        let risk = self.known.get(&serial).filter(|risk| risk.confirmed);
+        risk.map(|risk| &risk.labels)
+    }
+
+    /// The start of the oldest that is still within the grace.
+    pub fn oldest_unconfirmed(&self) -> Option<BootTime> {
+        let waiting = self.known.values().filter(|risk| !risk.confirmed);
+        waiting.map(|risk| risk.since).min()
+    }
+
+    pub fn starts(&self) -> BTreeMap<u64, BootTime> {
+        let known = self
+            .known
+            .iter()
+            .map(|(&serial, risk)| (serial, risk.since));
+        self.earlier.clone().into_iter().chain(known).collect()
+    }
+}

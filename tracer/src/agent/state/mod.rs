@@ -1,0 +1,205 @@
+//! The agent as a state machine: events and time go in, records and a status come out.
+//!
+//! It does no waiting and no output of its own. Time and the probes come through a [`Host`], and
+//! the kernel through a collector, so the tests run hours of its life in milliseconds.
+
+mod censuses;
+mod events;
+
+use std::time::Duration;
+
+use tracer_model::episode::Episode;
+use tracer_model::state::State;
+use tracer_model::{BootTime, Clock, DeviceNumber, Printable};
+
+use super::device_states::DeviceStates;
+use super::failed_unmounts::FailedUnmounts;
+use super::node_scan::NodeScan;
+use super::pacing::{Backoff, RECHECKS, SCANS, Schedule, Throttle};
+use super::record::Record;
+use super::saving::{self, Saving};
+use super::status::Status;
+use super::storms::Storms;
+use crate::events::{EventReader, Host};
+use crate::kernel::{Address, Probe};
+
+/// How often it looks for what no event tells: device-mapper's module, and holders that have exited.
+const TICK: Duration = Duration::from_secs(4);
+const TRIES_AT_EXIT: usize = 5;
+
+pub(super) struct Agent<H> {
+    pub reader: EventReader<H>,
+    pub devices: DeviceStates,
+    pub status: Status,
+    saving: Saving,
+    /// For the names that could not be read.
+    name_retries: Backoff,
+    scans: Schedule,
+    scan: Option<NodeScan>,
+    rechecks: Schedule,
+    /// Until its first mount has been seen.
+    newest_filesystem: Option<Address>,
+    /// Devices whose filesystem was first mounted off the node. They do not wait for a scan.
+    maybe_trapped: Vec<DeviceNumber>,
+    failed_unmounts: FailedUnmounts,
+    storms: Storms,
+    losses: Throttle,
+    ticks: Throttle,
+    last_tick: Clock,
+    gathering_until: BootTime,
+    records: Vec<Record>,
+}
+
+impl<H: Host> Agent<H> {
+    /// Goes on from `earlier`, and begins the first scan of the node.
+    pub fn new(mut reader: EventReader<H>, grace: Duration, earlier: State) -> Self {
+        let mut devices = DeviceStates::new(grace);
+        saving::resume(earlier, &mut reader, &mut devices);
+        let mut agent = Self {
+            last_tick: reader.host.clock(),
+            reader,
+            devices,
+            status: Status::default(),
+            saving: Saving::new(),
+            name_retries: Backoff::default(),
+            scans: Schedule::new(SCANS),
+            scan: None,
+            rechecks: Schedule::new(RECHECKS),
+            newest_filesystem: None,
+            maybe_trapped: Vec::new(),
+            failed_unmounts: FailedUnmounts::default(),
+            storms: Storms::new(),
+            losses: Throttle::new(Duration::from_mins(1)),
+            ticks: Throttle::new(TICK),
+            gathering_until: BootTime::default(),
+            records: Vec::new(),
+        };
+        agent.begin_scan();
+        agent
+    }
+
+    /// When it has something to do without a further event.
+    pub fn next_due(&self) -> BootTime {
+        let times = [
+            Some(if self.scan.is_some() {
+                BootTime::default()
+            } else {
+                self.scans.due()
+            }),
+            self.has_rechecks().then(|| self.rechecks.due()),
+            self.failed_unmounts.due(),
+            self.status.up.then(|| self.saving.due()),
+            self.is_gathering().then_some(self.gathering_until),
+            self.reader.next_due(),
+        ];
+        times
+            .into_iter()
+            .flatten()
+            .fold(self.ticks.next, BootTime::min)
+    }
+
+    /// Whether mounts and opens need not wake it just now.
+    pub fn is_gathering(&self) -> bool {
+        self.reader.host.now() < self.gathering_until
+    }
+
+    /// Whether a failed unmount, or a sign that a stuck device may be free, had come by `time` and
+    /// is not yet dealt with.
+    pub fn is_behind(&self, time: BootTime) -> bool {
+        self.failed_unmounts.is_behind(time) || self.has_rechecks() && self.rechecks.is_behind(time)
+    }
+
+    /// Takes at most one census that is due.
+    pub fn do_what_is_due(&mut self) {
+        let now = self.reader.host.now();
+        if self.ticks.allows(now) {
+            let host = &mut self.reader.host;
+            host.follow_dm();
+            let sees_releases = host.probes().iter().all(|hook| {
+                hook.problem.is_none() || !matches!(hook.probe, Probe::Release | Probe::Open)
+            });
+            if self.devices.has_lost_a_holder(host) || !sees_releases {
+                self.rechecks.by(now);
+            }
+            let clock = host.clock();
+            // The times that are exported are by the wall clock as it was.
+            if clock.has_stepped_since(std::mem::replace(&mut self.last_tick, clock)) {
+                self.scans.prompt(now);
+            }
+            self.count_skipped(now);
+        }
+        if self.rechecks.due() <= now && self.has_rechecks() {
+            self.recheck();
+        } else if self.scan.is_some() {
+            self.continue_scan();
+        } else if self.scans.due() <= now {
+            self.begin_scan();
+        }
+    }
+
+    /// What it has to say since the last call, and what it exports now.
+    pub fn output(&mut self) -> (Vec<Record>, &Status) {
+        let probes = self.reader.host.probes();
+        if *self.status.probes != *probes {
+            let new = |hook: &&_| !self.status.probes.contains(hook);
+            let missing = probes
+                .chunk_by(|a, b| a.probe == b.probe)
+                .filter_map(|hooks| hooks.iter().filter(new).find(|hook| hook.problem.is_some()));
+            self.records
+                .extend(missing.cloned().map(Record::ProbeMissing));
+            self.status.probes = probes.into();
+        }
+        self.status.devices = self.devices.exported();
+        self.status.largest_namespace = self.storms.largest;
+        self.status.mount_limit = self.storms.limit;
+        (std::mem::take(&mut self.records), &self.status)
+    }
+
+    /// The state to be saved, if that is due, or `at_once`. There is none before the first scan.
+    pub fn state_to_save(&mut self, at_once: bool) -> Option<State> {
+        let is_due = at_once || self.saving.due() <= self.reader.host.now();
+        if !is_due || !self.status.up {
+            return None;
+        }
+        // A list can change under a walk, and the save at the exit has no later turn.
+        let tries = if at_once { TRIES_AT_EXIT } else { 1 };
+        (0..tries).find_map(|_| self.saving.state(&mut self.reader, &self.devices))
+    }
+
+    /// For a state file that could be read only after the start. Only its episodes are kept.
+    pub fn add_earlier(&mut self, earlier: State) {
+        let clock = self.reader.host.clock();
+        let given_up = self.devices.episodes.add_earlier(earlier.episodes, clock);
+        self.ended(given_up);
+        self.saving.prompt(self.reader.host.now());
+    }
+
+    /// Takes in why the state is not being saved, if it is not.
+    pub fn set_state_problem(&mut self, problem: Option<Printable>) {
+        if self.status.state_problem != problem {
+            self.records.push(
+                problem
+                    .clone()
+                    .map_or(Record::StateSaved, Record::StateFailed),
+            );
+            self.status.state_problem = problem;
+        }
+    }
+
+    /// Logs episodes that a census did not end.
+    pub fn ended(&mut self, episodes: Vec<Episode>) {
+        self.records.extend(
+            episodes
+                .into_iter()
+                .map(|episode| Record::Resolved(episode.into())),
+        );
+    }
+
+    pub fn record(&mut self, record: Record) {
+        self.records.push(record);
+    }
+
+    fn has_rechecks(&self) -> bool {
+        !self.maybe_trapped.is_empty() || !self.devices.urgent().is_empty()
+    }
+}
