@@ -40,6 +40,8 @@ pub mod kind {
     pub const PLACE: u32 = 15;
     /// [`Refused`](super::Refused): a device could not be mounted.
     pub const MOUNT_REFUSED: u32 = 16;
+    /// [`Cgroups`](super::Cgroups), for the next command or removal of the same thread.
+    pub const CGROUPS: u32 = 17;
 }
 
 /// The counter of all records that were lost.
@@ -137,6 +139,22 @@ pub struct Device {
     /// The `struct file` of an open or close.
     pub file: u64,
     pub device: u64,
+}
+
+pub const CGROUP_DEPTH: usize = 12;
+pub const CGROUP_PATH: usize = 512;
+pub const CGROUP_NAME: usize = 256;
+
+/// A task's place in cgroup v2, and in the first hierarchy of v1, which is systemd's.
+pub type Cgroups = [CgroupPath; 2];
+
+#[repr(C)]
+#[cfg_attr(feature = "zerocopy", derive(FromBytes, Immutable, IntoBytes))]
+pub struct CgroupPath {
+    /// Of `names`. The path is whole only if this is at most [`CGROUP_PATH`], and not zero.
+    pub length: u64,
+    /// From the last name to the first, each ended by a NUL.
+    pub names: [u8; CGROUP_PATH + CGROUP_NAME],
 }
 
 pub const PLACE_DEPTH: usize = 40;

@@ -2,6 +2,7 @@
 
 mod commands;
 mod dm_module;
+mod gone_cgroups;
 mod private_copy;
 mod quiet;
 mod startup;

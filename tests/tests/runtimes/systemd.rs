@@ -1,4 +1,4 @@
-use scenarios::{Agent, Cause, Volume, runtimes::Service, try_sh};
+use scenarios::{Agent, Cause, Scratch, Signal, Volume, eventually, runtimes::Service, sh, try_sh};
 use serde_json::json;
 
 use crate::names::{expect_remover, expect_workloads, text_report};
@@ -32,4 +32,30 @@ fn a_service_with_private_mounts_is_named() {
 
     drop(service);
     volume.flush().expect_success();
+}
+
+#[test]
+fn a_unit_that_has_gone_when_the_agent_hears_of_its_removal_is_named() {
+    let agent = Agent::start();
+    let (flushed, removed) = (Volume::staged(), Volume::staged());
+    let _holders = [flushed.leak(), removed.leak()];
+    // Under another name, it is seen only when it reaches device-mapper.
+    let scratch = Scratch::new();
+    sh(format!("cp /sbin/dmsetup {scratch}/plugin"));
+
+    agent.signal(Signal::STOP);
+    let run = "systemd-run --quiet --collect --pipe --unit";
+    try_sh(format!("{run} detach multipath -f {flushed}")).expect_busy();
+    try_sh(format!("{run} direct {scratch}/plugin remove {removed}")).expect_busy();
+    eventually("the units' cgroups to go", || {
+        sh("find /sys/fs/cgroup -name detach.service -o -name direct.service").is_empty()
+    });
+    // Their memory goes to other units.
+    let _others = ["one", "two"].map(|name| Service::start(name, "sleep inf"));
+    agent.signal(Signal::CONT);
+
+    expect_remover(&agent.why(&flushed), &json!({"unit": "detach.service"}));
+    agent.expect_failures("other", 1);
+    let attempt = &agent.why(&removed).json["attempts"][0];
+    assert_eq!(attempt["workload"]["unit"], "direct.service", "{attempt}");
 }

@@ -1,28 +1,22 @@
 //! Reads the probes, for the agent and for `trace`: events become history, and removals verdicts.
 
+mod cgroups;
 #[cfg(test)]
 pub mod fake;
 mod host;
 mod mount_paths;
 
-use std::time::Duration;
-
-use rustc_hash::FxHashMap;
-use tracer_model::history::{
-    Actor, Cgroups, History, MountCreation, MountEvent, NamespaceCreation,
-};
+use tracer_model::history::{Actor, History, MountCreation, MountEvent, NamespaceCreation};
 use tracer_model::{BootTime, DeviceNumber, report};
 
+use self::cgroups::RecentCgroups;
 pub use self::host::{Host, LiveHost};
 use self::mount_paths::MountPaths;
-use crate::collect::census::{cgroups_of, directory_path, running_processes};
+use crate::collect::census::{directory_path, running_processes};
 use crate::collect::{self, Collector, NodeSettings};
 use crate::kernel::event::{Event, EventKind, Mount};
 use crate::kernel::{self, Address, Probes};
 use crate::removals::{Commands, Judge, Verdicts};
-
-/// A `css_set` is freed, and its address reused, once its last task has gone.
-const CGROUPS_GOOD_FOR: Duration = Duration::from_secs(1);
 
 pub struct EventReader<H> {
     pub host: H,
@@ -34,8 +28,7 @@ pub struct EventReader<H> {
     unread: Vec<Event>,
     lost: u64,
     paths: MountPaths,
-    cgroups: FxHashMap<(Address, u32), Cgroups>,
-    cgroups_expire: BootTime,
+    cgroups: RecentCgroups,
 }
 
 impl EventReader<LiveHost> {
@@ -64,8 +57,7 @@ impl<H: Host> EventReader<H> {
             unread: Vec::new(),
             lost: 0,
             paths: MountPaths::default(),
-            cgroups: FxHashMap::default(),
-            cgroups_expire: BootTime::default(),
+            cgroups: RecentCgroups::default(),
         }
     }
 
@@ -131,27 +123,12 @@ impl<H: Host> EventReader<H> {
     }
 
     pub fn actor(&mut self, event: &Event) -> Actor {
-        if event.time > self.cgroups_expire {
-            self.cgroups = FxHashMap::default();
-            self.cgroups_expire = event.time + CGROUPS_GOOD_FOR;
-        }
         let origin = event.origin;
-        let read = || {
-            cgroups_of(
-                &self.collector.kernel,
-                origin.cgroups,
-                Some(origin.cgroup_id),
-            )
-        };
-        let cgroups = self
-            .cgroups
-            .entry((origin.cgroups, origin.cgroup_id))
-            .or_insert_with(read);
         Actor {
             time: event.time,
             pid: origin.pid,
             command: origin.command,
-            cgroups: cgroups.clone(),
+            cgroups: self.cgroups.of(&self.collector.kernel, origin),
             workload: None,
         }
     }
@@ -185,6 +162,9 @@ impl<H: Host> EventReader<H> {
     pub fn drain(&mut self) -> Vec<Address> {
         let (mut events, mut new_filesystems) = (self.host.events(), Vec::new());
         let mut mounted = Vec::new();
+        if let Some(first) = events.first() {
+            self.cgroups.expire(first.time);
+        }
         for event in &events {
             new_filesystems.extend(self.new_filesystem(event));
             self.record(event);
@@ -213,6 +193,11 @@ impl<H: Host> EventReader<H> {
     }
 
     fn record(&mut self, event: &Event) {
+        if let EventKind::Cgroups(paths) = &event.kind {
+            return self
+                .cgroups
+                .copied(&self.collector.kernel, event.origin, paths);
+        }
         let actor = self.actor(event);
         let history = &mut self.history;
         let on_device = |mount: &Mount| Some((mount.filesystem, mount.device?));

@@ -1,7 +1,7 @@
 //! The probes' records, decoded. `tracer_ebpf::record` has their layout.
 
 use tracer_ebpf::dm::DEFERRED_REMOVE;
-use tracer_ebpf::record::{self, ANCESTORS, PLACE_NAME, PRIVILEGED, kind};
+use tracer_ebpf::record::{self, ANCESTORS, CGROUP_PATH, PLACE_NAME, PRIVILEGED, kind};
 use zerocopy::FromBytes;
 
 use super::{Address, BootTime, DeviceNumber, MountId, NamespaceInode, Pid};
@@ -55,6 +55,8 @@ pub enum EventKind {
     },
     NamespaceCopied(Namespace),
     NamespaceEnded,
+    /// Some of the cgroup paths of the thread's next command or removal.
+    Cgroups(Vec<Vec<u8>>),
     CommandStarted(Box<Command>),
     CommandEnded {
         status: i32,
@@ -154,6 +156,10 @@ fn body(kind: u32, bytes: &[u8]) -> Option<EventKind> {
             })
         }
         kind::NAMESPACE_ENDED => EventKind::NamespaceEnded,
+        kind::CGROUPS => {
+            let paths: record::Cgroups = read(bytes)?;
+            EventKind::Cgroups(paths.iter().filter_map(cgroup_path).collect())
+        }
         kind::COMMAND_STARTED => EventKind::CommandStarted(Box::new(command(bytes)?)),
         kind::COMMAND_ENDED => EventKind::CommandEnded {
             status: read::<i64>(bytes)?.try_into().unwrap_or(i32::MIN),
@@ -243,6 +249,13 @@ fn command(bytes: &[u8]) -> Option<Command> {
     })
 }
 
+/// `None` for the root, and for a path that did not fit.
+fn cgroup_path(record: &record::CgroupPath) -> Option<Vec<u8>> {
+    let names = record.names[..CGROUP_PATH].get(..record.length.try_into().ok()?)?;
+    let names = names.strip_suffix(b"\0")?.rsplit(|&byte| byte == 0);
+    Some(names.flat_map(|name| [b"/", name].concat()).collect())
+}
+
 /// A name that fills its slot may have been longer.
 fn is_cut(name: &[u8]) -> bool {
     name.len() >= PLACE_NAME - 1
@@ -325,6 +338,21 @@ mod tests {
     }
 
     #[test]
+    fn a_cgroup_path_is_whole_or_left_out() {
+        let decoded = |names: &[u8], length: usize| {
+            let mut path = record::CgroupPath::new_zeroed();
+            path.names[..names.len()].copy_from_slice(names);
+            path.length = length as u64;
+            cgroup_path(&path)
+        };
+        let names = b"a.service\0system.slice\0stale\0";
+        assert_eq!(decoded(names, 23).unwrap(), b"/system.slice/a.service");
+        for length in [0, 22, CGROUP_PATH + 1, usize::MAX] {
+            assert_eq!(decoded(names, length), None, "{length}");
+        }
+    }
+
+    #[test]
     fn a_cut_argument_is_dropped() {
         let mut bytes = header(kind::COMMAND_STARTED);
         bytes.put_bytes(0, std::mem::offset_of!(record::Command<0>, length));
@@ -352,7 +380,7 @@ mod tests {
         #[test]
         fn any_body_decodes_or_is_refused(kind in 0..20u32, body: Vec<u8>) {
             if let Some(event) = Event::decode(&[header(kind), body].concat()) {
-                prop_assert!((1..=kind::MOUNT_REFUSED).contains(&kind));
+                prop_assert!((1..=kind::CGROUPS).contains(&kind));
                 prop_assert_eq!(event.origin.pid, Pid(4711));
             }
         }

@@ -14,6 +14,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use tracer_ebpf::record::{Command, LONG_ARGUMENTS, SHORT_ARGUMENTS, kind};
 
+use crate::cgroups::send_cgroups;
 use crate::memory::{field, setting};
 use crate::output::{REMOVALS, count_lost, send, send_with};
 
@@ -79,6 +80,7 @@ fn command_started(context: RawTracePointContext) -> u32 {
         count_lost();
         return 0;
     }
+    send_cgroups();
     let mm = field(task, setting!(task_mm));
     let start: u64 = field(mm, setting!(mm_arg_start));
     let length = field::<u64>(mm, setting!(mm_arg_end)).wrapping_sub(start);

@@ -9,6 +9,7 @@ use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use tracer_ebpf::dm::Ioctl;
 use tracer_ebpf::record::{Removal, kind};
 
+use crate::cgroups::send_cgroups;
 use crate::memory::{field, string};
 use crate::output::{REMOVALS, count_lost, send_with};
 
@@ -47,6 +48,7 @@ fn removal_decided(context: RetProbeContext) -> u32 {
         // This fails only if the entry has just been evicted.
         let _ = REMOVING.remove(context.pid());
         let result = context.ret();
+        send_cgroups();
         send_with(&REMOVALS, kind::REMOVAL, |body: &mut Removal| {
             body.flags = field(request, IOCTL_FLAGS);
             body.result = result;

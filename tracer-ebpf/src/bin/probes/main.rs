@@ -18,6 +18,7 @@
     reason = "aya's macros hand each program its context by value"
 )]
 
+mod cgroups;
 mod commands;
 mod devices;
 mod dm;

@@ -73,15 +73,17 @@ impl Read for Direct {
     }
 }
 
-/// Copies the string at `source`, cut to fit and ended by a NUL.
-pub fn string<const N: usize>(destination: &mut [u8; N], source: u64) {
+/// Copies the string at `source`, cut to fit and ended by a NUL. Returns its length with the NUL,
+/// or an error number as a length above 60,000.
+pub fn string<const N: usize>(destination: &mut [u8; N], source: u64) -> u16 {
     // SAFETY: the destination has room for `N` bytes, and the helper survives a bad source.
     unsafe {
         bpf_probe_read_kernel_str(
             destination.as_mut_ptr().cast(),
             N as u32,
             source as *const _,
-        );
+        )
+        .cast_unsigned() as u16
     }
 }
 

@@ -66,6 +66,11 @@ pub fn has_room_to_spare() -> bool {
     ACTIVITY.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES / 2)
 }
 
+/// The same for [`REMOVALS`], of which more is kept free: each of its records is needed.
+pub fn removals_have_room_to_spare() -> bool {
+    REMOVALS.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES / 4)
+}
+
 /// Sends a record whose body `fill` writes in place: the stack has room for 512 bytes only.
 #[expect(
     clippy::inline_always,
