@@ -1,5 +1,6 @@
 //! The state machine, on fake kernel memory and a clock that the test moves.
 
+mod gaps;
 mod names;
 mod races;
 mod restarts;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use tracer_model::episode::Ending;
 use tracer_model::history::Tool;
-use tracer_model::{Gap, State, text};
+use tracer_model::{State, text};
 
 use self::running::{GRACE, MOMENT, Running, why};
 use super::answers::is_ready;
@@ -20,12 +21,6 @@ use crate::collect::census::fake::{FakeNode, NUMBER, Propagation};
 use crate::events::EventReader;
 use crate::events::fake::FakeHost;
 use crate::kernel::event::EventKind;
-use crate::kernel::{Address, Pointer};
-
-/// Makes every census fail, until the returned task is put back.
-fn blind(node: &FakeNode) -> Address {
-    std::mem::take(&mut node.pages().current_task)
-}
 
 #[test]
 fn a_leak_is_exported_after_the_grace_and_no_sooner() {
@@ -231,128 +226,6 @@ fn a_check_for_a_drain_has_no_grace_and_a_plain_one_says_what_is_pending() {
 
     agent.run_for(GRACE * 4);
     assert_eq!(agent.check(false).found_trouble(), Ok(true));
-}
-
-#[test]
-fn a_blind_agent_ends_no_episode_and_gives_no_all_clear() {
-    let node = FakeNode::leaked();
-    let mut agent = Running::on(&node);
-    agent.host().fail_flush(500);
-    agent.run_for(MOMENT);
-    agent.events();
-
-    blind(&node);
-    agent.run_for(Duration::from_mins(2));
-
-    assert_eq!((agent.state(), agent.events()), (State::Blocked, vec![]));
-    assert!(!agent.status.census.unwrap().complete);
-    assert!(agent.check(false).found_trouble().is_err());
-}
-
-#[test]
-fn a_lasting_gap_keeps_no_alarm_for_a_device_that_is_free_or_gone() {
-    for is_removed in [false, true] {
-        let mut node = FakeNode::leaked();
-        let mut agent = Running::on(&node);
-        agent.host().fail_flush(500);
-        agent.run_for(MOMENT);
-        node.mount_circle();
-
-        node.end_filesystem();
-        if is_removed {
-            std::fs::remove_dir_all(node.in_sysfs()).unwrap();
-        }
-        agent.run_for(Duration::from_secs(90));
-
-        assert!(!agent.status.census.unwrap().complete);
-        assert_eq!(agent.events(), ["stuck", "flush_failed", "resolved"]);
-    }
-}
-
-#[test]
-fn a_device_that_sysfs_hides_is_not_taken_for_removed() {
-    let node = FakeNode::leaked();
-    let mut agent = Running::on(&node);
-    agent.host().fail_flush(500);
-    agent.run_for(MOMENT);
-
-    std::fs::remove_dir_all(node.in_sysfs()).unwrap();
-    agent.run_for(Duration::from_secs(90));
-
-    assert_eq!(
-        (agent.state(), agent.events()),
-        (State::Blocked, vec!["stuck", "flush_failed"])
-    );
-}
-
-#[test]
-fn a_grace_that_a_gap_leaves_undecided_is_paced() {
-    let node = FakeNode::leaked();
-    let mut agent = Running::on(&node);
-    blind(&node);
-    agent.host().cost = Duration::from_millis(100);
-    agent.run_for(GRACE * 4);
-
-    let before = agent.host().effort.get();
-    agent.run_for(Duration::from_secs(100));
-
-    let spent = agent.host().effort.get().saturating_sub(before);
-    assert!(spent < Duration::from_secs(30), "{spent:?}");
-}
-
-#[test]
-fn a_gap_does_not_restart_the_grace_of_a_risk() {
-    let mut node = FakeNode::new();
-    let link = node
-        .copy(70, Propagation::Private)
-        .volume
-        .member(node.layout.mount_superblock_link);
-    let mut agent = Running::on(&node);
-    agent.run_for(Duration::from_secs(89));
-    assert_eq!(agent.state(), State::AtRisk);
-
-    node.pages().set(link, &[(0, link.0)]);
-    agent.run_for(Duration::from_secs(3));
-
-    assert!(!agent.status.census.unwrap().complete);
-    assert_eq!(agent.state(), State::AtRisk);
-}
-
-#[test]
-fn a_flush_that_a_blind_census_missed_is_judged_again() {
-    let node = FakeNode::leaked();
-    let mut agent = Running::on(&node);
-    let task = blind(&node);
-    agent.host().fail_flush(500);
-    agent.run_for(Duration::from_secs(1));
-    assert!(agent.status.counts.flushes.is_empty());
-
-    node.pages().current_task = task;
-    agent.run_for(Duration::from_secs(2));
-
-    assert_eq!((agent.state(), agent.failures()), (State::Blocked, 1));
-}
-
-#[test]
-fn a_flush_that_no_census_can_judge_is_logged_as_that() {
-    let node = FakeNode::new();
-    let mut agent = Running::on(&node);
-    blind(&node);
-    agent.host().fail_flush(500);
-
-    agent.run_for(Duration::from_secs(40));
-
-    assert!(
-        matches!(
-            agent.records[..],
-            [Record::FlushUnjudged {
-                gap: Gap::Processes,
-                ..
-            }]
-        ),
-        "{:?}",
-        agent.records
-    );
 }
 
 #[test]
