@@ -148,9 +148,10 @@ impl Check {
 
 /// A leak is as old as the node's last unmount, however late the agent's scan came to it.
 fn is_within_grace(snapshot: &Snapshot, device: &Device) -> bool {
-    let (now, stack) = (snapshot.clock.boot, snapshot.census.stack(device));
-    let filesystems = stack.iter().flat_map(|device| &device.filesystems);
+    let now = snapshot.clock.boot;
+    let filesystems = snapshot.census.filesystem_ids_on_stack(device);
     let unmounted = filesystems
+        .iter()
         .filter_map(|&id| Some(snapshot.unmounted_on_node(id)?.time))
         .max();
     snapshot.grace.as_ref().is_some_and(|grace| {

@@ -65,7 +65,7 @@ impl Gap {
     }
 
     /// Whether reading other programs' files again may close it.
-    pub fn is_of_names(self) -> bool {
+    pub(crate) fn is_of_names(self) -> bool {
         matches!(
             self,
             Self::NamesLate | Self::NamesUnreadable | Self::VolumeName

@@ -309,7 +309,16 @@ impl Census {
     }
 
     /// The filesystems on the device, and on the devices on top of it.
-    pub fn filesystems_of_stack(&self, device: &Device) -> Vec<ObjectId> {
+    pub fn filesystems_on_stack<'a>(
+        &'a self,
+        device: &'a Device,
+    ) -> impl Iterator<Item = (ObjectId, &'a Filesystem)> {
+        let stack = self.stack(device).into_iter();
+        stack.flat_map(|device| self.filesystems_on(device))
+    }
+
+    /// The same, with those that could not be read.
+    pub fn filesystem_ids_on_stack(&self, device: &Device) -> Vec<ObjectId> {
         let stack = self.stack(device);
         stack
             .iter()

@@ -84,11 +84,7 @@ impl Snapshot {
 
     /// Where the node had the first filesystem of the device's stack. A copy still shows that.
     pub(super) fn mount_path(&self, device: &Device) -> Option<Printable> {
-        let stack = self.census.stack(device);
-        let mut filesystems = stack
-            .iter()
-            .flat_map(|device| self.census.filesystems_on(device));
-        let (id, filesystem) = filesystems.next()?;
+        let (id, filesystem) = self.census.filesystems_on_stack(device).next()?;
         let past = self.history.filesystems.get(&id);
         let of_copy = || {
             let mut mounts = filesystem.mounts.iter().take(SAMPLE).copied();

@@ -25,6 +25,10 @@ impl Verdict {
         }
     }
 
+    pub fn is_sure_leak(self) -> bool {
+        self.is_leak && !self.is_doubtful
+    }
+
     /// That on the device: its surest leak, or else its least sure filesystem.
     fn of_all(all: impl Iterator<Item = Self>) -> Self {
         let (leaks, others): (Vec<_>, Vec<_>) = all.partition(|found| found.is_leak);
@@ -63,8 +67,7 @@ impl Snapshot {
 
     /// Whether the device is leaked, surely enough to raise an alarm.
     pub fn is_surely_leaked(&self, device: &Device) -> bool {
-        let verdict = self.verdict_on(device);
-        verdict.is_leak && !verdict.is_doubtful
+        self.verdict_on(device).is_sure_leak()
     }
 
     /// Whether it lives on where the node has, or should have, let go of it.

@@ -60,7 +60,7 @@ pub fn is_risky_path(path: &[u8], volume_directories: &[Printable]) -> bool {
 
 pub fn assess(snapshot: &Snapshot, device: &Device) -> Assessment {
     let verdict = snapshot.verdict_on(device);
-    let leaked = verdict.is_leak && !verdict.is_doubtful;
+    let leaked = verdict.is_sure_leak();
     let uppers = snapshot.census.stack(device).into_iter().skip(1);
     let stack: Vec<_> = uppers
         .map(|upper| snapshot.verdict_on(upper))
@@ -96,11 +96,8 @@ pub fn assess(snapshot: &Snapshot, device: &Device) -> Assessment {
 impl Snapshot {
     /// Whether the node has mounted the device, or anything on top of it.
     pub(crate) fn node_uses(&self, device: &Device) -> bool {
-        self.census.stack(device).into_iter().any(|device| {
-            self.census
-                .filesystems_on(device)
-                .any(|(_, found)| self.census.node_has_any(&found.mounts))
-        })
+        let mut filesystems = self.census.filesystems_on_stack(device);
+        filesystems.any(|(_, found)| self.census.node_has_any(&found.mounts))
     }
 
     /// One refusal of a device that the node has mounted is not enough.

@@ -82,6 +82,11 @@ impl FilesystemHistory {
         }
     }
 
+    /// Whether this generation shows the record to be of an earlier filesystem at the same address.
+    pub fn is_of_another(&self, generation: u64) -> bool {
+        self.generation != 0 && generation != 0 && self.generation != generation
+    }
+
     fn was_born_after(&self, time: BootTime) -> bool {
         self.born.as_ref().is_some_and(|born| born.time > time)
     }
@@ -187,9 +192,7 @@ impl History {
         if known.is_some_and(|past| past.was_born_after(time)) {
             return;
         }
-        if known.is_some_and(|past| {
-            ![0, seen.generation].contains(&past.generation) && seen.generation != 0
-        }) {
+        if known.is_some_and(|past| past.is_of_another(seen.generation)) {
             self.forget_filesystem(seen.id);
         }
         self.forget_release_before(device, time);

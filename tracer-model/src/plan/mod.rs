@@ -96,11 +96,8 @@ pub(crate) fn would_free(snapshot: &Snapshot, device: &Device) -> bool {
 
 impl Snapshot {
     fn mounts_on(&self, device: &Device) -> Vec<ObjectId> {
-        let stack = self.census.stack(device);
-        let mounts = stack
-            .iter()
-            .flat_map(|device| self.census.filesystems_on(device))
-            .flat_map(|(_, found)| &found.mounts);
+        let filesystems = self.census.filesystems_on_stack(device);
+        let mounts = filesystems.flat_map(|(_, found)| &found.mounts);
         let mut seen = FxHashSet::default();
         mounts
             .copied()
@@ -110,12 +107,7 @@ impl Snapshot {
 
     fn plan(&self, device: &Device, gaps: &BTreeSet<Gap>) -> Plan {
         let (census, stack) = (&self.census, self.census.stack(device));
-        let filesystems = || {
-            stack
-                .iter()
-                .flat_map(|device| self.census.filesystems_on(device))
-                .map(|(_, found)| found)
-        };
+        let filesystems = || census.filesystems_on_stack(device).map(|(_, found)| found);
         let mut mounts = self.mounts_on(device);
         let mut plan = Plan {
             writes: filesystems().any(|found| !found.read_only),

@@ -91,6 +91,11 @@ impl Snapshot {
         &self.census.gaps | &self.gaps
     }
 
+    /// Whether a name is missing that a later try may read.
+    pub fn lacks_names(&self) -> bool {
+        self.gaps.iter().any(|gap| gap.is_of_names())
+    }
+
     /// The subjects that are devices.
     pub fn devices(&self) -> impl Iterator<Item = DeviceKey> {
         self.subjects.iter().filter_map(|subject| subject.device())

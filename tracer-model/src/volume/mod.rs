@@ -59,6 +59,10 @@ impl Volume {
         self.names().any(|own| own == name || Some(own) == bare)
     }
 
+    pub fn has_a_name(&self) -> bool {
+        self.names().next().is_some()
+    }
+
     pub fn is_fully_named(&self) -> bool {
         self.driver.is_some() && self.names().count() == 2
     }

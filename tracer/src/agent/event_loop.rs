@@ -6,7 +6,6 @@ use tracer_model::BootTime;
 
 use super::answers::{self, MAX_WAIT};
 use super::inbox::{Inbox, Question};
-
 use super::state::Agent;
 use super::status::SharedStatus;
 use super::supervisor::Heartbeat;

@@ -136,7 +136,7 @@ pub(super) fn examine(
             || is_listing_whole && key.generation != 0 && reader.collector.sysfs.get(key).is_none()
     };
     let has_changed = |reader: &EventReader<_>, device| {
-        let filesystems = snapshot.census.filesystems_of_stack(device);
+        let filesystems = snapshot.census.filesystem_ids_on_stack(device);
         filesystems.iter().any(|id| too_new.contains(id))
             || reader.is_newly_gone(device.info.key.number)
     };
@@ -153,6 +153,6 @@ pub(super) fn examine(
     }
     Seen {
         complete,
-        lacks_names: snapshot.gaps.iter().any(|gap| gap.is_of_names()),
+        lacks_names: snapshot.lacks_names(),
     }
 }

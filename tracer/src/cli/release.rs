@@ -2,11 +2,9 @@
 
 use std::io::{self, IsTerminal, Write as _};
 use std::os::unix::ffi::OsStrExt;
-
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-
 use tracer_model::plan::{Outcome, Reason, Release};
 use tracer_model::{DeviceKey, DeviceQuery, Gap, Snapshot, Unknown, snapshot_file, text};
 

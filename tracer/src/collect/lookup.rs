@@ -62,12 +62,7 @@ impl Collector {
         self.name_volumes(summary.devices.values());
         let mut unnamed = self.orphans(&summary);
         self.read_unread_volumes();
-        unnamed.retain(|key| {
-            self.learnt
-                .volumes
-                .get(key)
-                .is_none_or(|volume| volume.names().next().is_none())
-        });
+        unnamed.retain(|key| !self.learnt.volumes.get(key).is_some_and(Volume::has_a_name));
         for batch in unnamed.chunks(BATCH) {
             summary
                 .gaps

@@ -67,8 +67,7 @@ impl Collector {
         }
         for address in &device.filesystems {
             let mut mounts = census.node.mounts_of(*address);
-            let is_named = |volume: &Volume| volume.names().next().is_some();
-            if mounts.is_empty() && !self.volume_of(&device.info).is_some_and(is_named) {
+            if mounts.is_empty() && !self.volume_of(&device.info).is_some_and(Volume::has_a_name) {
                 mounts = census
                     .filesystems
                     .get(address)

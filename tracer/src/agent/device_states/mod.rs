@@ -262,7 +262,7 @@ impl DeviceStates {
             .risky_namespaces
             .extend(assessment.risky_copies.keys());
         self.risks.see(snapshot, &assessment, self.grace);
-        let filesystems = snapshot.census.filesystems_of_stack(device);
+        let filesystems = snapshot.census.filesystem_ids_on_stack(device);
         let numbered = |&id| Some((id, snapshot.census.filesystems.get(&id)?.device));
         troubled.filesystems = filesystems.iter().filter_map(numbered).collect();
         let since = troubled.leak.take().map_or(clock.boot, |leak| leak.since);

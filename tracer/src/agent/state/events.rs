@@ -185,7 +185,7 @@ impl<H: Host> Agent<H> {
         }
         if !snapshot.subjects.is_empty() {
             self.saving.prompt(snapshot.clock.boot);
-            self.retry_names(snapshot.gaps.iter().any(|gap| gap.is_of_names()));
+            self.retry_names(snapshot.lacks_names());
             self.await_graces();
         }
     }

@@ -43,8 +43,7 @@ pub fn of_state(sources: &Sources, live: &Live) -> Taken {
         };
         let mut mark = marker.filesystem(superblock);
         let past = history.filesystems.get(id);
-        let recorded = past.map_or(0, |past| past.generation);
-        if ![0, recorded].contains(&mark.generation) && recorded != 0 {
+        if past.is_some_and(|past| past.is_of_another(mark.generation)) {
             continue;
         }
         // A known leak stays one whatever becomes of its copies, which may be thousands.
