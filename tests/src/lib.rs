@@ -14,6 +14,7 @@ mod metrics;
 mod multipathd;
 mod namespace;
 mod process;
+pub mod release;
 mod report;
 pub mod runtimes;
 mod shell;

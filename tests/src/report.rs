@@ -198,9 +198,19 @@ impl Report {
         self.json["advice"].to_string()
     }
 
-    /// The commands that it advises, in order.
+    /// The commands that it advises for freeing the device, in order.
     pub fn commands(&self) -> Vec<&str> {
+        self.commands_of("now")
+    }
+
+    /// Those to be run before them, which change nothing.
+    pub fn checks(&self) -> Vec<&str> {
+        self.commands_of("first")
+    }
+
+    fn commands_of(&self, topic: &str) -> Vec<&str> {
         let advice = self.json["advice"].as_array().into_iter().flatten();
+        let advice = advice.filter(|entry| entry["topic"] == topic);
         let commands = advice.flat_map(|entry| entry["commands"].as_array().into_iter().flatten());
         commands.filter_map(Value::as_str).collect()
     }

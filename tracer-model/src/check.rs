@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::census::Device;
 use crate::diagnosis::{RiskyNamespace, assess};
+use crate::plan::Goal;
 use crate::{Detail, DeviceKey, Gap, Printable, Report, Snapshot, State, Subject, diagnose};
 
 /// It takes the node in as any number of snapshots, so that none need be large.
@@ -135,6 +136,24 @@ impl Check {
 
     pub fn reports(&self) -> impl Iterator<Item = &Report> {
         self.findings.iter().map(|finding| &finding.report)
+    }
+
+    pub fn reports_mut(&mut self) -> impl Iterator<Item = &mut Report> {
+        self.findings.iter_mut().map(|finding| &mut finding.report)
+    }
+
+    /// The devices that a release with this goal is for.
+    pub fn devices_for(&self, goal: Goal) -> Vec<DeviceKey> {
+        let findings = self.findings.iter().filter(|finding| match goal {
+            Goal::Free => finding.report.state >= State::Leaked,
+            Goal::AtRisk => !finding.namespaces.is_empty(),
+        });
+        findings.map(|finding| finding.key).collect()
+    }
+
+    /// Why there may be more.
+    pub fn gaps(&self) -> &BTreeSet<Gap> {
+        &self.gaps
     }
 
     /// Whether any device is in trouble. An error if none was found, and not all could be seen.

@@ -154,6 +154,32 @@ impl Workload {
         })
     }
 
+    /// Every name by which an operator might list it, each also with its namespace before it.
+    pub fn names(&self) -> Vec<String> {
+        let (pod, unit) = (self.pod.as_deref(), self.unit.as_deref());
+        let names = [
+            pod,
+            pod.map(without_generated_suffix),
+            self.job.as_deref(),
+            self.task.as_deref(),
+            self.container_name(),
+            unit,
+            unit.and_then(|unit| unit.strip_suffix(".service")),
+        ];
+        let both = |name: &str| {
+            let qualified = self.namespace.as_ref().map(|it| format!("{it}/{name}"));
+            [name.to_owned()].into_iter().chain(qualified)
+        };
+        names.into_iter().flatten().flat_map(both).collect()
+    }
+
+    /// Whether it is a pod, a task or a container of which only the ids are known.
+    pub fn lacks_name(&self) -> bool {
+        self.pod_uid.is_some() && self.pod.is_none()
+            || self.allocation.is_some() && self.job.is_none()
+            || self.container_id.is_some() && self.container.is_none() && self.job.is_none()
+    }
+
     pub fn set_binds(&mut self, binds: impl IntoIterator<Item = Bind>) {
         self.binds = binds
             .into_iter()

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 use tracer_model::episode::{Ending, Happened};
 use tracer_model::history::Tool;
-use tracer_model::plan::{Outcome, Reason, StepResult};
+use tracer_model::plan::{DiskResult, Outcome, Reason, StepResult};
 use tracer_model::report::{HistoryKind, Io, Topic, Via};
 use tracer_model::{Basis, Cause, DeviceKind, Report, Runtime, State};
 
@@ -60,9 +60,11 @@ fn every_released_word_is_kept() {
     expect_words::<Reason>(
         "node_mounted no_paths paths_unknown suspended frozen no_copies too_many incomplete
          own_volume busy propagates locked covered mounts_below namespace_root overlay_layer
-         unreachable changed declined",
+         unreachable changed declined written_elsewhere disk_timed_out node_unmounted inferred
+         interrupted",
     );
-    expect_written::<Outcome>("free planned refused released failed");
+    expect_written::<Outcome>("free not_at_risk planned refused released failed");
+    expect_written::<DiskResult>("unchanged not_read unknown timed_out written_elsewhere");
     expect_written::<StepResult>(
         "planned unmounted already_gone wrong_hit failed timed_out not_tried",
     );

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use strum::VariantArray as _;
 use tracer_model::history::Tool;
-use tracer_model::plan::Release;
+use tracer_model::plan::{Goal, Release};
 use tracer_model::text::{self, shortened};
 use tracer_model::volume::volume_path;
 use tracer_model::{Check, Detail, Printable, Subject, diagnose, printable, snapshot_file, state};
@@ -109,7 +109,8 @@ pub fn snapshot(bytes: &[u8]) {
         }
     }
     for device in snapshot.census.devices.values() {
-        assert_lines(text::release::plan(&Release::new(&snapshot, device), false));
+        let releases = [Goal::Free, Goal::AtRisk].map(|goal| Release::new(&snapshot, device, goal));
+        assert_lines(text::release::plan(&releases, None));
     }
 }
 

@@ -33,6 +33,14 @@ state:
 release:
   # Lets `busymount release --apply` work through `kubectl exec`. Adds SYS_ADMIN and SYS_CHROOT.
   enabled: false
+  # Lets it also read the disk first, to see whether another node has mounted the volume. Only a
+  # privileged container may open a block device, so this makes it one.
+  privileged: false
+  # The agent removes each copy that puts a volume at risk, once it has outlasted the grace. The
+  # workload that had the copy loses its view of that volume. Adds SYS_ADMIN and SYS_CHROOT.
+  automatic: false
+  # Workloads whose copies it leaves, such as backup/node-agent or backup/*.
+  exclude: []
 kprobes:
   # Attaches dm_remove, which sees removals asked for by any program, not only by the usual tools.
   # Adds SYS_ADMIN.

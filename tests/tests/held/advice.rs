@@ -44,7 +44,7 @@ pub fn expect_sound_advice(report: &Report) {
 /// Runs the advised commands as they stand, after which the flush must succeed.
 #[track_caller]
 pub fn follow(report: &Report, volume: &Volume) {
-    for command in report.commands() {
+    for command in [report.checks(), report.commands()].concat() {
         // A process that has been told to end takes a moment to, as it would for an operator.
         sh(command);
         // On an inference only the plan is advised. Here the operator knows that it is a copy.

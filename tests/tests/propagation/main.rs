@@ -1,159 +1,35 @@
-//! The prediction of which copies survive the node's unmount, checked against the kernel itself.
+//! What busymount predicts of an unmount, checked against the kernel itself: which copies survive the
+//! node's, and which mounts a release's own reach.
 
+mod arrangement;
 mod namespace;
 
-use std::{collections::BTreeMap, fs};
+use std::collections::{BTreeMap, BTreeSet};
 
-use rustix::mount::{
-    MountFlags, MountPropagationFlags as Change, UnmountFlags, mount, mount_bind,
-    mount_bind_recursive, mount_change, unmount,
-};
-use scenarios::{Agent, Kind, Process, Report, Scratch, Volume, sh};
+use scenarios::{Agent, Kind, Process, Report, Scratch, Volume, release::release, sh};
+use serde_json::Value;
 
-use self::namespace::{Entry, Namespace, table};
+use self::arrangement::{Arrangement, Dice, unmount_on_node};
+use self::namespace::table;
 
 const SEED: u64 = 10116;
 const ARRANGEMENTS: usize = 500;
-const CHANGES: [Change; 3] = [Change::PRIVATE, Change::DOWNSTREAM, Change::SHARED];
-/// Below the base. The volume has the directories `x` and `y` too, so any of these can exist.
-const PLACES: [&str; 9] = [
-    "", "/x", "/y", "/x/x", "/x/y", "/y/x", "/y/y", "/x/x/x", "/x/x/y",
-];
-const VOLUME: &str = "/x/x";
+/// Each takes a process with censuses of its own.
+const RELEASES: usize = 60;
 
-/// The `SplitMix64` generator.
-struct Dice(u64);
-
-impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        usize::try_from(mixed ^ mixed >> 31).unwrap() % bound
-    }
-
-    fn pick<T: Copy>(&mut self, items: &[T]) -> T {
-        items[self.below(items.len())]
-    }
-}
-
-struct Arrangement<'a> {
-    base: &'a str,
-    /// The node's own comes first.
-    namespaces: Vec<Namespace>,
-    recipe: Vec<String>,
-}
-
-impl<'a> Arrangement<'a> {
-    fn build(dice: &mut Dice, base: &'a str, device: &str) -> Self {
-        mount("base", base, "tmpfs", MountFlags::empty(), None).unwrap();
-        for place in PLACES {
-            fs::create_dir_all(format!("{base}{place}")).unwrap();
-        }
-        let mut this = Self {
-            base,
-            namespaces: vec![Namespace::node()],
-            recipe: Vec::new(),
-        };
-        for _ in 0..dice.below(3) {
-            this.step(dice);
-        }
-        let mounted = mount(
-            device,
-            format!("{base}{VOLUME}"),
-            "ext4",
-            MountFlags::empty(),
-            None,
-        );
-        this.recipe
-            .push(format!("the node mounts the volume: {mounted:?}"));
-        this.copy(dice, 0);
-        for _ in 0..2 + dice.below(8) {
-            this.step(dice);
-        }
-        this
-    }
-
-    fn copy(&mut self, dice: &mut Dice, parent: usize) {
-        let change = dice.pick(&[
-            Change::PRIVATE,
-            Change::DOWNSTREAM,
-            Change::DOWNSTREAM,
-            Change::SHARED,
-        ]);
-        self.recipe.push(format!("{parent} is copied, {change:?}"));
-        self.namespaces
-            .push(self.namespaces[parent].copy(self.base, change));
-    }
-
-    /// Many steps fail, as a change of something that is no mount does. That is as good as none.
-    fn step(&mut self, dice: &mut Dice) {
-        let actor = dice.below(self.namespaces.len());
-        let [from, to] =
-            [&PLACES[..], &PLACES[1..]].map(|places| format!("{}{}", self.base, dice.pick(places)));
-        let (kind, change) = (
-            dice.below(8),
-            dice.pick(&CHANGES) | dice.pick(&[Change::empty(), Change::REC]),
-        );
-        if kind < 2 {
-            return self.copy(dice, actor);
-        }
-        let done = self.namespaces[actor].run(move || match kind {
-            2 => format!("bind {from} {to}: {:?}", mount_bind(&from, &to)),
-            3 | 4 => format!("rbind {from} {to}: {:?}", mount_bind_recursive(&from, &to)),
-            5 => format!(
-                "tmpfs {to}: {:?}",
-                mount("other", &to, "tmpfs", MountFlags::empty(), None)
-            ),
-            _ => format!("{change:?} {from}: {:?}", mount_change(&from, change)),
-        });
-        self.recipe.push(format!("{actor} does {done}"));
-    }
-
-    fn copies(&self, number: &str) -> Vec<u64> {
-        let entries = self.namespaces[1..]
-            .iter()
-            .flat_map(|namespace| namespace.run(table));
-        entries
-            .filter(|entry| entry.device == number)
-            .map(|entry| entry.id)
-            .collect()
-    }
-}
-
-/// Unmounts all of the node's mounts of the volume, and first whatever is below them, deepest first.
-/// Returns false if one lies hidden under something else, where no unmount can name it.
-fn unmount_on_node(number: &str) -> bool {
-    loop {
-        let entries: BTreeMap<_, _> = table().into_iter().map(|entry| (entry.id, entry)).collect();
-        let depth = |entry: &Entry| {
-            let lineage: Vec<_> =
-                std::iter::successors(Some(entry), |entry| entries.get(&entry.parent))
-                    .take(200)
-                    .collect();
-            lineage.iter().rposition(|entry| entry.device == number)
-        };
-        let Some((_, victim)) = entries
-            .values()
-            .filter_map(|entry| Some((depth(entry)?, entry)))
-            .max_by_key(|&(depth, _)| depth)
-        else {
-            return true;
-        };
-        if !victim.is_visible() || unmount(&victim.path, UnmountFlags::empty()).is_err() {
-            return false;
-        }
-    }
+/// Returns the volume's number.
+fn make_places(volume: &Volume) -> String {
+    sh(format!(
+        "cd {}; mkdir -p x/x y/x x/y y/y; cat /sys/block/{}/dev",
+        volume.mount_point(),
+        volume.sysfs_name()
+    ))
 }
 
 #[test]
 fn random_arrangements_lose_exactly_the_copies_that_were_predicted() {
     let volume = Volume::mounted();
-    let number = sh(format!(
-        "cd {}; mkdir -p x/x y/x x/y y/y; cat /sys/block/{}/dev",
-        volume.mount_point(),
-        volume.sysfs_name()
-    ));
+    let number = make_places(&volume);
     // With this the filesystem stays alive, which makes each mount of it cheap.
     let _anchor = Process::holding_by("open-tree", volume.mount_point());
     volume.unmount();
@@ -195,9 +71,49 @@ fn random_arrangements_lose_exactly_the_copies_that_were_predicted() {
             }
             checked += 1;
         }
-        drop(arrangement);
-        while unmount(base.path(), UnmountFlags::DETACH).is_ok() {}
+        arrangement.take_down();
     }
     println!("{} copies went and {} survived", fates[0], fates[1]);
     assert!(fates.iter().all(|&count| count > ARRANGEMENTS / 2));
+}
+
+#[test]
+fn no_release_removes_a_mount_outside_its_plan() {
+    let volume = Volume::mounted();
+    let number = make_places(&volume);
+    volume.unmount();
+    let (_agent, base) = (Agent::start(), Scratch::new());
+    let (mut dice, mut tried, mut outcomes) = (Dice(SEED), 0, BTreeMap::<_, usize>::new());
+
+    while tried < RELEASES {
+        let arrangement = Arrangement::build(&mut dice, base.path(), &volume.path());
+        let at_risk = tried % 2 == 0;
+        let is_ready = at_risk || unmount_on_node(&number);
+        if is_ready && !arrangement.copies(&number).is_empty() {
+            let before = arrangement.all_mounts();
+            let flags = ["--apply", "--at-risk"];
+            let output = release(&volume, &flags[..=usize::from(at_risk)]).stdout;
+            let done: Value = serde_json::from_str(&output).unwrap();
+            let outcome = done["outcome"].as_str().unwrap().to_owned();
+            let steps = done["steps"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|_| outcome == "released");
+            let planned: BTreeSet<_> = steps.filter_map(|step| step["mount_id"].as_u64()).collect();
+
+            let removed = &before - &arrangement.all_mounts();
+
+            assert_eq!(removed, planned, "{:#?} {output}", arrangement.recipe);
+            *outcomes.entry((at_risk, outcome)).or_default() += 1;
+            tried += 1;
+        }
+        arrangement.take_down();
+    }
+    println!("by whether the node had it mounted: {outcomes:?}");
+    for at_risk in [false, true] {
+        for outcome in ["released", "refused"] {
+            assert!(outcomes[&(at_risk, outcome.to_owned())] >= 3);
+        }
+    }
 }

@@ -3,44 +3,10 @@
 use std::fs;
 
 use scenarios::{
-    Namespace, Pid, Process, Propagation, Scratch, Signal, Volume, eventually, pause_udev,
-    resume_udev, sh, wait_for,
+    Namespace, Pid, Propagation, Scratch, Volume, pause_udev, release::Paused, resume_udev, sh,
 };
-use serde_json::Value;
 
-use crate::{all_mounts, each, json};
-
-/// A release that has been stopped just before one of its system calls.
-struct Paused {
-    strace: Process,
-    files: Scratch,
-}
-
-impl Paused {
-    /// `call` is delayed for good, and goes ahead when strace lets go of it.
-    fn before(call: &str, volume: &Volume, flags: &str) -> Self {
-        let files = Scratch::new();
-        // The first look at its capabilities is for the census.
-        let nth = if call == "capget" { 2 } else { 1 };
-        let strace = Process::spawn(format!(
-            "exec strace -f -qq -o {files}/calls -e trace={call} -e inject={call}:delay_enter=600s:when={nth} \
-             sh -c 'busymount release {volume} --apply --json {flags} >{files}/output; echo $? >{files}/code'"
-        ));
-        eventually(call, || {
-            fs::read_to_string(format!("{files}/calls"))
-                .is_ok_and(|calls| calls.matches(&format!("{call}(")).count() == nth)
-        });
-        Self { strace, files }
-    }
-
-    /// Its exit code and its JSON.
-    fn resume(&self) -> (i32, Value) {
-        self.strace.signal(Signal::KILL);
-        let read = |name| fs::read_to_string(format!("{}/{name}", self.files)).unwrap_or_default();
-        let code = wait_for("the release to end", || read("code").trim().parse().ok());
-        (code, json(&read("output")))
-    }
-}
+use crate::{all_mounts, each};
 
 fn table(pid: Pid) -> String {
     fs::read_to_string(format!("/proc/{pid}/mountinfo")).unwrap()

@@ -242,11 +242,8 @@ fn an_inferred_leak_pages_nobody_and_its_release_asks_first() {
     busymount(&["check"]).expect_text("1 may be leaked");
     assert_eq!(check(&["--at-risk"]).len(), 1);
 
-    let at_a_terminal = |answer| {
-        try_sh(format!(
-            "echo {answer} | script -qec 'busymount release {volume} --apply' /dev/null"
-        ))
-    };
+    let at_a_terminal =
+        |answer| scenarios::release::at_a_terminal(&format!("release {volume} --apply"), answer);
     at_a_terminal("")
         .expect_code(1)
         .expect_text("only inferred")

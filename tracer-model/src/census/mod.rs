@@ -35,6 +35,9 @@ pub struct Census {
     pub node: Node,
     /// Set where copies are so many that what may cover them was not read.
     pub covers_unknown: bool,
+    /// Whether it has what uses and covers the copies of filesystems that the node still has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_copies_at_risk: bool,
     /// Why something may be missing.
     pub gaps: BTreeSet<Gap>,
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Reason;
+use super::{Goal, Reason};
 use crate::census::{Attachment, Mount, Target};
 use crate::diagnosis::copies::MountOrigin;
 use crate::diagnosis::inference::Provenance;
@@ -12,7 +12,7 @@ use crate::{Basis, ObjectId, Snapshot};
 
 pub(super) struct Hazards<'a> {
     snapshot: &'a Snapshot,
-
+    goal: Goal,
     planned: FxHashSet<ObjectId>,
     /// The unmounts that would reach a mount outside the plan.
     occupied: FxHashSet<Unmount>,
@@ -21,7 +21,7 @@ pub(super) struct Hazards<'a> {
 }
 
 impl<'a> Hazards<'a> {
-    pub fn new(snapshot: &'a Snapshot, mounts: &[ObjectId]) -> Self {
+    pub fn new(snapshot: &'a Snapshot, mounts: &[ObjectId], goal: Goal) -> Self {
         let table = &snapshot.census.mounts;
         let planned: FxHashSet<_> = mounts.iter().copied().collect();
         let mountpoints: FxHashSet<_> = mounts
@@ -43,6 +43,7 @@ impl<'a> Hazards<'a> {
         }
         Self {
             snapshot,
+            goal,
             occupied: occupied.collect(),
             planned,
             directories,
@@ -84,6 +85,10 @@ impl<'a> Hazards<'a> {
 
     fn may_be_own(&self, id: ObjectId, mount: &Mount) -> bool {
         let (snapshot, census) = (self.snapshot, &self.snapshot.census);
+        if self.goal == Goal::AtRisk {
+            // It stands where the node's own mount of the filesystem does.
+            return snapshot.was_made_in_place(id);
+        }
         // A trapped volume is as much left behind as a copy: its plugin has lost track of it.
         let is_volume = volume_path(&census.mounts.path(id).bytes).is_some();
         if is_volume && !snapshot.is_container_root(mount.parent) {
@@ -111,14 +116,18 @@ impl<'a> Hazards<'a> {
     }
 
     fn was_seen_copied(&self, id: ObjectId, mount: &Mount) -> bool {
+        self.snapshot.node_had_it_there(mount)
+            || self.was_always_watched(id, mount)
+                && self.snapshot.classify(id).origin >= MountOrigin::Unsure
+    }
+
+    /// The agent would have seen the workload make this mount, if it has seen all of its life.
+    fn was_always_watched(&self, id: ObjectId, mount: &Mount) -> bool {
         let snapshot = self.snapshot;
-        // The agent would have seen the workload make this mount, if it has seen all of its life.
         let namespace = snapshot.census.namespace_of(id);
         let creation = namespace.and_then(|(_, found)| snapshot.namespace_creation(found));
         let whole_since = snapshot.history.whole_since(mount.filesystem);
-        snapshot.node_had_it_there(mount)
-            || creation.is_some_and(|created| created.time > whole_since)
-                && snapshot.classify(id).origin >= MountOrigin::Unsure
+        creation.is_some_and(|created| created.time > whole_since)
     }
 
     /// What it rests on that the workload does not need this mount.
@@ -127,11 +136,20 @@ impl<'a> Hazards<'a> {
         let Some((id, base)) = snapshot.base(id) else {
             return Basis::Inferred;
         };
-        if snapshot.was_never_the_nodes(base.filesystem) {
-            snapshot.basis_of_birth(base.filesystem)
-        } else if self.was_seen_copied(id, base) {
+        let (is_observed, is_proven) = match self.goal {
+            Goal::Free if snapshot.was_never_the_nodes(base.filesystem) => {
+                return snapshot.basis_of_birth(base.filesystem);
+            }
+            Goal::Free => (self.was_seen_copied(id, base), false),
+            // No workload mounts a volume for itself on the very directory that kubelet or Nomad has.
+            Goal::AtRisk => (
+                self.was_always_watched(id, base),
+                (snapshot.path_on_node(id)).is_some_and(|path| volume_path(&path.bytes).is_some()),
+            ),
+        };
+        if is_observed {
             Basis::Observed
-        } else if snapshot.provenance(id) == Provenance::Inherited {
+        } else if is_proven || snapshot.provenance(id) == Provenance::Inherited {
             Basis::Proven
         } else {
             Basis::Inferred

@@ -2,6 +2,8 @@
 //!
 //! `why` works out the same plan, and advises `release` only if it would free the device.
 
+mod at_risk;
+mod disk_check;
 mod hazards;
 mod refusal;
 mod release;
@@ -13,11 +15,14 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
+pub use at_risk::{automatic, surviving_copies};
+pub(crate) use disk_check::writes_as_it_ends;
+pub use disk_check::{DiskCheck, DiskFormat, DiskResult};
 pub use refusal::{Reason, Refusal};
 pub use release::{Action, Outcome, Release, StepResult};
 pub use route::Route;
 
-use crate::census::{Device, Health, Target};
+use crate::census::{Census, Device, Health, Target};
 use crate::volume::volume_path;
 use crate::{
     Basis, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Workload,
@@ -26,14 +31,22 @@ use crate::{
 /// A release is for a stuck volume, not for a mount storm.
 pub const MAX_STEPS: usize = 4096;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    /// To remove every mount of a device that the node has unmounted, which ends its filesystems.
+    Free,
+    /// To remove the copies that will outlive the node's mount, while that still stands.
+    AtRisk,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     /// Each mount before the one that it hangs from.
     pub steps: Vec<Step>,
     /// If there is any, nothing is done.
     pub refusals: Vec<Refusal>,
-    /// Whether the last unmount will write to the device.
-    pub writes: bool,
+    /// One for each filesystem that will write to the device as it ends.
+    pub disk_checks: Vec<DiskCheck>,
     /// Whether something other than copies holds the device too.
     pub other_holders: bool,
     /// Whether a step outside a volume directory is only inferred to remove a copy.
@@ -52,6 +65,10 @@ pub struct Step {
     pub workload: Option<Arc<Workload>>,
     #[serde(skip)]
     pub order: Order,
+    #[serde(skip)]
+    pub filesystem: ObjectId,
+    #[serde(skip)]
+    pub namespace_serial: u64,
     /// The namespace's count of changes, so that plans differ if any of its mounts has.
     #[serde(skip)]
     changes: u64,
@@ -69,28 +86,54 @@ pub struct Order {
     pub device: Option<DeviceNumber>,
     /// Whether it lies under an earlier step's mount, and cannot be checked until that has gone.
     pub buried: bool,
+    /// What must still stand, if this unmount is to end no filesystem.
+    pub node_mount: Option<NodeMount>,
 }
 
-impl Plan {
-    /// Whether both would unmount the same mounts, in namespaces that have not changed in between.
-    pub fn does_the_same_as(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Step, &Step)| (&a.order, a.changes) == (&b.order, b.changes);
-        self.refusals == other.refusals
-            && self.steps.len() == other.steps.len()
-            && self.steps.iter().zip(&other.steps).all(same)
+/// A namespace of the node, and a filesystem that it has mounted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeMount {
+    pub route: Route,
+    pub device: DeviceNumber,
+}
+
+impl Step {
+    /// Whether a mount of a later census is this one's.
+    fn is(&self, census: &Census, mount: ObjectId) -> bool {
+        let namespace = census.namespace_of(mount);
+        namespace.is_some_and(|(_, found)| found.serial == self.namespace_serial)
+            && census.mounts.get(mount).map(|found| found.id) == Some(self.mount_id)
+    }
+
+    /// Whether a later census shows that its mount is no more.
+    pub fn is_gone_in(&self, census: &Census) -> bool {
+        let filesystem = census.filesystems.get(&self.filesystem);
+        let mut mounts = filesystem.into_iter().flat_map(|found| &found.mounts);
+        census.gaps.is_empty() && !mounts.any(|&mount| self.is(census, mount))
+    }
+
+    /// Whether both are of one mount, in a namespace that the goal allows to have changed so much.
+    fn is_same_as(&self, earlier: &Self, goal: Goal) -> bool {
+        let identity = |step: &Self| (step.namespace_serial, step.mount_id, step.order.unique_id);
+        identity(self) == identity(earlier)
+            && self.order.path == earlier.order.path
+            && (goal == Goal::AtRisk || self.changes == earlier.changes)
     }
 }
 
-/// A gap refuses it: a name that is missing may be that of a workload which declared the mount.
-pub fn plan(snapshot: &Snapshot, device: &Device) -> Plan {
-    let mut gaps = snapshot.all_gaps();
-    gaps.remove(&Gap::VolumeName);
-    snapshot.plan(device, &gaps)
+/// A gap refuses it.
+pub fn plan(snapshot: &Snapshot, device: &Device, goal: Goal) -> Plan {
+    match goal {
+        Goal::Free => {
+            snapshot.plan_to_free(device, &snapshot.gaps_about(&snapshot.mounts_on(device)))
+        }
+        Goal::AtRisk => snapshot.plan_at_risk(device, |_| true),
+    }
 }
 
 /// Whether to advise `release`. That looks the names up again, so a gap in them does not count.
 pub(crate) fn would_free(snapshot: &Snapshot, device: &Device) -> bool {
-    let plan = snapshot.plan(device, &snapshot.census.gaps);
+    let plan = snapshot.plan_to_free(device, &snapshot.census.gaps);
     plan.refusals.is_empty() && !plan.steps.is_empty() && !plan.other_holders
 }
 
@@ -105,12 +148,22 @@ impl Snapshot {
             .collect()
     }
 
-    fn plan(&self, device: &Device, gaps: &BTreeSet<Gap>) -> Plan {
+    /// A name that is missing may be that of a workload which declared one of these mounts.
+    fn gaps_about(&self, mounts: &[ObjectId]) -> BTreeSet<Gap> {
+        let mut gaps = self.all_gaps();
+        gaps.remove(&Gap::VolumeName);
+        if (mounts.iter()).any(|mount| self.unknown_to_agent.contains(mount)) {
+            gaps.insert(Gap::AgentOutOfStep);
+        }
+        gaps
+    }
+
+    fn plan_to_free(&self, device: &Device, gaps: &BTreeSet<Gap>) -> Plan {
         let (census, stack) = (&self.census, self.census.stack(device));
         let filesystems = || census.filesystems_on_stack(device).map(|(_, found)| found);
-        let mut mounts = self.mounts_on(device);
+        let mounts = self.mounts_on(device);
         let mut plan = Plan {
-            writes: filesystems().any(|found| !found.read_only),
+            disk_checks: DiskCheck::needed_for(census, device),
             other_holders: stack.iter().any(|&held| {
                 !census
                     .references_to(Target::Device(held.info.key))
@@ -138,14 +191,16 @@ impl Snapshot {
             None if !gaps.is_empty() || census.covers_unknown => Some(Reason::Incomplete),
             None => None,
         };
-        if let Some(reason) = whole {
-            plan.refusals.push(match reason {
-                Reason::Incomplete => Refusal::incomplete(gaps),
-                _ => Refusal::new(reason),
-            });
-            return plan;
+        match whole {
+            Some(Reason::Incomplete) => plan.refusals.push(Refusal::incomplete(gaps)),
+            Some(reason) => plan.refusals.push(Refusal::new(reason)),
+            None => self.add_steps(&mut plan, mounts, Goal::Free),
         }
+        plan
+    }
 
+    fn add_steps(&self, plan: &mut Plan, mut mounts: Vec<ObjectId>, goal: Goal) {
+        let census = &self.census;
         mounts.sort_by_cached_key(|&mount| {
             let namespace = census
                 .namespace_of(mount)
@@ -156,11 +211,11 @@ impl Snapshot {
                 census.mounts.get(mount).map(|found| found.id),
             )
         });
-        let hazards = hazards::Hazards::new(self, &mounts);
+        let hazards = hazards::Hazards::new(self, &mounts, goal);
         for &mount in &mounts {
             let basis = hazards.basis(mount);
             plan.is_doubtful |= basis == Basis::Inferred && !self.is_in_volume_directory(mount);
-            let step = self.step(mount, basis);
+            let step = self.step(mount, basis, goal);
             let is_declared = |step: &Step| {
                 step.workload.as_ref().is_some_and(|workload| {
                     workload.declares(&step.path)
@@ -186,10 +241,9 @@ impl Snapshot {
             }
             plan.steps.extend(step);
         }
-        plan
     }
 
-    fn step(&self, id: ObjectId, basis: Basis) -> Option<Step> {
+    fn step(&self, id: ObjectId, basis: Basis, goal: Goal) -> Option<Step> {
         let table = &self.census.mounts;
         let mount = table.get(id)?;
         let (at, namespace) = self.census.attached_to(id)?;
@@ -219,7 +273,13 @@ impl Snapshot {
                     .lineage(id)
                     .take_while(|(_, found)| found.filesystem == mount.filesystem)
                     .any(is_buried),
+                node_mount: match goal {
+                    Goal::Free => None,
+                    Goal::AtRisk => Some(self.node_mount_of(id)?),
+                },
             },
+            filesystem: mount.filesystem,
+            namespace_serial: namespace.serial,
             changes: namespace.changes,
         })
     }

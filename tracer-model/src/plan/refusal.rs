@@ -4,11 +4,24 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::Step;
 use crate::text::some_of;
 use crate::{Gap, NamespaceInode, Printable};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::VariantArray,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Reason {
     NodeMounted,
     NoPaths,
@@ -29,6 +42,11 @@ pub enum Reason {
     Unreachable,
     Changed,
     Declined,
+    WrittenElsewhere,
+    DiskTimedOut,
+    NodeUnmounted,
+    Inferred,
+    Interrupted,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -40,6 +58,9 @@ pub struct Refusal {
     pub namespace: Option<NamespaceInode>,
     pub summary: String,
     pub instead: &'static str,
+    /// Any one of them does what `instead` says.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<String>,
 }
 
 impl Refusal {
@@ -55,83 +76,134 @@ impl Refusal {
         refusal
     }
 
+    pub(super) fn older_snapshot() -> Self {
+        Self {
+            summary: "the snapshot does not say what uses or covers the copies".to_owned(),
+            instead: "take a new one, with this version of busymount",
+            ..Self::new(Reason::Incomplete)
+        }
+    }
+
+    pub fn disk_changed() -> Self {
+        Self {
+            summary: "the disk no longer shows what it did when the plan was made".to_owned(),
+            ..Self::new(Reason::Changed)
+        }
+    }
+
+    pub fn of_step(reason: Reason, step: &Step) -> Self {
+        Self {
+            path: Some(step.path.clone()),
+            namespace: Some(step.namespace),
+            ..Self::new(reason)
+        }
+    }
+
     pub fn new(reason: Reason) -> Self {
-        const END_IT: &str = "end the namespace's holders, as `busymount why` shows";
-        let (summary, instead) = match reason {
-            Reason::NodeMounted => (
-                "the node still has the volume mounted",
-                "let kubelet or Nomad unmount it, or unmount it on the node",
-            ),
-            Reason::NoPaths => (
-                "the device has no usable path, so the last unmount would hang or lose data",
-                "restore a path first",
-            ),
-            Reason::PathsUnknown => (
-                "the state of the map's paths cannot be read",
-                "run this as root on the node itself",
-            ),
-            Reason::Suspended => (
-                "the device is suspended, so the last unmount would hang",
-                "resume it first, with `dmsetup resume`",
-            ),
-            Reason::Frozen => (
-                "the filesystem is frozen, and would outlive its mounts",
-                "thaw it first, as `busymount why` shows",
-            ),
-            Reason::NoCopies => (
-                "no copy of a mount holds the device",
-                "see what does, with `busymount why`",
-            ),
-            Reason::TooMany => ("there are more than 4096 copies", END_IT),
-            Reason::Incomplete => (
-                "the node's mounts would not hold still for a complete census",
-                "try again",
-            ),
-            Reason::OwnVolume => (
-                "it may be the workload's own volume, not a copy that came along with a parent directory",
-                "stop the workload, if it no longer needs the volume",
-            ),
-            Reason::Busy => (
-                "something has a file or directory open on the copy",
-                "find it with `fuser -m` in that namespace, and let it finish",
-            ),
-            Reason::Propagates => (
-                "the unmount would propagate to a mount outside the plan",
-                END_IT,
-            ),
-            Reason::Locked => (
-                "the copy is locked, since its namespace belongs to another user namespace",
-                END_IT,
-            ),
-            Reason::Covered => ("another mount covers the copy", END_IT),
-            Reason::MountsBelow => (
-                "another filesystem is mounted below the copy",
-                "unmount that in the namespace first, or end the namespace's holders",
-            ),
-            Reason::NamespaceRoot => ("the mount is its namespace's root", END_IT),
-            Reason::OverlayLayer => (
-                "the kernel holds a mount for itself, as for a layer of an overlay",
-                "unmount the overlay, as `busymount why` shows",
-            ),
-            Reason::Unreachable => (
-                "the mount is in no namespace that can be entered",
-                "end what refers to it, as `busymount why` shows",
-            ),
-            Reason::Changed => (
-                "the namespace's mounts have changed since the plan was made",
-                "run the command again, for a new plan",
-            ),
-            Reason::Declined => (
-                "the plan rests on an inference, and you did not confirm it",
-                "ask the workload's owner whether it uses this disk",
-            ),
-        };
+        let (summary, instead) = reason.words();
         Self {
             reason,
             path: None,
             namespace: None,
             summary: summary.to_owned(),
             instead,
+            commands: Vec::new(),
+        }
+    }
+}
+
+impl Reason {
+    /// What it means, and what to do instead.
+    fn words(self) -> (&'static str, &'static str) {
+        const END_IT: &str = "end the namespace's holders, as `busymount why` shows";
+        match self {
+            Self::NodeMounted => (
+                "the node still has the volume mounted",
+                "let kubelet or Nomad unmount it. To remove its copies before that, add --at-risk",
+            ),
+            Self::NoPaths => (
+                "the device has no usable path, so the last unmount would hang or lose data",
+                "restore a path first",
+            ),
+            Self::PathsUnknown => (
+                "the state of the map's paths cannot be read",
+                "run this as root on the node itself",
+            ),
+            Self::Suspended => (
+                "the device is suspended, so the last unmount would hang",
+                "resume it first, with `dmsetup resume`",
+            ),
+            Self::Frozen => (
+                "the filesystem is frozen, and would outlive its mounts",
+                "thaw it first, as `busymount why` shows",
+            ),
+            Self::NoCopies => (
+                "no copy of a mount holds the device",
+                "see what does, with `busymount why`",
+            ),
+            Self::TooMany => ("there are more than 4096 copies", END_IT),
+            Self::Incomplete => (
+                "the node's mounts would not hold still for a complete census",
+                "try again",
+            ),
+            Self::OwnVolume => (
+                "it may be the workload's own volume, not a copy that came along with a parent directory",
+                "stop the workload, if it no longer needs the volume",
+            ),
+            Self::Busy => (
+                "something has a file or directory open on the copy",
+                "find it with `fuser -m` in that namespace, and let it finish",
+            ),
+            Self::Propagates => (
+                "the unmount would propagate to a mount outside the plan",
+                END_IT,
+            ),
+            Self::Locked => (
+                "the copy is locked, since its namespace belongs to another user namespace",
+                END_IT,
+            ),
+            Self::Covered => ("another mount covers the copy", END_IT),
+            Self::MountsBelow => (
+                "another filesystem is mounted below the copy",
+                "unmount that in the namespace first, or end the namespace's holders",
+            ),
+            Self::NamespaceRoot => ("the mount is its namespace's root", END_IT),
+            Self::OverlayLayer => (
+                "the kernel holds a mount for itself, as for a layer of an overlay",
+                "unmount the overlay, as `busymount why` shows",
+            ),
+            Self::Unreachable => (
+                "the mount is in no namespace that can be entered",
+                "end what refers to it, as `busymount why` shows",
+            ),
+            Self::Changed => (
+                "the namespace's mounts have changed since the plan was made",
+                "run the command again, for a new plan",
+            ),
+            Self::Declined => (
+                "the plan leaves a doubt, and you did not confirm it",
+                "settle the doubt that the plan names, and run the command again",
+            ),
+            Self::WrittenElsewhere => (
+                "another node has mounted the volume since this one did, and ending the filesystem here would destroy its data",
+                "end no holder, and do not reboot: both write too. Snapshot the volume on the array, and cut this node off from it, which loses what this node has not written. Only then end the holders. To cut it off, unmap it on the array, or power the node off without a shutdown",
+            ),
+            Self::DiskTimedOut => (
+                "the disk did not answer in time, so the last unmount would hang too",
+                "check the paths to the storage, and try again",
+            ),
+            Self::NodeUnmounted => (
+                "the node no longer has the volume mounted, so removing its copies would end the filesystem",
+                "run the command without --at-risk, which checks the disk first",
+            ),
+            Self::Inferred => (
+                "it is only inferred that the mount is a copy, and it may be the workload's own",
+                "ask the workload's owner whether it uses this disk; if not, release the device by name",
+            ),
+            Self::Interrupted => (
+                "a signal stopped the release",
+                "run the command again, for a plan of what is left",
+            ),
         }
     }
 }

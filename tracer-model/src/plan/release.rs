@@ -1,16 +1,18 @@
 //! A release: its plan, and what became of each step.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Plan, Reason, Refusal, Step};
+use super::{DiskCheck, Goal, Plan, Reason, Refusal, Step, writes_as_it_ends};
 use crate::census::Device;
-use crate::{Basis, Report, Snapshot, report};
+use crate::{Basis, Detail, DeviceKey, Report, Snapshot, Subject, diagnose, report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// Nothing held it.
     Free,
+    /// No copy will outlive the node's unmount.
+    NotAtRisk,
     Planned,
     /// Nothing was changed.
     Refused,
@@ -20,8 +22,19 @@ pub enum Outcome {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::VariantArray,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum StepResult {
     Planned,
     Unmounted,
@@ -48,18 +61,25 @@ impl Action {
     }
 }
 
-/// A release, exactly as `--json` prints it.
+/// A release of one device, exactly as `--json` prints it.
 #[derive(Debug, Serialize)]
+#[expect(clippy::struct_excessive_bools, reason = "these are independent facts")]
 pub struct Release {
     schema: u32,
     pub device: report::Device,
     pub outcome: Outcome,
+    /// Whether it removes the copies of a volume that the node still has mounted.
+    pub at_risk: bool,
     /// The weakest of its steps'.
     pub basis: Basis,
     /// Whether the last unmount writes to the device.
     pub writes: bool,
+    pub disk_checks: Vec<DiskCheck>,
     pub steps: Vec<Action>,
     pub refusals: Vec<Refusal>,
+    /// The capabilities that this process would need to apply it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missing_privileges: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// Whether nothing holds the device now.
@@ -68,48 +88,134 @@ pub struct Release {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub report: Option<Report>,
     #[serde(skip)]
-    pub plan: Plan,
+    pub key: DeviceKey,
+    /// Whether something other than copies holds the device too.
+    #[serde(skip)]
+    pub other_holders: bool,
+    /// Whether a step outside a volume directory is only inferred to remove a copy.
+    #[serde(skip)]
+    pub is_doubtful: bool,
 }
 
 impl Release {
-    /// For a plan that is given up before its first step.
-    pub fn refuse(&mut self, reason: Reason) {
-        for action in &mut self.steps {
-            action.result = StepResult::NotTried;
-        }
-        self.refusals.push(Refusal::new(reason));
-        self.outcome = Outcome::Refused;
-    }
-
     /// Planned or refused, with nothing done yet.
-    pub fn new(snapshot: &Snapshot, device: &Device) -> Self {
-        let (plan, free) = (super::plan(snapshot, device), device.open_count == 0);
-        let (outcome, result) = match (free, plan.refusals.is_empty()) {
-            (true, _) => (Outcome::Free, StepResult::NotTried),
-            (false, true) => (Outcome::Planned, StepResult::Planned),
-            (false, false) => (Outcome::Refused, StepResult::NotTried),
+    pub fn new(snapshot: &Snapshot, device: &Device, goal: Goal) -> Self {
+        let (plan, free) = (super::plan(snapshot, device, goal), device.open_count == 0);
+        let (outcome, result) = match (free, plan.refusals.is_empty(), plan.steps.is_empty()) {
+            (true, ..) => (Outcome::Free, StepResult::NotTried),
+            (false, true, true) => (Outcome::NotAtRisk, StepResult::NotTried),
+            (false, true, false) => (Outcome::Planned, StepResult::Planned),
+            (false, false, _) => (Outcome::Refused, StepResult::NotTried),
         };
-        let action = |step: &Step| Action {
-            step: step.clone(),
-            result,
-        };
+        let bases = plan.steps.iter().map(|step| step.basis);
+        let action = |step| Action { step, result };
         Self {
             schema: report::SCHEMA,
             device: device.into(),
             outcome,
-            basis: plan
-                .steps
-                .iter()
-                .map(|step| step.basis)
-                .min()
-                .unwrap_or(Basis::Proven),
-            writes: plan.writes,
-            steps: plan.steps.iter().map(action).collect(),
-            refusals: plan.refusals.clone(),
+            at_risk: goal == Goal::AtRisk,
+            basis: bases.min().unwrap_or(Basis::Proven),
+            writes: goal == Goal::Free
+                && (snapshot.census.filesystems_on_stack(device))
+                    .any(|(_, it)| writes_as_it_ends(&it.fs_type, it.read_only)),
+            disk_checks: plan.disk_checks,
+            steps: plan.steps.into_iter().map(action).collect(),
+            refusals: plan.refusals,
+            missing_privileges: None,
             error: None,
             free,
             report: None,
-            plan,
+            key: device.info.key,
+            other_holders: plan.other_holders,
+            is_doubtful: plan.is_doubtful,
         }
+    }
+
+    pub fn is_planned(&self) -> bool {
+        self.outcome == Outcome::Planned
+    }
+
+    /// Whether it rests on something that only the operator can know.
+    pub fn needs_confirmation(&self) -> bool {
+        self.is_planned() && (self.is_doubtful || self.disk_checks.iter().any(DiskCheck::is_open))
+    }
+
+    /// For a plan that is given up before its first step.
+    pub fn refuse(&mut self, refusals: impl IntoIterator<Item = Refusal>) {
+        for refusal in refusals {
+            self.refusals.push(refusal);
+            self.outcome = Outcome::Refused;
+        }
+        if self.outcome == Outcome::Refused {
+            self.mark(StepResult::Planned, StepResult::NotTried);
+        }
+    }
+
+    fn mark(&mut self, from: StepResult, to: StepResult) {
+        for action in self.steps.iter_mut().filter(|action| action.result == from) {
+            action.result = to;
+        }
+    }
+
+    /// Holds the plan that was shown against a later snapshot. A step may have fallen away since,
+    /// and none may have been added.
+    pub fn confirm_by(&mut self, snapshot: &Snapshot) {
+        let census = &snapshot.census;
+        let is_shown = |mount| self.steps.iter().any(|it| it.step.is(census, mount));
+        let (goal, now) = match census.devices.get(&self.key) {
+            Some(device) if self.at_risk => (Goal::AtRisk, snapshot.plan_at_risk(device, is_shown)),
+            Some(device) => (Goal::Free, super::plan(snapshot, device, Goal::Free)),
+            None => (Goal::Free, Plan::default()),
+        };
+        let (mut now_steps, mut is_same) = (now.steps, now.refusals.is_empty());
+        for action in &mut self.steps {
+            let same = |step: &Step| step.is_same_as(&action.step, goal);
+            if let Some(index) = now_steps.iter().position(same) {
+                // The process by which its namespace is entered may have exited.
+                action.step.order = now_steps.swap_remove(index).order;
+            } else if action.step.is_gone_in(census) {
+                action.result = StepResult::AlreadyGone;
+            } else {
+                is_same = false;
+            }
+        }
+        if !is_same || !now_steps.is_empty() {
+            self.refuse(
+                [Refusal::new(Reason::Changed)]
+                    .into_iter()
+                    .chain(now.refusals),
+            );
+        }
+    }
+
+    /// Says what has come of the steps, by a snapshot that was taken after the last.
+    pub fn conclude(&mut self, after: &Snapshot) {
+        let census = &after.census;
+        self.mark(StepResult::Planned, StepResult::NotTried);
+        // A workload that ends meanwhile takes its copies along, and cannot be entered.
+        for action in &mut self.steps {
+            let is_left = matches!(action.result, StepResult::Failed | StepResult::NotTried);
+            if is_left && self.error.is_none() && action.step.is_gone_in(census) {
+                action.result = StepResult::AlreadyGone;
+            }
+        }
+        self.outcome = if self.steps.iter().all(Action::is_done) {
+            self.refusals.clear();
+            Outcome::Released
+        } else if self.error.is_none() && self.removed() == 0 {
+            Outcome::Refused
+        } else {
+            Outcome::Failed
+        };
+        self.report = diagnose(after, Subject::Device(self.key), Detail::Grouped);
+        // Only a census without gaps shows that a device has gone.
+        let device = census.devices.get(&self.key);
+        self.free = device.map_or(census.gaps.is_empty(), |device| device.open_count == 0);
+    }
+
+    /// How many copies it has unmounted itself.
+    pub fn removed(&self) -> usize {
+        let results = self.steps.iter().map(|action| action.result);
+        results.filter(|&it| it == StepResult::Unmounted).count()
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Snapshot;
 use crate::census::{Census, Mount};
 use crate::history::{History, MountCreation};
-use crate::{Gap, MountId, ObjectId};
+use crate::{MountId, ObjectId};
 
 /// A mount's id is reused. It is the same mount if nothing has changed in its namespace.
 #[derive(PartialEq, Eq, Hash)]
@@ -35,7 +35,8 @@ fn copies(census: &Census) -> impl Iterator<Item = (SameMount, (ObjectId, &Mount
 }
 
 impl Snapshot {
-    /// Takes over what the agent's snapshot says of the copies. One that it lacks is a gap.
+    /// Takes over what the agent's snapshot says of the copies. One that it lacks is a gap in any
+    /// plan that would remove it.
     pub fn adopt_history(&mut self, agents: &Self) {
         let known: FxHashMap<_, _> = copies(&agents.census).collect();
         let mut history = History {
@@ -46,7 +47,7 @@ impl Snapshot {
         };
         for (same, (id, mount)) in copies(&self.census) {
             let Some(&(their_id, theirs)) = known.get(&same) else {
-                self.gaps.insert(Gap::AgentOutOfStep);
+                self.unknown_to_agent.insert(id);
                 continue;
             };
             if let Some(creation) = agents
@@ -76,5 +77,7 @@ impl Snapshot {
             }
         }
         self.history = history;
+        self.volume_directories
+            .extend_from_slice(&agents.volume_directories);
     }
 }

@@ -46,6 +46,9 @@ pub struct Snapshot {
     /// Those of them that are first in a pid namespace, and so ignore signals by default.
     pub init_processes: BTreeSet<Pid>,
     pub history: History,
+    /// The copies on which an agent's history, taken a moment earlier, has nothing reliable.
+    #[serde(skip)]
+    pub unknown_to_agent: BTreeSet<ObjectId>,
     pub census: Census,
 }
 
@@ -122,7 +125,7 @@ impl Snapshot {
             .ok_or_else(|| Unknown::NotInSnapshot(query.text.clone(), names()))
     }
 
-    pub(crate) fn workload_of(&self, task: &Task) -> Option<Arc<Workload>> {
+    pub fn workload_of(&self, task: &Task) -> Option<Arc<Workload>> {
         self.workloads.get(&task.cgroups).cloned()
     }
 

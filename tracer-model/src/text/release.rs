@@ -1,9 +1,9 @@
-//! A release, for a terminal.
+//! Releases, for a terminal. Those of one command are all for one goal.
 
 use super::counted;
 use super::report::present;
-use crate::Basis;
-use crate::plan::{Outcome, Refusal, Release, Step, StepResult};
+use crate::plan::{DiskCheck, DiskResult, Outcome, Refusal, Release, Step, StepResult};
+use crate::{Basis, State};
 
 const MAX_REFUSALS: usize = 20;
 
@@ -24,101 +24,204 @@ pub fn action(step: &Step, result: StepResult) -> String {
         StepResult::Unmounted => "unmounted",
         StepResult::AlreadyGone => "already gone:",
         StepResult::WrongHit => "unmounted ANOTHER mount, made at the last moment on",
+        StepResult::TimedOut => "gave up waiting for the unmount of",
         _ => "did not unmount",
     };
     format!("{verb} {}", place(step))
 }
 
-fn refusals(refusals: &[Refusal]) -> Vec<String> {
-    let each = refusals.iter().take(MAX_REFUSALS).map(|refusal| {
-        let place = refusal.path.as_ref().zip(refusal.namespace);
-        let place = place
-            .map(|(path, inode)| format!("{path} in mount namespace {inode}\n{:10}", ""))
-            .unwrap_or_default();
-        format!(
-            "\nRefused   {place}{}\nInstead   {}",
-            refusal.summary, refusal.instead
-        )
-    });
-    let more = refusals
-        .len()
-        .checked_sub(MAX_REFUSALS)
-        .filter(|&more| more > 0);
-    each.chain(more.map(|more| format!("\nand {more} more (--json lists them)")))
-        .collect()
+pub fn missing_privileges(missing: &str) -> String {
+    format!(
+        "this process cannot apply a release, as it lacks {missing}. Run busymount as root on the node \
+         itself, or upgrade the chart with --set release.enabled=true,release.privileged=true"
+    )
 }
 
-/// What would be done. `applying` if it is about to be.
-pub fn plan(release: &Release, applying: bool) -> String {
-    if release.outcome != Outcome::Planned {
-        return result(release);
+fn copies(count: usize) -> String {
+    counted(count, "copy", "copies")
+}
+
+fn refusal(refusal: &Refusal) -> String {
+    let place = refusal.path.as_ref().zip(refusal.namespace);
+    let place = place
+        .map(|(path, inode)| format!("{path} in mount namespace {inode}\n{:10}", ""))
+        .unwrap_or_default();
+    let commands = refusal.commands.iter();
+    let commands = commands.map(|command| format!("\n{:10}or run: {command}", ""));
+    format!(
+        "\nRefused   {place}{}\nInstead   {}{}",
+        refusal.summary,
+        refusal.instead,
+        commands.collect::<String>()
+    )
+}
+
+fn refusals(refusals: &[Refusal]) -> impl Iterator<Item = String> {
+    let more = refusals.len().saturating_sub(MAX_REFUSALS);
+    let more = (more > 0).then(|| format!("\nand {more} more (--json lists them)"));
+    refusals.iter().take(MAX_REFUSALS).map(refusal).chain(more)
+}
+
+/// What the disk has shown, in a line.
+fn finding(check: &DiskCheck) -> String {
+    let (device, fs_type) = (&check.device, &check.fs_type);
+    let found = match check.result {
+        DiskResult::Unchanged => "shows no sign that another node has mounted it",
+        DiskResult::NotRead => {
+            "will be read first by --apply, which refuses if another node has mounted it"
+        }
+        DiskResult::Unknown | DiskResult::TimedOut => {
+            "may have been mounted by another node. busymount cannot tell"
+        }
+        DiskResult::WrittenElsewhere => "has been mounted by another node",
+    };
+    let detail = check.detail.as_ref().map(|detail| format!(": {detail}"));
+    format!("{device} ({fs_type}) {found}{}", detail.unwrap_or_default())
+}
+
+/// What `busymount check-disk` prints.
+pub fn disk_checks(name: &str, checks: &[DiskCheck]) -> String {
+    if checks.is_empty() {
+        return format!("{name} has no left-behind filesystem that would write to it\n");
     }
-    let name = &release.device.name;
-    let mut lines = vec![format!(
-        "To release {name}, unmount {}:",
-        counted(release.steps.len(), "copy", "copies")
-    )];
+    let refused: Vec<_> = checks.iter().filter_map(DiskCheck::refusal).collect();
+    let lines = checks.iter().map(finding).chain(refusals(&refused));
+    lines.map(|line| line + "\n").collect()
+}
+
+/// The steps for one device.
+fn steps(release: &Release) -> String {
+    let (name, count) = (&release.device.name, copies(release.steps.len()));
+    let mut lines = vec![if release.at_risk {
+        format!("To keep {name} from sticking, unmount {count}:")
+    } else {
+        format!("To release {name}, unmount {count}:")
+    }];
     lines.extend(release.steps.iter().map(|action| {
         let is_inferred = action.step.basis == Basis::Inferred;
-        format!(
-            "  {}{}",
-            place(&action.step),
-            if is_inferred { ", inferred" } else { "" }
-        )
+        let note = if is_inferred { ", inferred" } else { "" };
+        format!("  {}{note}", place(&action.step))
     }));
-    if release.plan.is_doubtful {
-        lines.push(
-            "\nIt is only inferred that each is a copy: no agent saw it being made. If the workload \
-             mounted the disk\nfor itself, it loses it, and its next writes land on the directory below."
-                .to_owned(),
-        );
+    for check in &release.disk_checks {
+        lines.push(format!("{}.", finding(check)));
+        if check.shutdown {
+            lines.push("It is shut down first, so that it writes nothing. What this node has not written yet is lost.".to_owned());
+        }
     }
-    if release.writes {
-        lines.push(
-            "\nThe last unmount writes to the device. The volume must not have been force-attached to \
-             another node:\nif another node has mounted it since, that write can destroy its data."
-                .to_owned(),
-        );
-    }
-    if release.plan.other_holders {
+    if release.other_holders {
         lines.push(format!(
-            "\nSomething else holds {name} too, and will remain: see `busymount why {}`.",
-            name.shell_word()
-        ));
-    }
-    if !applying {
-        lines.push(format!(
-            "\nNothing has been changed. To do it: busymount release {} --apply",
+            "Something else holds {name} too, and will remain: see `busymount why {}`.",
             name.shell_word()
         ));
     }
     lines.join("\n") + "\n"
 }
 
-pub fn result(release: &Release) -> String {
+/// What holds for any of the planned releases, said once.
+fn warnings(planned: &[&Release]) -> impl Iterator<Item = String> {
+    let is_unchecked = |check: &DiskCheck| check.result != DiskResult::Unchanged && !check.shutdown;
+    let warnings = [
+        (
+            planned.iter().any(|release| release.is_doubtful),
+            "It is only inferred that each is a copy: no agent saw it being made. If the workload \
+             mounted the disk\nfor itself, it loses it, and its next writes land on the directory below.\n",
+        ),
+        (
+            (planned.iter()).any(|release| release.disk_checks.iter().any(is_unchecked)),
+            "The last unmount writes to the device. The volume must not have been force-attached to \
+             another node:\nif another node has mounted it since, that write can destroy its data.\n",
+        ),
+        (
+            planned.iter().any(|release| release.at_risk),
+            "The node keeps its own mount, so nothing is written to the device. Each workload keeps \
+             running, and loses\nits view of the volume at these paths: what it writes there lands on \
+             the directory below.\n",
+        ),
+    ];
+    let apply = warnings.into_iter().filter(|&(applies, _)| applies);
+    apply.map(|(_, words)| words.to_owned())
+}
+
+/// What would be done. `command` would do it, unless it is about to be done.
+pub fn plan(releases: &[Release], command: Option<&str>) -> String {
+    let planned: Vec<_> = releases.iter().filter(|it| it.is_planned()).collect();
+    let missing = planned.iter().find_map(|it| it.missing_privileges.as_ref());
+    let mut parts =
+        Vec::from_iter(missing.map(|it| format!("Note: {}.\n", missing_privileges(it))));
+    parts.extend(releases.iter().map(|release| match release.outcome {
+        Outcome::Planned => steps(release),
+        _ => result(release),
+    }));
+    parts.extend(warnings(&planned));
+    parts.extend(summary(releases));
+    let command = command.filter(|_| !planned.is_empty());
+    parts.extend(command.map(|command| format!("Nothing has been changed. To do it: {command}\n")));
+    parts.join("\n")
+}
+
+/// What has been done.
+pub fn results(releases: &[Release]) -> String {
+    let parts: Vec<_> = releases
+        .iter()
+        .map(result)
+        .chain(summary(releases))
+        .collect();
+    parts.join("\n")
+}
+
+/// One device needs none.
+fn summary(releases: &[Release]) -> Option<String> {
+    let outcomes = [
+        (Outcome::Planned, "to be released"),
+        (Outcome::Released, "released"),
+        (Outcome::Free, "free already"),
+        (Outcome::NotAtRisk, "not at risk"),
+        (Outcome::Refused, "refused"),
+        (Outcome::Failed, "failed"),
+    ];
+    let counts = outcomes.into_iter().filter_map(|(outcome, words)| {
+        let of_outcome = releases.iter().filter(|release| release.outcome == outcome);
+        let names: Vec<_> = of_outcome.map(|release| &release.device.name).collect();
+        let needs_attention = matches!(outcome, Outcome::Refused | Outcome::Failed);
+        let which = needs_attention.then(|| format!(" ({})", super::some_of(&names, 10)));
+        (!names.is_empty()).then(|| format!("{} {words}{}", names.len(), which.unwrap_or_default()))
+    });
+    match releases.len() {
+        0 => Some("No device has a copy to remove\n".to_owned()),
+        1 => None,
+        all => Some(format!(
+            "{all} devices: {}\n",
+            counts.collect::<Vec<_>>().join(", ")
+        )),
+    }
+}
+
+fn result(release: &Release) -> String {
     let name = &release.device.name;
     let done = release.steps.iter().filter(|action| action.is_done());
-    let (done, all) = (done.count(), release.steps.len());
-    let now = if release.free {
-        "is free"
-    } else {
-        "is still held"
+    let (done, all) = (done.count(), copies(release.steps.len()));
+    let state = release.report.as_ref().map(|report| report.state);
+    let (now, is_settled) = match (release.free, release.at_risk, state) {
+        (true, ..) => ("is free", true),
+        (false, true, Some(State::InUse)) => ("is no longer at risk", true),
+        (false, true, Some(State::AtRisk)) => ("is still at risk", false),
+        _ => ("is still held", false),
     };
     let mut lines = vec![match release.outcome {
         Outcome::Free | Outcome::Planned => format!("{name} {now}, and nothing was changed"),
+        Outcome::NotAtRisk => {
+            format!(
+                "{name} has no copy that will outlive the node's unmount, and nothing was changed"
+            )
+        }
         Outcome::Refused => format!("{name} cannot be released safely, so nothing was changed"),
-        Outcome::Released => format!("Removed {}: {name} {now}", counted(all, "copy", "copies")),
-        Outcome::Failed => format!(
-            "Stopped with {done} of {} removed: {name} {now}",
-            counted(all, "copy", "copies")
-        ),
+        Outcome::Released => format!("Removed {all}: {name} {now}"),
+        Outcome::Failed => format!("Stopped with {done} of {all} removed: {name} {now}"),
     }];
     lines.extend(release.error.clone());
     lines.extend(refusals(&release.refusals));
-    let left = release
-        .report
-        .as_ref()
-        .filter(|_| !release.free && release.outcome != Outcome::Refused);
+    let left = release.report.as_ref();
+    let left = left.filter(|_| !is_settled && release.outcome != Outcome::Refused);
     lines.extend(left.map(|left| format!("\n{}", present(left).trim_end())));
     lines.join("\n") + "\n"
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tracer_model::history::Loss;
+use tracer_model::plan::StepResult;
 use tracer_model::{BootTime, Snapshot, snapshot_file};
 
 use super::protocol::{Answer, Request};
@@ -18,18 +19,23 @@ pub(super) const MAX_WAIT: Duration = Duration::from_secs(2);
 /// hurry the agent, or a holder in passing would be blamed only because somebody asked.
 pub(super) fn is_ready(agent: &Agent<impl Host>, request: &Request, asked: BootTime) -> bool {
     let is_behind = match request {
-        Request::Why { .. } | Request::Snapshot { .. } => agent.reader.is_behind(asked),
+        Request::Why { .. } | Request::Snapshot { .. } | Request::Mounts(_) => {
+            agent.reader.is_behind(asked)
+        }
         Request::Check { .. } | Request::History { .. } => {
             agent.reader.is_behind(asked) || agent.is_behind(asked)
         }
-        Request::Node | Request::Released { .. } => false,
+        Request::Node | Request::Released(_) | Request::Find(_) => false,
     };
     !is_behind || agent.reader.host.now().since(asked) >= MAX_WAIT
 }
 
 /// Looks at the node, and once more if a filesystem has begun meanwhile. Without its history, a
 /// workload's own disk can pass for a leak.
-fn look<T>(agent: &mut Agent<impl Host>, at: impl Fn(&mut Collector, &Background) -> T) -> T {
+pub(super) fn look<T>(
+    agent: &mut Agent<impl Host>,
+    at: impl Fn(&mut Collector, &Background) -> T,
+) -> T {
     let (reader, grace) = (&mut agent.reader, agent.devices.grace());
     let once = |reader: &mut EventReader<_>| {
         let background = Background {
@@ -60,18 +66,17 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
         }
         Request::Snapshot { devices } => {
             let snapshot = look(agent, |node, known| node.snapshot_of(&devices, known));
-            let write = |mut snapshot: Snapshot| {
-                // `release` lifts a refusal only if every mount in a namespace has been seen.
-                if agent.has_skipped_a_mount() {
-                    snapshot.history.lose(Loss::AnyMount, snapshot.clock.boot);
-                }
-                snapshot_file::write(&snapshot)
-            };
-            match snapshot.map(write) {
-                Ok(Ok(file)) => Answer::Snapshot { file },
-                Ok(Err(_)) => Answer::SnapshotTooLarge,
-                Err(unknown) => Answer::Unknown(unknown),
-            }
+            snapshot.map_or_else(Answer::Unknown, |snapshot| as_file(agent, snapshot))
+        }
+        Request::Mounts(devices) => {
+            let snapshot = look(agent, |node, known| {
+                node.history_for_release(&devices, known)
+            });
+            as_file(agent, snapshot)
+        }
+        Request::Find(query) => {
+            let found = (agent.reader.collector).without_learning(|node| node.find(&query));
+            found.map_or_else(Answer::Unknown, |info| Answer::Device(info.key))
         }
         Request::History { device } => Answer::History {
             episodes: agent.devices.episodes.list(device.as_ref(), clock),
@@ -83,14 +88,30 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
             namespaces: agent.reader.collector.node().namespaces.clone(),
             state_problem: agent.status.state_problem.clone(),
         },
-        Request::Released { device, actions } => {
-            for action in actions {
-                agent.record(Record::Release {
-                    device: device.clone(),
-                    action,
-                });
+        Request::Released(act) => {
+            if act.result == Some(StepResult::Unmounted) {
+                *agent
+                    .status
+                    .counts
+                    .released
+                    .entry(act.automatic)
+                    .or_default() += 1;
             }
+            agent.record(Record::Release(act));
             Answer::Noted
         }
     }
+}
+
+/// `release` lifts a refusal only if every mount in a namespace has been seen.
+pub(super) fn admit_skipped_mounts(agent: &Agent<impl Host>, snapshot: &mut Snapshot) {
+    if agent.has_skipped_a_mount() {
+        snapshot.history.lose(Loss::AnyMount, snapshot.clock.boot);
+    }
+}
+
+fn as_file(agent: &Agent<impl Host>, mut snapshot: Snapshot) -> Answer {
+    admit_skipped_mounts(agent, &mut snapshot);
+    snapshot_file::write(&snapshot)
+        .map_or(Answer::SnapshotTooLarge, |file| Answer::Snapshot { file })
 }

@@ -1,11 +1,12 @@
 //! The worker's thread: it sleeps, steps the state machine, and hands on what comes out.
 
-use std::time::Duration;
-
 use tracer_model::BootTime;
 
+use super::Options;
 use super::answers::{self, MAX_WAIT};
-use super::inbox::{Inbox, Question};
+use super::automatic::Automatic;
+use super::automatic::releaser::Releaser;
+use super::inbox::{Inbox, Question, Waiting};
 use super::state::Agent;
 use super::status::SharedStatus;
 use super::supervisor::Heartbeat;
@@ -15,14 +16,16 @@ use crate::store::Store;
 
 pub(super) fn run(
     reader: EventReader<LiveHost>,
-    grace: Duration,
+    options: &Options,
+    releaser: Option<&Releaser>,
     store: &Store,
     inbox: &Inbox,
     shared: &SharedStatus,
     heartbeat: &Heartbeat,
 ) -> ! {
     let (earlier, rebooted) = store.wait_for_earlier().unwrap_or_default();
-    let mut agent = Agent::new(reader, grace, earlier);
+    let mut agent = Agent::new(reader, options.grace, earlier);
+    agent.automatic = releaser.and(options.automatic.clone()).map(Automatic::new);
     agent.ended(rebooted);
     let publish = |agent: &mut Agent<_>| {
         heartbeat.beat();
@@ -42,7 +45,14 @@ pub(super) fn run(
             .host
             .wait(Some(inbox.bell()), !agent.is_gathering(), until);
         // Whoever asks is told of all that happened before they asked.
-        let (questions, stopping) = inbox.take();
+        let Waiting {
+            questions,
+            stopping,
+            job_has_ended,
+        } = inbox.take();
+        if job_has_ended {
+            agent.end_release();
+        }
         agent.read_events();
         if let Some((earlier, rebooted)) = store.take_earlier() {
             agent.ended(rebooted);
@@ -74,6 +84,9 @@ pub(super) fn run(
             }
         };
         reply_to_those_ready(&mut agent);
+        if let Some((releaser, job)) = releaser.zip(agent.plan_release()) {
+            releaser.send(job);
+        }
         agent.do_what_is_due();
         reply_to_those_ready(&mut agent);
         if let Some(state) = agent.state_to_save(false) {

@@ -1,4 +1,4 @@
-//! The way from tokio to the worker's thread, which sleeps in `poll` and is woken by a bell.
+//! The way from the other threads to the worker's thread, which sleeps in `poll` and is woken by a bell.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -19,9 +19,11 @@ pub(super) struct Inbox {
 }
 
 #[derive(Default)]
-struct Waiting {
-    questions: Vec<Question>,
-    stopping: Option<Stopping>,
+pub(super) struct Waiting {
+    pub questions: Vec<Question>,
+    pub stopping: Option<Stopping>,
+    /// Whether the automatic release has ended its job.
+    pub job_has_ended: bool,
 }
 
 impl Inbox {
@@ -40,16 +42,17 @@ impl Inbox {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn take(&self) -> (Vec<Question>, Option<Stopping>) {
+    pub fn take(&self) -> Waiting {
         let mut waiting = self.waiting();
         // Under the lock, the bell is rung exactly while something waits.
-        if !waiting.questions.is_empty() || waiting.stopping.is_some() {
+        if !waiting.questions.is_empty() || waiting.stopping.is_some() || waiting.job_has_ended {
             let _ = rustix::io::read(&self.bell, &mut [0; 8]);
         }
-        (
-            std::mem::take(&mut waiting.questions),
-            waiting.stopping.take(),
-        )
+        std::mem::take(&mut waiting)
+    }
+
+    pub fn end_job(&self) {
+        self.post(|waiting| waiting.job_has_ended = true);
     }
 
     pub fn ask(&self, request: Request) -> oneshot::Receiver<Answer> {

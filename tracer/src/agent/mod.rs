@@ -3,6 +3,7 @@
 //! `state` is the machine, `event_loop` its thread, and `supervisor` watches that thread.
 
 mod answers;
+mod automatic;
 mod device_states;
 mod episodes;
 mod event_loop;
@@ -34,6 +35,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
+pub use self::automatic::Policy;
+use self::automatic::releaser::Releaser;
 use self::inbox::Inbox;
 pub use self::record::Record;
 use self::status::SharedStatus;
@@ -41,6 +44,7 @@ use self::supervisor::{Heartbeat, supervise};
 use crate::collect::NodeSettings;
 use crate::events::EventReader;
 use crate::kernel;
+use crate::kernel::privileges::{self, CapabilitySet};
 use crate::sinks::http::{self, CannotListen, ListenAddress};
 use crate::sinks::textfile::Textfile;
 use crate::store::Store;
@@ -64,6 +68,7 @@ pub struct Options {
     pub grace: Duration,
     /// Stay up when tracing is impossible, so as not to take a pod down.
     pub keep_running: bool,
+    pub automatic: Option<Policy>,
     pub settings: NodeSettings,
 }
 
@@ -85,8 +90,9 @@ pub fn run(options: &Options) -> Result<()> {
             let _textfile = directory
                 .map(|directory| Textfile::start(directory, Arc::clone(&shared)))
                 .transpose()?;
+            let releaser = start_releaser(options, &inbox)?;
             let start = async |heartbeat| {
-                let Err(error) = trace(options, &inbox, &shared, heartbeat).await;
+                let Err(error) = trace(options, releaser.clone(), &inbox, &shared, heartbeat).await;
                 error
             };
             let work = async {
@@ -100,6 +106,9 @@ pub fn run(options: &Options) -> Result<()> {
                     _ = terminate.recv() => {}
                     _ = interrupt.recv() => {}
                 }
+                if let Some(releaser) = &releaser {
+                    let _ = timeout(LAST_SAVE, releaser.stop()).await;
+                }
                 if shared.read().up {
                     // A disk that hangs costs the latest history, and never the exit.
                     let _ = timeout(LAST_SAVE, inbox.stop()).await;
@@ -112,6 +121,20 @@ pub fn run(options: &Options) -> Result<()> {
             tracing::info!(event = "stopped", "busymount is stopping");
             Ok(())
         })
+}
+
+fn start_releaser(options: &Options, inbox: &Arc<Inbox>) -> Result<Option<Releaser>> {
+    let started = (options.automatic.as_ref()).map(|_| Releaser::start(inbox.clone()));
+    match started.transpose() {
+        Err(error) if options.keep_running => {
+            tracing::error!(
+                event = "release_failed",
+                "{error:#}. Nothing will be released"
+            );
+            Ok(None)
+        }
+        started => started,
+    }
 }
 
 async fn serve_http(options: &Options, shared: &Arc<SharedStatus>) -> Result<()> {
@@ -155,24 +178,50 @@ async fn take_over(address: &ListenAddress) -> Result<TcpListener, CannotListen>
 /// Ends only if the worker cannot start, or dies.
 async fn trace(
     options: &Options,
+    releaser: Option<Releaser>,
     inbox: &Arc<Inbox>,
     shared: &Arc<SharedStatus>,
     heartbeat: Heartbeat,
 ) -> Result<Infallible> {
-    let (failure, failed) = oneshot::channel();
+    let ((failure, failed), (attachment, attached)) = (oneshot::channel(), oneshot::channel());
     let work = {
         let (options, inbox, shared) = (options.clone(), inbox.clone(), shared.clone());
         move || -> Result<Infallible> {
             heartbeat.measure_by(kernel::thread_timer());
-            let reader = EventReader::attach(options.settings, kernel::Options::default())?;
-            let store = Store::start(options.state_directory).context("cannot start a thread")?;
-            event_loop::run(reader, options.grace, &store, &inbox, &shared, &heartbeat)
+            let reader = EventReader::attach(options.settings.clone(), kernel::Options::default())?;
+            privileges::keep_for_tracing();
+            // Nobody listens if the process is exiting.
+            let _ = attachment.send(());
+            let store =
+                Store::start(options.state_directory.clone()).context("cannot start a thread")?;
+            event_loop::run(
+                reader,
+                &options,
+                releaser.as_ref(),
+                &store,
+                &inbox,
+                &shared,
+                &heartbeat,
+            )
         }
     };
     let worker = thread::Builder::new().name("census".into());
     worker.spawn(move || drop(failure.send(work())))?;
+    let serve = async {
+        // Until then the next worker, which starts from this thread, may need any of them.
+        let drop_capabilities = async {
+            if attached.await.is_ok() {
+                privileges::keep_only(privileges::to_trace() | CapabilitySet::NET_BIND_SERVICE);
+            }
+        };
+        tokio::join!(
+            drop_capabilities,
+            socket::serve(&options.socket, inbox, shared)
+        )
+        .1
+    };
     tokio::select! {
         ended = failed => ended.unwrap_or_else(|_| Err(anyhow!("the census thread has died, which is a bug"))),
-        never = socket::serve(&options.socket, inbox, shared) => never,
+        never = serve => never,
     }
 }

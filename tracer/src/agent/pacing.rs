@@ -97,19 +97,32 @@ impl Throttle {
 }
 
 /// When to try something again that may never work: after a second, and then ever less often.
-#[derive(Default)]
 pub(super) struct Backoff {
     pause: Duration,
+    longest: Duration,
     next: BootTime,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::up_to(Duration::from_mins(5))
+    }
 }
 
 impl Backoff {
     const FIRST: Duration = Duration::from_secs(1);
-    const LONGEST: Duration = Duration::from_mins(5);
+
+    pub fn up_to(longest: Duration) -> Self {
+        Self {
+            pause: Duration::ZERO,
+            longest,
+            next: BootTime::default(),
+        }
+    }
 
     pub fn next_try(&mut self, now: BootTime) -> BootTime {
         if now >= self.next {
-            self.pause = (self.pause * 2).clamp(Self::FIRST, Self::LONGEST);
+            self.pause = (self.pause * 2).clamp(Self::FIRST, self.longest);
             self.next = now + self.pause;
         }
         self.next

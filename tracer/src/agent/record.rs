@@ -9,6 +9,7 @@ use tracer_model::report::Actor;
 use tracer_model::{Gap, NamespaceInode, Printable, Report};
 
 use crate::kernel::ProbeStatus;
+use crate::release::Act;
 
 #[derive(Debug)]
 #[cfg_attr(
@@ -56,9 +57,13 @@ pub enum Record {
         limit: u32,
         by: Option<Actor>,
     },
-    /// What `busymount release` did.
-    Release {
+    /// What `busymount release`, or the automatic release, did.
+    Release(Box<Act>),
+    /// Why the automatic release leaves copies.
+    ReleaseSkipped {
         device: Printable,
-        action: Printable,
+        namespace: Option<NamespaceInode>,
+        reason: &'static str,
+        summary: String,
     },
 }

@@ -36,6 +36,8 @@ pub struct Counts {
     pub unmounts: u64,
     pub unmount_failures: u64,
     pub namespaces: u64,
+    /// The copies that a release has unmounted, by whether it was automatic.
+    pub released: BTreeMap<bool, u64>,
     pub lost: u64,
     pub skipped: BTreeMap<Probe, u64>,
 }

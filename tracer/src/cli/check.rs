@@ -32,10 +32,13 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
-    let check = match &arguments.file.from {
+    let mut check = match &arguments.file.from {
         Some(path) => Check::of(&source::read_file(path)?, arguments.at_risk),
         None => of_node(arguments)?,
     };
+    if arguments.file.from.is_none() {
+        source::note_missing_privileges(check.reports_mut());
+    }
     let found_trouble = check.found_trouble();
     if !arguments.json {
         print(text::check(&check))?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use strum::VariantArray as _;
-use tracer_model::text::{counted, some_of};
+use tracer_model::text::{self, counted, some_of};
 
 use super::flags::{NodeFlags, Socket};
 use super::print;
@@ -111,9 +111,7 @@ pub fn main(Arguments { socket, node }: &Arguments) -> Result<u8> {
         Some(missing) => list.add(
             Grade::Note,
             "release",
-            format_args!(
-                "--apply needs {missing}: run as root, or set the chart's release.enabled"
-            ),
+            text::release::missing_privileges(&missing),
         ),
     }
     let (code, verdict) = match list.0.iter().map(|&(grade, _)| grade).max() {

@@ -19,10 +19,12 @@ use crate::store::DEFAULT_DIRECTORY;
 
 const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
 
+pub const DEVICE: &str =
+    "A map's name, a path, dm-N, MAJOR:MINOR, a WWID, VG/LV, a disk, a PV name or a volume handle";
+
 #[derive(clap::Args)]
 pub struct Device {
-    /// A map's name, a path, dm-N, MAJOR:MINOR, a WWID, VG/LV, a disk, a PV name or a volume handle
-    #[arg(value_name = "DEVICE")]
+    #[arg(value_name = "DEVICE", help = DEVICE)]
     pub device: OsString,
 }
 

@@ -1,6 +1,7 @@
 //! The command line: one file for each subcommand.
 
 mod check;
+mod check_disk;
 mod doctor;
 mod flags;
 mod history;
@@ -25,7 +26,8 @@ use crate::sinks::log;
 const EXAMPLES: &str = "Examples:
   busymount why mpatha          who holds a device, and what to do
   busymount check --at-risk     before a drain: which workloads can block it
-  busymount release mpatha      the plan for removing left-behind copies";
+  busymount release mpatha      the plan for removing left-behind copies
+  busymount release --at-risk   the plan for removing those that can block a drain";
 
 #[derive(Parser)]
 #[command(name = "busymount", version, about, after_help = EXAMPLES)]
@@ -45,7 +47,10 @@ enum Command {
     Trace(trace::Arguments),
     /// List the agent's recent episodes of stuck devices, removed ones included
     History(history::Arguments),
-    /// Unmount the left-behind copies of a device, and nothing else
+    /// Read a leaked device's disk, and say whether another node has mounted it since
+    #[command(after_help = "Exit code: 0 no sign of that, 1 it has, 2 error or cannot tell")]
+    CheckDisk(check_disk::Arguments),
+    /// Unmount the left-behind copies of devices, and nothing else
     #[command(after_help = "Exit code: 0 done or possible, 1 refused, 2 error")]
     Release(release::Arguments),
     /// Check what busymount needs of this node, and say how to fix what is missing
@@ -69,6 +74,7 @@ pub fn main() -> ExitCode {
         Command::Snapshot(arguments) => snapshot::main(&arguments),
         Command::Trace(arguments) => trace::main(&arguments),
         Command::History(arguments) => history::main(&arguments),
+        Command::CheckDisk(arguments) => check_disk::main(&arguments),
         Command::Release(arguments) => release::main(&arguments),
         Command::Doctor(arguments) => doctor::main(&arguments),
         Command::Completions { shell } => completions(shell),

@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::flags::{self, NodeFlags, Socket, StateDirectory};
-use crate::agent::{self, Options};
+use crate::agent::{self, Options, Policy};
 use crate::sinks::http::ListenAddress;
 
 const DEFAULT_ADDRESS: &str = ":10116";
+const DEFAULT_LIMIT: &str = "1000";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,12 +35,42 @@ pub struct Arguments {
     /// Stay up and export that it is down, where tracing is impossible
     #[arg(long, env = "BUSYMOUNT_KEEP_RUNNING", value_parser = clap::builder::FalseyValueParser::new())]
     keep_running: bool,
+    /// Remove each copy that puts a volume at risk, once it has outlasted the grace. Its workload
+    /// loses its view of that volume
+    #[arg(long = "release.automatic", env = "BUSYMOUNT_RELEASE_AUTOMATIC", value_parser = switch)]
+    automatic: bool,
+    /// Workloads whose copies it leaves: NAMESPACE/POD, a job, container, unit or command; * is any text
+    #[arg(
+        long = "release.exclude",
+        value_name = "WORKLOAD,…",
+        env = "BUSYMOUNT_RELEASE_EXCLUDE"
+    )]
+    spared: Vec<String>,
+    /// The most copies that it removes in a minute
+    #[arg(long = "release.limit", value_name = "COUNT", env = "BUSYMOUNT_RELEASE_LIMIT", default_value = DEFAULT_LIMIT, value_parser = limit)]
+    limit: usize,
     #[command(flatten)]
     socket: Socket,
     #[command(flatten)]
     state: StateDirectory,
     #[command(flatten)]
     node: NodeFlags,
+}
+
+/// What changes the node is switched on by a clear yes alone.
+fn switch(text: &str) -> Result<bool, &'static str> {
+    match text.trim().to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" | "" => Ok(false),
+        _ => Err("write true or false"),
+    }
+}
+
+/// An empty variable is an unset one.
+fn limit(text: &str) -> Result<usize, &'static str> {
+    let text = Some(text.trim()).filter(|text| !text.is_empty());
+    let limit = text.unwrap_or(DEFAULT_LIMIT).parse().ok();
+    (limit.filter(|&limit| limit > 0)).ok_or("write a whole number of copies, from 1")
 }
 
 fn url_path(text: &str) -> Result<String, &'static str> {
@@ -80,7 +111,10 @@ fn options(arguments: Arguments) -> anyhow::Result<Options> {
                 .parse::<ListenAddress>()
                 .map_err(|cause| anyhow::anyhow!("--web.listen-address {address:?}: {cause}"))
         });
+    let policy = Policy::new(&arguments.spared, arguments.limit)
+        .map_err(|error| anyhow::anyhow!("--release.exclude: {error}"))?;
     Ok(Options {
+        automatic: arguments.automatic.then_some(policy),
         listen: listen.transpose()?,
         metrics_path: arguments.metrics_path,
         keep_running: arguments.keep_running || textfile_directory.is_some(),

@@ -6,13 +6,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use tracer_model::history::History;
-use tracer_model::{Snapshot, printable, snapshot_file};
+use tracer_model::{DeviceKey, DeviceQuery, Report, Snapshot, Unknown, printable, snapshot_file};
 
 use super::flags::StateDirectory;
 use super::note;
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
 use crate::collect::{Background, Collector};
-use crate::{kernel, store};
+use crate::kernel::privileges;
+use crate::{kernel, release, store};
 
 /// The snapshot in a file, or on standard input. A note says whose it is, and from when.
 pub fn read_file(path: &Path) -> Result<Snapshot> {
@@ -48,6 +49,30 @@ pub fn ask_agent(socket: &Path, request: &Request) -> Result<Answer, NoAgent> {
             note(format_args!("{problem}; going on without it"));
         }
     })
+}
+
+/// The device that is meant. Only the agent may still know a volume's name.
+pub fn find(
+    socket: &Path,
+    collector: &mut Collector,
+    query: &DeviceQuery,
+) -> Result<DeviceKey, Unknown> {
+    let found = collector.find(query).map(|info| info.key);
+    found.or_else(
+        |unknown| match protocol::ask(socket, &Request::Find(query.clone())) {
+            Ok(Answer::Device(key)) => Ok(key),
+            _ => Err(unknown),
+        },
+    )
+}
+
+/// Says so up front, in each report that advises a release which this process could not apply.
+pub fn note_missing_privileges<'a>(reports: impl IntoIterator<Item = &'a mut Report>) {
+    if let Some(missing) = privileges::missing(release::CAPABILITIES) {
+        for report in reports {
+            report.note_missing_privileges(&missing);
+        }
+    }
 }
 
 /// While the agent is being replaced, its state file still says what it saw.

@@ -44,7 +44,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
             .ok_or_else(|| Unknown::missed(&query, &snapshot.census.gaps))?
     } else {
         let query = collect::query(word);
-        match source::ask_agent(
+        let mut report = match source::ask_agent(
             &arguments.socket.socket,
             &Request::Why {
                 device: query.clone(),
@@ -58,7 +58,9 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
                 let history = source::saved_history(&arguments.state, &mut collector);
                 collector.why(&query, detail, &source::without_agent(&problem, &history))?
             }
-        }
+        };
+        source::note_missing_privileges([&mut report]);
+        report
     };
     print(if arguments.json {
         json::pretty(&report)

@@ -80,6 +80,26 @@ impl Collector {
         })
     }
 
+    /// All that a plan needs to know of these devices.
+    pub fn snapshot_for_release(
+        &mut self,
+        devices: &[DeviceKey],
+        background: &Background,
+    ) -> Snapshot {
+        self.sysfs.refresh();
+        self.answer_in(Scope::Release, devices, Detail::Grouped, background)
+    }
+
+    /// What the agent knows of each of these devices' mounts, for a release's own census.
+    pub fn history_for_release(
+        &mut self,
+        devices: &[DeviceKey],
+        background: &Background,
+    ) -> Snapshot {
+        self.sysfs.refresh();
+        self.answer_with(devices, Detail::All, background)
+    }
+
     fn answer_with(
         &mut self,
         devices: &[DeviceKey],

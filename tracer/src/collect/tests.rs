@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use tracer_model::census::Census;
 use tracer_model::diagnosis::summarise;
 use tracer_model::history::{Actor, Attempt, History, MountCreation, MountEvent, Tool};
-use tracer_model::plan::{Reason, plan};
+use tracer_model::plan::{Goal, Reason, plan};
 use tracer_model::report::Topic;
 use tracer_model::{
     BootTime, Cause, Check, Detail, Gap, MountId, Pid, Report, Snapshot, State, Subject, Workload,
@@ -41,7 +41,7 @@ fn replayed(snapshot: &Snapshot) -> Snapshot {
 }
 
 fn refusals(snapshot: &Snapshot) -> Vec<Reason> {
-    let refusals = plan(snapshot, device(&snapshot.census)).refusals;
+    let refusals = plan(snapshot, device(&snapshot.census), Goal::Free).refusals;
     refusals.iter().map(|refusal| refusal.reason).collect()
 }
 
@@ -323,6 +323,7 @@ fn no_advice_ends_a_daemon_that_is_not_listed() {
         let advice = report_on(&snapshot(node, node.census(), &History::default())).advice;
         advice
             .into_iter()
+            .filter(|advice| advice.topic == Topic::Now)
             .flat_map(|advice| advice.commands)
             .collect::<Vec<_>>()
     };

@@ -10,6 +10,7 @@ use zerocopy::{FromBytes, FromZeros};
 
 use super::btf::Btf;
 use super::layout::Types;
+use super::privileges::with_sys_admin;
 use super::{Address, DeviceNumber, Kernel};
 use crate::deadline;
 use tracer_model::until_nul;
@@ -84,7 +85,7 @@ impl Kernel {
     pub fn multipath_paths(&self, disk: Address, number: DeviceNumber) -> Option<Paths> {
         let Some(dm) = self.dm.get_or_init(Layout::load) else {
             let limit = Instant::now() + Duration::from_secs(1);
-            return deadline::before(limit, move || ask(number))
+            return deadline::before(limit, move || with_sys_admin(|| ask(number)))
                 .inspect_err(|_| tracing::debug!(%number, "device-mapper did not answer in time"))
                 .ok()?;
         };

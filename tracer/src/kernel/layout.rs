@@ -199,6 +199,11 @@ layout! {
         uts_host_name = "uts_namespace.name.nodename",
         task_started = "task_struct.start_boottime",
         task_io_uring = "task_struct.io_uring",
+        superblock_uuid = "super_block.s_uuid",
+        cache_head = "address_space.i_pages.xa_head",
+        node_shift = "xa_node.shift",
+        node_slots = "xa_node.slots",
+        node_marks = "xa_node.marks",
         registered_rings = "io_uring_task.registered_rings",
     }
 }

@@ -7,8 +7,8 @@ mod clock;
 pub mod dm;
 mod error;
 pub mod event;
+mod filesystems;
 mod hooks;
-
 pub mod layout;
 mod memory;
 pub mod privileges;

@@ -128,7 +128,7 @@ impl Probes {
     pub fn follow_dm(&mut self) {
         let module = dm_module();
         if module != self.dm_module {
-            self.attach_to_dm(module);
+            privileges::with_sys_admin(|| self.attach_to_dm(module));
         }
     }
 

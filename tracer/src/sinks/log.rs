@@ -18,6 +18,8 @@ use tracing::{Event, Subscriber};
 use tracing_log::NormalizeEvent as _;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt as _};
 
+use crate::kernel::privileges;
+
 /// How many bytes may wait for a reader that has stopped.
 const MAX_BACKLOG: usize = 1 << 20;
 
@@ -35,6 +37,7 @@ pub enum Format {
 pub fn start(level: LevelFilter, format: Format) {
     let (sender, lines) = mpsc::channel::<String>();
     let _ = thread::Builder::new().name("log".into()).spawn(move || {
+        privileges::drop_all();
         for line in lines {
             if io::stderr().write_all(line.as_bytes()).is_err() {
                 LOST.fetch_add(1, Ordering::Relaxed);

@@ -196,6 +196,16 @@ fn activity(page: &Page, status: &Status) {
         "New mount namespaces.",
         counts.namespaces,
     );
+    let released = page.counter(
+        "busymount_copies_released_total",
+        "Copies of mounts that a release has unmounted.",
+        &["automatic"],
+    );
+    for automatic in [false, true] {
+        released
+            .with_label_values(&[automatic.to_string()])
+            .inc_by(counts.released.get(&automatic).copied().unwrap_or(0));
+    }
     page.value(
         "busymount_largest_namespace_mounts",
         "Mounts in the namespace that has the most.",

@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use crate::agent::Record;
 use crate::json::line as json_line;
+use crate::release::Act;
 
 const MAX_HOLDERS: usize = 20;
 
@@ -70,10 +71,38 @@ pub fn write(record: Record) {
             limit,
             by,
         } => storm(namespace, mounts, limit, by.as_ref()),
-        Record::Release { device, action } => {
-            info!(event = "release", device = device.as_str(), "{action}");
+        Record::Release(act) => release(&act),
+        Record::ReleaseSkipped {
+            device,
+            namespace,
+            reason,
+            summary,
+        } => {
+            let place = namespace.map(|inode| format!(" in mount namespace {inode}"));
+            info!(
+                event = "release_skipped",
+                device = device.as_str(),
+                mount_namespace = namespace.map(|inode| inode.0),
+                reason,
+                "the copies of {device}{} stay for now: {summary}",
+                place.unwrap_or_default()
+            );
         }
     }
+}
+
+fn release(act: &Act) {
+    info!(
+        event = "release",
+        device = act.device.as_str(),
+        automatic = act.automatic,
+        result = act.result.map(<&str>::from),
+        mount_namespace = act.namespace.map(|inode| inode.0),
+        json.path = json_line(&act.path),
+        json.workload = json_line(&act.workload),
+        "{}",
+        act.message
+    );
 }
 
 fn named(holders: &[HolderSummary]) -> String {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use super::metrics;
 use crate::agent::status::SharedStatus;
 use crate::deadline;
+use crate::kernel::privileges;
 
 const NAME: &str = "busymount.prom";
 /// The collector reads only `*.prom`.
@@ -33,7 +34,10 @@ impl Textfile {
         let shared = directory.clone();
         thread::Builder::new()
             .name("textfile".into())
-            .spawn(move || keep_writing(&shared, &latest))?;
+            .spawn(move || {
+                privileges::keep_only(privileges::TO_WRITE_FILES);
+                keep_writing(&shared, &latest);
+            })?;
         Ok(Self { directory })
     }
 }

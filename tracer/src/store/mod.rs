@@ -21,6 +21,7 @@ use tracer_model::state::file::{self, Body, Saved, Stamp};
 use tracer_model::{Printable, printable};
 
 use self::directory::{DAMAGED, Directory, Error, NAME};
+use crate::kernel::privileges;
 use crate::{deadline, kernel};
 
 pub const DEFAULT_DIRECTORY: &str = "/var/lib/busymount";
@@ -121,9 +122,10 @@ impl Store {
             is_read: false,
             written: None,
         };
-        thread::Builder::new()
-            .name("state".into())
-            .spawn(|| writer.run())?;
+        thread::Builder::new().name("state".into()).spawn(|| {
+            privileges::keep_only(privileges::TO_WRITE_FILES);
+            writer.run();
+        })?;
         Ok(Self { directory, shared })
     }
 

@@ -11,7 +11,7 @@ const CHART: &str = "deploy/helm/busymount";
 
 const EVERY_OPTION: &str = "--set=prometheus.podMonitor.enabled=true,prometheus.rule.enabled=true,\
     dashboards.enabled=true,networkPolicy.enabled=true,openshift.enabled=true,\
-    release.enabled=true,kprobes.enabled=true";
+    release.enabled=true,release.privileged=true,release.automatic=true,kprobes.enabled=true";
 
 const MANIFEST_HEAD: &str = "\
 # Made from deploy/helm/busymount by `cargo xtask manifests`. It needs Kubernetes 1.30 or later.
@@ -89,6 +89,26 @@ fn options_have_their_effect() -> Result<()> {
             "hostPath:",
         ),
         ("--set=release.enabled=false", "- BPF", "- SYS_ADMIN"),
+        (
+            "--set=release.enabled=true",
+            "- SYS_CHROOT",
+            "release.automatic",
+        ),
+        (
+            "--set=release.automatic=true",
+            "- SYS_CHROOT",
+            "privileged: true",
+        ),
+        (
+            "--set=release.privileged=true",
+            "privileged: true",
+            "allowPrivilegeEscalation",
+        ),
+        (
+            "--set=release.automatic=true,release.exclude={backup/*}",
+            "--release.exclude=backup/*",
+            "privileged: true",
+        ),
         ("--set=kprobes.enabled=true", "- SYS_ADMIN", "- SYS_CHROOT"),
         ("--kube-version=1.29.0", old_apparmor, "appArmorProfile"),
         (

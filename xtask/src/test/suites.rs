@@ -28,6 +28,8 @@ pub struct Suite {
 /// The kernel for whatever needs only one.
 pub const USUAL: Kernel = Kernel::Linux6_1;
 
+const OLDEST_AND_NEWEST: &[Kernel] = &[Kernel::Linux5_10, Kernel::Linux7_3];
+
 const EVERY_KERNEL: Suite = Suite {
     name: "",
     machine: Machine::BASE,
@@ -102,6 +104,19 @@ pub const SUITES: &[Suite] = &[
         ..EVERY_KERNEL
     },
     Suite {
+        name: "elsewhere",
+        kernels: OLDEST_AND_NEWEST,
+        seconds: 120,
+        ..EVERY_KERNEL
+    },
+    Suite {
+        name: "drain",
+        kernels: OLDEST_AND_NEWEST,
+        seconds: 260,
+        scenario_deadline: Duration::from_mins(8),
+        ..EVERY_KERNEL
+    },
+    Suite {
         name: "restart",
         heavy: &[
             "disks::",
@@ -117,7 +132,7 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "propagation",
         // The kernel's rule was rewritten between these two.
-        kernels: &[Kernel::Linux5_10, Kernel::Linux7_3],
+        kernels: OLDEST_AND_NEWEST,
         seconds: 60,
         scenario_deadline: Duration::from_mins(8),
         ..EVERY_KERNEL

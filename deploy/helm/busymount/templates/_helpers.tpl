@@ -30,6 +30,16 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- with $image.digest }}@{{ . }}{{ else }}:{{ default .Chart.AppVersion $image.tag }}{{ end -}}
 {{- end -}}
 
+{{- /* Not empty if the container may unmount copies. */ -}}
+{{- define "busymount.mayRelease" -}}
+{{- if or .Values.release.enabled .Values.release.privileged .Values.release.automatic }}true{{ end -}}
+{{- end -}}
+
+{{- /* Not empty if it has SYS_ADMIN, which Kubernetes counts as an escalation. */ -}}
+{{- define "busymount.hasSysAdmin" -}}
+{{- if or (include "busymount.mayRelease" .) .Values.kprobes.enabled }}true{{ end -}}
+{{- end -}}
+
 {{- /* One list for the container and for the SCC that admits it. */ -}}
 {{- define "busymount.capabilities" -}}
 - BPF # load the probes and the memory reader
@@ -39,10 +49,10 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- if .Values.unlimitedLockedMemory.enabled }}
 - SYS_RESOURCE # before Linux 5.11, lift the locked-memory limit for the BPF maps
 {{- end }}
-{{- if or .Values.release.enabled .Values.kprobes.enabled }}
-- SYS_ADMIN # attach kprobes; unmount a copy, for `release --apply`
+{{- if include "busymount.hasSysAdmin" . }}
+- SYS_ADMIN # attach kprobes; unmount a copy
 {{- end }}
-{{- if .Values.release.enabled }}
+{{- if include "busymount.mayRelease" . }}
 - SYS_CHROOT # enter the copy's mount namespace
 {{- end }}
 {{- end -}}

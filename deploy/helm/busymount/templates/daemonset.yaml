@@ -50,6 +50,12 @@ spec:
           args:
             - run
             - --web.listen-address=:{{ .Values.port }}
+            {{- if .Values.release.automatic }}
+            - --release.automatic
+            {{- range .Values.release.exclude }}
+            - {{ printf "--release.exclude=%s" . | quote }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -76,7 +82,11 @@ spec:
             # Kubernetes gives added capabilities to root alone.
             runAsUser: 0
             readOnlyRootFilesystem: true
-            {{- if not (or .Values.release.enabled .Values.kprobes.enabled) }}
+            {{- if .Values.release.privileged }}
+            # No capability lets a container open a block device.
+            privileged: true
+            {{- end }}
+            {{- if not (include "busymount.hasSysAdmin" .) }}
             allowPrivilegeEscalation: false
             {{- end }}
             capabilities:

@@ -13,8 +13,8 @@ allowHostDirVolumePlugin: {{ $hostPath }}
 allowHostIPC: false
 allowHostNetwork: false
 allowHostPorts: false
-allowPrivilegedContainer: false
-allowPrivilegeEscalation: {{ or .Values.release.enabled .Values.kprobes.enabled }}
+allowPrivilegedContainer: {{ .Values.release.privileged | default false }}
+allowPrivilegeEscalation: {{ include "busymount.hasSysAdmin" . | default false }}
 allowedCapabilities:
   {{- include "busymount.capabilities" . | nindent 2 }}
 readOnlyRootFilesystem: true

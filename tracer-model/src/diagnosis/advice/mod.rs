@@ -7,8 +7,9 @@ mod steps;
 pub(super) use self::steps::{in_doubt, is_daemon, of as steps};
 use super::summarise;
 use crate::census::Health;
+use crate::plan::{DiskFormat, writes_as_it_ends};
 use crate::report::{Advice, Holder, Kind, Report, Topic};
-use crate::text::clock_time;
+use crate::text::{self, clock_time};
 use crate::{Cause, DeviceInfo, DeviceKind, State};
 
 /// The most sentences on one topic. Many holders repeat a few stories.
@@ -47,7 +48,7 @@ pub(super) fn of(
     // A volume at risk is in use, and nothing is stuck yet. Only the lasting fix is worth making.
     if report.state != State::AtRisk {
         advice.push(Advice::new(Topic::Retry, retry(report, device, health)));
-        advice.extend(warning(report));
+        advice.extend(warning(report, device, health));
         advice.extend(if health.is_sick() {
             cures(health)
         } else {
@@ -136,12 +137,12 @@ fn retry(report: &Report, device: &DeviceInfo, health: &Health) -> &'static str 
 }
 
 /// Ending a read-write filesystem writes its journal, over whatever another node has written since.
-fn warning(report: &Report) -> Option<Advice> {
-    let left = report.all_holders().find_map(|holder| match &holder.kind {
+fn warning(report: &Report, device: &DeviceInfo, health: &Health) -> Option<Advice> {
+    let (holder, left) = report.all_holders().find_map(|holder| match &holder.kind {
         Kind::Filesystem(found)
-            if !found.on_node && !found.read_only && found.fs_type != "overlay" =>
+            if !found.on_node && writes_as_it_ends(&found.fs_type, found.read_only) =>
         {
-            Some(found)
+            Some((holder, found))
         }
         _ => None,
     })?;
@@ -154,7 +155,28 @@ fn warning(report: &Report) -> Option<Advice> {
     let summary = format!(
         "make sure that no other node has mounted this volume {since}: freeing it writes to the disk"
     );
-    Some(Advice::new(Topic::First, summary))
+    let can_be_read = DiskFormat::of(&left.fs_type).is_some()
+        && !health.is_sick()
+        && holder.cause != Some(Cause::StuckUnmount);
+    let check = can_be_read.then(|| format!("busymount check-disk {}", device.name.shell_word()));
+    Some(Advice {
+        commands: check.into_iter().collect(),
+        ..Advice::new(Topic::First, summary)
+    })
+}
+
+impl Report {
+    /// For a process that lacks the capabilities to apply the release that is advised.
+    pub fn note_missing_privileges(&mut self, missing: &str) {
+        let is_release = |command: &String| command.starts_with("busymount release ");
+        if !(self.advice.iter()).any(|entry| entry.commands.iter().any(is_release)) {
+            return;
+        }
+        let is_step = |entry: &Advice| matches!(entry.topic, Topic::First | Topic::Now);
+        let first = self.advice.iter().position(is_step).unwrap_or(0);
+        let note = Advice::new(Topic::First, text::release::missing_privileges(missing));
+        self.advice.insert(first, note);
+    }
 }
 
 fn sickness(health: &Health) -> Option<Advice> {

@@ -195,6 +195,17 @@ impl DeviceStates {
             .collect()
     }
 
+    /// The devices that are at risk, with the namespaces that have been so for the whole grace.
+    pub fn at_risk(&self) -> BTreeMap<DeviceKey, BTreeSet<u64>> {
+        let confirmed = |troubled: &Troubled| {
+            let serials = troubled.risky_namespaces.iter().copied();
+            (serials.filter(|&serial| self.risks.confirmed(serial).is_some())).collect()
+        };
+        let all = self.troubled.iter();
+        all.map(|(&key, troubled)| (key, confirmed(troubled)))
+            .collect()
+    }
+
     pub fn all(&self) -> impl Iterator<Item = DeviceKey> {
         self.troubled.keys().copied()
     }

@@ -102,6 +102,9 @@ impl<H: Host> Agent<H> {
     /// A leak or a risk is exported only once a census has found it again after the grace.
     pub(super) fn await_graces(&mut self) {
         self.devices.exported();
+        if let Some(automatic) = &mut self.automatic {
+            automatic.update(self.devices.at_risk());
+        }
         let now = self.reader.host.now();
         for (schedule, time) in [
             (&mut self.rechecks, self.devices.next_change()),

@@ -5,6 +5,7 @@
 
 mod censuses;
 mod events;
+mod releases;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tracer_model::episode::Episode;
 use tracer_model::state::State;
 use tracer_model::{BootTime, Clock, DeviceNumber, Printable};
 
+use super::automatic::Automatic;
 use super::device_states::DeviceStates;
 use super::failed_unmounts::FailedUnmounts;
 use super::node_scan::NodeScan;
@@ -31,6 +33,8 @@ pub(super) struct Agent<H> {
     pub reader: EventReader<H>,
     pub devices: DeviceStates,
     pub status: Status,
+    /// With `--release.automatic`.
+    pub automatic: Option<Automatic>,
     saving: Saving,
     /// For the names that could not be read.
     name_retries: Backoff,
@@ -60,6 +64,7 @@ impl<H: Host> Agent<H> {
             reader,
             devices,
             status: Status::default(),
+            automatic: None,
             saving: Saving::new(),
             name_retries: Backoff::default(),
             scans: Schedule::new(SCANS),
@@ -91,6 +96,7 @@ impl<H: Host> Agent<H> {
             self.status.up.then(|| self.saving.due()),
             self.is_gathering().then_some(self.gathering_until),
             self.reader.next_due(),
+            self.automatic.as_ref().and_then(Automatic::due),
         ];
         times
             .into_iter()

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use tracer_model::episode::Ending;
 use tracer_model::history::Loss;
-use tracer_model::plan::{Reason, plan};
+use tracer_model::plan::{Goal, Reason, plan};
 use tracer_model::report::HistoryKind;
 use tracer_model::{Basis, DeviceQuery, Pid, State, text};
 
@@ -35,7 +35,7 @@ fn verdict(agent: &mut Running) -> (State, Basis) {
 
 fn refusals(agent: &mut Running) -> Vec<Reason> {
     let snapshot = agent.snapshot();
-    let refusals = plan(&snapshot, device(&snapshot.census)).refusals;
+    let refusals = plan(&snapshot, device(&snapshot.census), Goal::Free).refusals;
     refusals.iter().map(|refusal| refusal.reason).collect()
 }
 
@@ -393,7 +393,7 @@ fn with_no_history_a_proof_is_kept_and_an_inference_raises_nothing() {
         assert_eq!(agent.status.devices.maybe_leaked.is_empty(), is_raised);
         assert_eq!(text::report(&agent.report()).contains("--apply"), is_raised);
         assert_eq!(
-            plan(&snapshot, device(&snapshot.census)).is_doubtful,
+            plan(&snapshot, device(&snapshot.census), Goal::Free).is_doubtful,
             !is_raised
         );
     }

@@ -39,6 +39,7 @@ pub use self::node_summary::{DeviceSummary, NodeMount, NodeSummary};
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::references::in_kernel::parse_swaps;
 pub use self::risk_prefilter::RiskPrefilter;
+pub use self::superblocks::btrfs_superblocks;
 pub use self::sysfs::Sysfs;
 pub use self::tasks::{host_name, running_processes};
 use crate::kernel::Kernel;

@@ -78,7 +78,7 @@ impl Context<'_> {
 
     /// Under a shared parent, an unmount also reaches the same directory in other namespaces,
     /// whatever is mounted there now.
-    fn load_neighbours(&mut self, mounts: &[Address]) {
+    pub(super) fn load_neighbours(&mut self, mounts: &[Address]) {
         let (kernel, layout, table) = (self.kernel, &self.kernel.layout, &self.census.mounts);
         let mut seen = FxHashSet::default();
         let mut neighbours = Vec::new();

@@ -141,22 +141,33 @@ impl Superblock {
     }
 }
 
-/// The id under which sysfs lists a btrfs filesystem's devices.
-///
-/// btrfs is a module, which may have no BTF. Its private data points to a copy of the on-disk
-/// superblock, and that format is fixed: the id at byte 32, and a signature at byte 64.
+/// The id under which sysfs lists a btrfs filesystem's devices. It is at byte 32 of its superblock.
 pub(super) fn btrfs_id(kernel: &Kernel, superblock: Address) -> Option<String> {
-    let info = kernel.pointer(superblock, &[kernel.layout.superblock_info])?;
-    let pointers = kernel.array(info, 512).into_iter().map(Word::address);
-    let mut id = None;
+    let copies = btrfs_superblocks(kernel, superblock);
+    Some(
+        Uuid::from_slice(copies.first()?.get(32..48)?)
+            .ok()?
+            .to_string(),
+    )
+}
+
+/// The first bytes of each copy that the kernel has of a btrfs filesystem's on-disk superblock.
+///
+/// btrfs is a module, which may have no BTF. Its private data points to the copies, and their
+/// format is fixed, with a signature at byte 64.
+pub fn btrfs_superblocks(kernel: &Kernel, superblock: Address) -> Vec<Vec<u8>> {
+    let info = kernel.pointer(superblock, &[kernel.layout.superblock_info]);
+    let words = info.map(|info| kernel.array(info, 512)).unwrap_or_default();
+    let pointers = words.into_iter().map(Word::address);
+    let mut copies = Vec::new();
     kernel.ranges(
         pointers.filter(|pointer| pointer.is_plausible()),
-        72,
+        104,
         |_, bytes| {
-            if id.is_none() && bytes.ends_with(b"_BHRfS_M") {
-                id = Uuid::from_slice(&bytes[32..48]).ok();
+            if bytes.get(64..72) == Some(b"_BHRfS_M") {
+                copies.push(bytes.to_vec());
             }
         },
     );
-    id.map(|id| id.to_string())
+    copies
 }

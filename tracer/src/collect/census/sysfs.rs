@@ -168,6 +168,12 @@ impl Sysfs {
         Some(self.or_gap(&path, fs::symlink_metadata(&path))?.ino())
     }
 
+    /// A file of the XFS filesystem that is mounted from the device.
+    pub fn xfs_attribute(&self, info: &DeviceInfo, name: &str) -> Option<Vec<u8>> {
+        let directory = self.root.join("fs/xfs").join(info.sysfs_name.as_str());
+        fs::read(directory.join(name)).ok()
+    }
+
     fn read(&self, directory: &Path, name: &str) -> Option<Printable> {
         let path = directory.join(name);
         let bytes = self.or_gap(&path, fs::read(&path))?;

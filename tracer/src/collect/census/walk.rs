@@ -1,15 +1,17 @@
 //! One pass of a census: from each subject to what holds it, and on to what keeps that.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_model::census::{Attachment, Census, Device, Health, Reference, Referrer, Target, Via};
-use tracer_model::propagation;
+use tracer_model::census::{
+    Attachment, Census, Device, Filesystem, Health, Reference, Referrer, Target, Via,
+};
 use tracer_model::{DeviceKey, DeviceKind, Gap, MountId, Pid, Subject};
+use tracer_model::{plan, propagation};
 
 use super::context::Context;
 use super::references::{self, References};
 
 use super::mounts::LoadMounts;
-use super::{health, overlay};
+use super::{Scope, health, overlay};
 use crate::kernel::Address;
 
 /// With `suspects`, only those processes' files, directories and mappings are looked at.
@@ -124,6 +126,7 @@ impl Walk<'_> {
             .census
             .mounts
             .load_dentries(self.context.kernel, paths.iter().map(|path| path.dentry));
+        self.context.census.has_copies_at_risk = self.context.scope == Scope::Release;
         self.context.finish()
     }
 
@@ -250,7 +253,33 @@ impl Walk<'_> {
                 .or_default()
                 .push(swap);
         }
-        census.filesystems.insert(address, filesystem);
+        if !node_unmounted && self.context.scope == Scope::Release {
+            self.copies_at_risk(address, &mut filesystem);
+        }
+        self.context.census.filesystems.insert(address, filesystem);
+    }
+
+    /// What a release must know of the copies that will outlive the node's mounts.
+    fn copies_at_risk(&mut self, address: Address, filesystem: &mut Filesystem) {
+        let copies = plan::surviving_copies(&self.context.census, address, filesystem);
+        // The census may yet drop a mount that those were worked out from.
+        filesystem.followers.take();
+        if copies.is_empty() {
+            return;
+        }
+        self.context.load_covers(&copies);
+        self.context.load_neighbours(&copies);
+        filesystem.age = self.context.age_of_filesystem(address);
+        for copy in copies {
+            self.mount(copy, true);
+        }
+        // The helper watches the node's mount from inside its namespace. It knows the way to PID 1's.
+        let census = &self.context.census;
+        let homes = census.node.mounts_of(address).iter();
+        let mut homes = homes.filter_map(|&mount| Some(census.namespace_of(mount)?.0));
+        if let Some(home) = homes.next().filter(|&it| it != self.context.init_namespace) {
+            self.record(Target::Namespace(home), false);
+        }
     }
 
     fn mount(&mut self, mount: Address, node_unmounted: bool) {

@@ -1,0 +1,83 @@
+//! This node's own writes, pending or in flight, never look foreign, and are never lost.
+
+use scenarios::{
+    Filesystem, Namespace, Process, Volume,
+    release::{each, json, release},
+    sh,
+};
+
+use crate::{disk_result, other_node::OtherNode, small_xfs};
+
+/// Creates, syncs and removes files through the copy until it is dropped. An open file that is
+/// removed changes ext4's superblock.
+fn keep_writing(holder: &Namespace, volume: &Volume) -> Process {
+    Process::spawn(format!(
+        "exec nsenter --mount --target {} busybox sh -ec 'cd {}
+         while :; do exec 3>open; rm open; echo x >>log; sync log; sync -f .; done'",
+        holder.pid(),
+        volume.mount_point()
+    ))
+}
+
+#[test]
+fn a_filesystem_that_is_written_through_its_copy_is_unchanged_and_loses_nothing() {
+    let btrfs = || Volume::spec().filesystem(Filesystem::Btrfs).mounted();
+    for make in [Volume::mounted, || small_xfs("-l size=8m"), btrfs] {
+        let volume = make();
+        let (holder, directory) = (volume.leak(), volume.mount_point());
+        let writer = keep_writing(&holder, &volume);
+        for _ in 0..3 {
+            assert_eq!(disk_result(volume.name()), "unchanged");
+        }
+        drop(writer);
+        holder.sh(format!("echo pending >{directory}/last"));
+
+        // A shutdown would lose that file, so a disk that is unchanged gets none.
+        let done = json(
+            &release(&volume, &["--apply", "--shutdown"])
+                .expect_success()
+                .stdout,
+        );
+
+        assert_eq!(each(&done, "disk_checks", "result"), ["unchanged"]);
+        volume.mount();
+        assert_eq!(sh(format!("cat {directory}/last")), "pending");
+    }
+}
+
+/// Each `fsync` takes a whole stripe unit of the log, a sixty-fourth of it.
+#[test]
+fn an_xfs_log_that_has_wrapped_is_judged_rightly_wherever_its_head_is() {
+    let volume = small_xfs("-s size=4096 -l size=16m,su=256k");
+    let (directory, name) = (volume.mount_point(), volume.sysfs_name());
+    let head = || sh(format!("cat /sys/fs/xfs/{name}/log/log_head_lsn"));
+    let advance = |holder: &Namespace, units: u32| {
+        let file = format!("/proc/{}/root{directory}/log", holder.pid());
+        let mut file = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(file)
+            .unwrap();
+        for _ in 0..units {
+            std::io::Write::write_all(&mut file, b"x").unwrap();
+            file.sync_all().unwrap();
+        }
+    };
+    // Mounted so near the end that the sectors which a mount clears run on into the next cycle.
+    let holder = volume.leak();
+    advance(&holder, 56);
+    drop(holder);
+    volume.mount();
+    let holder = volume.leak();
+    for units in [0, 1, 7, 62] {
+        advance(&holder, units);
+        assert_eq!(disk_result(volume.name()), "unchanged", "at {}", head());
+    }
+    assert!(!head().starts_with("1:"));
+
+    let other = OtherNode::sharing(volume.disk(), "xfs");
+    let mounted = other.mount();
+    assert_eq!(disk_result(volume.name()), "written_elsewhere");
+    drop(mounted);
+    assert_eq!(disk_result(volume.name()), "written_elsewhere");
+}

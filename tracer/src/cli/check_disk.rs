@@ -1,0 +1,56 @@
+//! `busymount check-disk`
+
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, bail};
+use tracer_model::plan::{DiskCheck, DiskResult};
+use tracer_model::{Subject, Unknown, text};
+
+use super::flags::{Device, NodeFlags, Socket};
+use super::{print, source};
+use crate::collect::census::Scope;
+use crate::release::disk;
+use crate::{collect, json};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    device: Device,
+    /// Print an array of findings as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    socket: Socket,
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+pub fn main(arguments: &Arguments) -> Result<u8> {
+    let mut collector = arguments.node.collector()?;
+    let query = collect::query(arguments.device.device.as_bytes());
+    let key = source::find(&arguments.socket.socket, &mut collector, &query)?;
+    let census = collector.census(&[Subject::Device(key)], Scope::Holders);
+    let device = census.devices.get(&key);
+    let device = device.ok_or_else(|| Unknown::missed(&query, &census.gaps))?;
+    let (name, mut checks) = (&device.info.name, DiskCheck::needed_for(&census, device));
+    if let Some(&gap) = census.gaps.first().filter(|_| checks.is_empty()) {
+        return Err(Unknown::NoCensus(query.text, gap).into());
+    }
+    // A read would hang, and hold the device for as long.
+    if !checks.is_empty() && census.health(device).is_sick() {
+        bail!("cannot tell: I/O does not get through to {name}, as `busymount why` shows");
+    }
+    for check in &mut checks {
+        disk::check(&collector, check, disk::MAX_WAIT);
+    }
+    print(if arguments.json {
+        json::pretty(&checks)
+    } else {
+        text::release::disk_checks(name, &checks)
+    })?;
+    Ok(match checks.iter().map(|check| check.result).max() {
+        None | Some(DiskResult::Unchanged) => 0,
+        Some(DiskResult::WrittenElsewhere) => 1,
+        Some(_) => 2,
+    })
+}

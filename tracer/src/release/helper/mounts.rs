@@ -1,0 +1,248 @@
+//! What the helper does to a mount. Each act follows a check that the path leads to that very one.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{
+    self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags,
+};
+use rustix::ioctl::{Opcode, Setter, ioctl, opcode};
+use rustix::mount::{UnmountFlags, unmount};
+use rustix::process::fchdir;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use tracer_model::DeviceNumber;
+use tracer_model::plan::{NodeMount, Order, Reason, Route, StepResult};
+
+use super::Checked;
+use crate::collect::paths::{NAME_ONLY, namespace_of};
+
+/// From <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/stat.h>.
+const STATX_MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+/// `XFS_IOC_GOINGDOWN` and `XFS_FSOP_GOING_FLAGS_NOLOGFLUSH`, from
+/// <https://github.com/torvalds/linux/blob/v6.12/fs/xfs/libxfs/xfs_fs.h>.
+const SHUTDOWN: Opcode = opcode::read::<u32>(b'X', 125);
+const NO_LOG_FLUSH: u32 = 2;
+
+const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
+
+fn because<E: ToString>(reason: Reason) -> impl Fn(E) -> (Reason, String) {
+    move |error| (reason, error.to_string())
+}
+
+/// One namespace's `mountinfo`. Unlike a look-up, reading it keeps no mount busy.
+struct MountInfo {
+    file: File,
+    text: Vec<u8>,
+}
+
+impl MountInfo {
+    const ID: usize = 0;
+    const DEVICE: usize = 2;
+
+    /// Whether a mount has this word in this column, as of now.
+    fn has(&mut self, column: usize, word: &impl ToString) -> Checked<bool> {
+        self.refresh().map_err(because(Reason::Unreachable))?;
+        let (word, mut lines) = (word.to_string(), self.text.split(|&byte| byte == b'\n'));
+        Ok(lines.any(|line| line.split(|&byte| byte == b' ').nth(column) == Some(word.as_bytes())))
+    }
+
+    fn refresh(&mut self) -> io::Result<()> {
+        let mut watched = [PollFd::new(&self.file, PollFlags::PRI)];
+        let has_changed = poll(&mut watched, Some(&Timespec::default()))? > 0;
+        if has_changed || self.text.is_empty() {
+            self.text.clear();
+            self.file.rewind()?;
+            self.file.read_to_end(&mut self.text)?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Mounts {
+    /// Opened outside, since a container's own `/proc` may be anything.
+    proc: OwnedFd,
+    inside: Option<Route>,
+    node: Option<(Route, MountInfo)>,
+}
+
+impl Mounts {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            proc: fs::openat(CWD, "/proc", NAME_ONLY, Mode::empty())?,
+            inside: None,
+            node: None,
+        })
+    }
+
+    pub fn check(&mut self, order: &Order) -> Checked<()> {
+        self.enter(&order.route)?;
+        if !order.buried {
+            approach(order)?;
+        }
+        Ok(())
+    }
+
+    /// From here on the filesystem writes nothing, not even its log.
+    pub fn shut_down(&mut self, order: &Order) -> Checked<()> {
+        self.enter(&order.route)?;
+        let flags = NAME_ONLY | OFlags::NOFOLLOW;
+        let found = fs::openat(CWD, approach(order)?, flags, Mode::empty())
+            .map_err(because(Reason::Changed))?;
+        let kind = recognise(order, &found, b"")?;
+        if !matches!(kind, FileType::Directory | FileType::RegularFile) {
+            return Err(because(Reason::Unreachable)("it is a special file's bind"));
+        }
+        let path = format!("self/fd/{}", found.as_raw_fd());
+        fs::openat(&self.proc, path, READ, Mode::empty())
+            // SAFETY: this request reads one `u32`, whatever direction its number states.
+            .and_then(|file| unsafe { ioctl(file, Setter::<SHUTDOWN, u32>::new(NO_LOG_FLUSH)) })
+            .map_err(because(Reason::Unreachable))
+    }
+
+    pub fn remove(&mut self, order: &Order) -> Checked<StepResult> {
+        if let Some(node_mount) = &order.node_mount {
+            self.expect_on_node(node_mount)?;
+        }
+        self.enter(&order.route)?;
+        let name = match approach(order) {
+            Err(_) if !self.has(order)? => return Ok(StepResult::AlreadyGone),
+            approached => approached?,
+        };
+        // The kernel cannot unmount by id. This call follows the check with no other in between.
+        unmount(name, UnmountFlags::NOFOLLOW).map_err(|error| {
+            because(if error == rustix::io::Errno::BUSY {
+                Reason::Busy
+            } else {
+                Reason::Changed
+            })(error)
+        })?;
+        let is_mounted = fs::statx(CWD, name, LOOK, StatxFlags::empty())
+            .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
+        let missed = is_mounted && self.has(order)?;
+        Ok(if missed {
+            StepResult::WrongHit
+        } else {
+            StepResult::Unmounted
+        })
+    }
+
+    fn expect_on_node(&mut self, mount: &NodeMount) -> Checked<()> {
+        let known = self.node.take().filter(|(route, _)| *route == mount.route);
+        let node = if let Some(node) = known {
+            node
+        } else {
+            self.enter(&mount.route)?;
+            (mount.route.clone(), self.mount_info()?)
+        };
+        let (_, table) = self.node.insert(node);
+        if table.has(MountInfo::DEVICE, &mount.device)? {
+            Ok(())
+        } else {
+            Err(because(Reason::NodeUnmounted)("it let go just now"))
+        }
+    }
+
+    fn enter(&mut self, route: &Route) -> Checked<()> {
+        if self.inside.as_ref() == Some(route) {
+            return Ok(());
+        }
+        // A hop that fails may leave it anywhere.
+        self.inside = None;
+        for (index, (path, inode)) in route.hops.iter().enumerate() {
+            let found = if index == 0 {
+                fs::openat(&self.proc, &path[..], NAME_ONLY, Mode::empty())
+            } else {
+                fs::openat2(
+                    CWD,
+                    &path[..],
+                    NAME_ONLY,
+                    Mode::empty(),
+                    ResolveFlags::NO_SYMLINKS,
+                )
+            };
+            // It is opened for real only once it is known to be the namespace, and no device or FIFO.
+            let found = found.map_err(because(Reason::Unreachable))?;
+            if namespace_of(&found) != Some(*inode) {
+                return Err((Reason::Changed, "the way in leads elsewhere now".to_owned()));
+            }
+            fs::openat(
+                &self.proc,
+                format!("self/fd/{}", found.as_raw_fd()),
+                READ,
+                Mode::empty(),
+            )
+            .and_then(|file| {
+                move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Mount))
+            })
+            .map_err(because(Reason::Unreachable))?;
+        }
+        self.inside = Some(route.clone());
+        Ok(())
+    }
+
+    /// Whether the namespace that it is in has the mount at all.
+    fn has(&self, order: &Order) -> Checked<bool> {
+        self.mount_info()?.has(MountInfo::ID, &order.id)
+    }
+
+    fn mount_info(&self) -> Checked<MountInfo> {
+        let file = fs::openat(&self.proc, "self/mountinfo", READ, Mode::empty());
+        Ok(MountInfo {
+            file: file.map_err(because(Reason::Unreachable))?.into(),
+            text: Vec::new(),
+        })
+    }
+}
+
+const LOOK: AtFlags = AtFlags::SYMLINK_NOFOLLOW
+    .union(AtFlags::EMPTY_PATH)
+    .union(AtFlags::NO_AUTOMOUNT)
+    .union(AtFlags::STATX_DONT_SYNC);
+
+/// Moves to the directory that the mount is in, and returns its name there if it is the very one.
+fn approach(order: &Order) -> Checked<&[u8]> {
+    let last_slash = order
+        .path
+        .iter()
+        .rposition(|&byte| byte == b'/')
+        .unwrap_or(0);
+    let (directory, name) = order.path.split_at((last_slash + 1).min(order.path.len()));
+    fs::openat2(
+        CWD,
+        directory,
+        NAME_ONLY | OFlags::DIRECTORY,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+    .and_then(fchdir)
+    .map_err(because(Reason::Changed))?;
+    recognise(order, CWD, name).map(|_| name)
+}
+
+fn recognise(order: &Order, directory: impl AsFd, name: &[u8]) -> Checked<FileType> {
+    let (wanted, id) = order
+        .unique_id
+        .map_or((StatxFlags::MNT_ID, order.id.0.into()), |id| {
+            (STATX_MNT_ID_UNIQUE, id)
+        });
+    let found = fs::statx(directory, name, LOOK, wanted | StatxFlags::TYPE)
+        .map_err(because(Reason::Changed))?;
+    let device = DeviceNumber {
+        major: found.stx_dev_major,
+        minor: found.stx_dev_minor,
+    };
+    let is_it = found.stx_mask & wanted.bits() != 0
+        && found.stx_mnt_id == id
+        && found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+        && order.device.is_none_or(|expected| expected == device);
+    if is_it {
+        Ok(FileType::from_raw_mode(found.stx_mode.into()))
+    } else {
+        Err((
+            Reason::Changed,
+            "its path leads to something else now".to_owned(),
+        ))
+    }
+}
