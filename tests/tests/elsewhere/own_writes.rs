@@ -45,10 +45,10 @@ fn a_filesystem_that_is_written_through_its_copy_is_unchanged_and_loses_nothing(
     }
 }
 
-/// Each `fsync` takes a whole stripe unit of the log, a sixty-fourth of it.
+/// Each `fsync` takes a whole stripe unit of the log, of which it has 128.
 #[test]
 fn an_xfs_log_that_has_wrapped_is_judged_rightly_wherever_its_head_is() {
-    let volume = small_xfs("-s size=4096 -l size=16m,su=256k");
+    let volume = small_xfs("-s size=4096 -l size=16m,su=128k");
     let (directory, name) = (volume.mount_point(), volume.sysfs_name());
     let head = || sh(format!("cat /sys/fs/xfs/{name}/log/log_head_lsn"));
     let advance = |holder: &Namespace, units: u32| {
@@ -65,11 +65,13 @@ fn an_xfs_log_that_has_wrapped_is_judged_rightly_wherever_its_head_is() {
     };
     // Mounted so near the end that the sectors which a mount clears run on into the next cycle.
     let holder = volume.leak();
-    advance(&holder, 56);
+    advance(&holder, 116);
     drop(holder);
     volume.mount();
     let holder = volume.leak();
-    for units in [0, 1, 7, 62] {
+    let sector: u32 = head().strip_prefix("1:").unwrap().parse().unwrap();
+    assert!(sector + 4096 > 32_768, "{sector}");
+    for units in [0, 1, 12, 122] {
         advance(&holder, units);
         assert_eq!(disk_result(volume.name()), "unchanged", "at {}", head());
     }

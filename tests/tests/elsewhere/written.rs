@@ -221,3 +221,14 @@ fn a_mount_while_the_plan_is_on_the_screen_is_seen_too() {
     assert!(screen().contains("another node has mounted the volume"));
     assert_eq!((volume.open_count(), unchecked.open_count()), (1, 0));
 }
+
+#[test]
+fn an_xfs_that_has_shut_down_by_itself_can_be_released() {
+    let volume = small_xfs("-l size=8m");
+    let holder = write_and_leak(&volume);
+    holder.sh(format!("xfs_io -x -c shutdown {}", volume.mount_point()));
+
+    release(&volume, &["--apply"]).expect_success();
+
+    volume.flush().expect_success();
+}

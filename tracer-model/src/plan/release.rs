@@ -95,6 +95,8 @@ pub struct Release {
     /// Whether a step outside a volume directory is only inferred to remove a copy.
     #[serde(skip)]
     pub is_doubtful: bool,
+    #[serde(skip)]
+    pub has_shut_down: bool,
 }
 
 impl Release {
@@ -128,6 +130,7 @@ impl Release {
             key: device.info.key,
             other_holders: plan.other_holders,
             is_doubtful: plan.is_doubtful,
+            has_shut_down: false,
         }
     }
 
@@ -202,7 +205,7 @@ impl Release {
         self.outcome = if self.steps.iter().all(Action::is_done) {
             self.refusals.clear();
             Outcome::Released
-        } else if self.error.is_none() && self.removed() == 0 {
+        } else if self.error.is_none() && self.removed() == 0 && !self.has_shut_down {
             Outcome::Refused
         } else {
             Outcome::Failed

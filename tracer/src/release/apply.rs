@@ -133,6 +133,7 @@ fn shut_down(helper: &mut Helper, release: &mut Release, log: &mut impl Log) -> 
         let attempt = Attempt::of(helper, &Request::Shutdown(step.order.clone()), step);
         let is_down = take_in(release, index, attempt);
         if is_down {
+            release.has_shut_down = true;
             let message = format!("shut down the XFS filesystem on {}", check.device);
             log.write(Act::on_device(&release.device.name, &message));
         }

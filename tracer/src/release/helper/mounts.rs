@@ -8,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{
     self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags,
 };
+use rustix::io::Errno;
 use rustix::ioctl::{Opcode, Setter, ioctl, opcode};
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::fchdir;
@@ -38,14 +39,16 @@ struct MountInfo {
 }
 
 impl MountInfo {
-    const ID: usize = 0;
-    const DEVICE: usize = 2;
-
-    /// Whether a mount has this word in this column, as of now.
-    fn has(&mut self, column: usize, word: &impl ToString) -> Checked<bool> {
+    /// Whether it has, as of now, a mount with as much as is given.
+    fn has(&mut self, id: Option<&str>, device: Option<&str>) -> Checked<bool> {
         self.refresh().map_err(because(Reason::Unreachable))?;
-        let (word, mut lines) = (word.to_string(), self.text.split(|&byte| byte == b'\n'));
-        Ok(lines.any(|line| line.split(|&byte| byte == b' ').nth(column) == Some(word.as_bytes())))
+        Ok(self.text.split(|&byte| byte == b'\n').any(|line| {
+            let mut columns = [id, None, device]
+                .into_iter()
+                .zip(line.split(|&byte| byte == b' '));
+            !line.is_empty()
+                && columns.all(|(wanted, found)| wanted.is_none_or(|it| it.as_bytes() == found))
+        }))
     }
 
     fn refresh(&mut self) -> io::Result<()> {
@@ -79,7 +82,7 @@ impl Mounts {
     pub fn check(&mut self, order: &Order) -> Checked<()> {
         self.enter(&order.route)?;
         if !order.buried {
-            approach(order)?;
+            self.approach(order)?;
         }
         Ok(())
     }
@@ -88,9 +91,13 @@ impl Mounts {
     pub fn shut_down(&mut self, order: &Order) -> Checked<()> {
         self.enter(&order.route)?;
         let flags = NAME_ONLY | OFlags::NOFOLLOW;
-        let found = fs::openat(CWD, approach(order)?, flags, Mode::empty())
+        let found = fs::openat(CWD, go_to_parent(order)?, flags, Mode::empty())
             .map_err(because(Reason::Changed))?;
-        let kind = recognise(order, &found, b"")?;
+        let kind = match recognise(order, &found, b"") {
+            // It has been shut down already.
+            Err(Errno::IO) => return self.approach(order).map(drop),
+            kind => (kind.map_err(because(Reason::Changed))?).ok_or_else(leads_elsewhere)?,
+        };
         if !matches!(kind, FileType::Directory | FileType::RegularFile) {
             return Err(because(Reason::Unreachable)("it is a special file's bind"));
         }
@@ -106,26 +113,59 @@ impl Mounts {
             self.expect_on_node(node_mount)?;
         }
         self.enter(&order.route)?;
-        let name = match approach(order) {
+        let name = match self.approach(order) {
             Err(_) if !self.has(order)? => return Ok(StepResult::AlreadyGone),
             approached => approached?,
         };
         // The kernel cannot unmount by id. This call follows the check with no other in between.
         unmount(name, UnmountFlags::NOFOLLOW).map_err(|error| {
-            because(if error == rustix::io::Errno::BUSY {
+            because(if error == Errno::BUSY {
                 Reason::Busy
             } else {
                 Reason::Changed
             })(error)
         })?;
         let is_mounted = fs::statx(CWD, name, LOOK, StatxFlags::empty())
-            .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
-        let missed = is_mounted && self.has(order)?;
+            .map(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
+        let missed = is_mounted.unwrap_or(true) && self.has(order)?;
         Ok(if missed {
             StepResult::WrongHit
         } else {
             StepResult::Unmounted
         })
+    }
+
+    /// Moves to the directory that the mount is in, and returns its name there if it is the very one.
+    fn approach<'a>(&self, order: &'a Order) -> Checked<&'a [u8]> {
+        let name = go_to_parent(order)?;
+        let is_it = match recognise(order, CWD, name) {
+            // A filesystem that has shut down answers no `stat`, and `/proc` does not ask it.
+            Err(Errno::IO) => {
+                let id = order.id.to_string();
+                let device = order.device.map(|device| device.to_string());
+                self.mount_id(b".")? != id
+                    && self.mount_info()?.has(Some(&id), device.as_deref())?
+                    && self.mount_id(name)? == id
+            }
+            kind => kind.map_err(because(Reason::Changed))?.is_some(),
+        };
+        is_it.then_some(name).ok_or_else(leads_elsewhere)
+    }
+
+    fn mount_id(&self, name: &[u8]) -> Checked<String> {
+        let read = || {
+            let found = fs::openat(CWD, name, NAME_ONLY | OFlags::NOFOLLOW, Mode::empty())?;
+            let path = format!("self/fdinfo/{}", found.as_raw_fd());
+            io::read_to_string(File::from(fs::openat(
+                &self.proc,
+                path,
+                READ,
+                Mode::empty(),
+            )?))
+        };
+        let info = read().map_err(because(Reason::Changed))?;
+        let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"));
+        Ok(id.unwrap_or_default().trim().to_owned())
     }
 
     fn expect_on_node(&mut self, mount: &NodeMount) -> Checked<()> {
@@ -137,7 +177,7 @@ impl Mounts {
             (mount.route.clone(), self.mount_info()?)
         };
         let (_, table) = self.node.insert(node);
-        if table.has(MountInfo::DEVICE, &mount.device)? {
+        if table.has(None, Some(&mount.device.to_string()))? {
             Ok(())
         } else {
             Err(because(Reason::NodeUnmounted)("it let go just now"))
@@ -184,7 +224,7 @@ impl Mounts {
 
     /// Whether the namespace that it is in has the mount at all.
     fn has(&self, order: &Order) -> Checked<bool> {
-        self.mount_info()?.has(MountInfo::ID, &order.id)
+        self.mount_info()?.has(Some(&order.id.to_string()), None)
     }
 
     fn mount_info(&self) -> Checked<MountInfo> {
@@ -201,34 +241,39 @@ const LOOK: AtFlags = AtFlags::SYMLINK_NOFOLLOW
     .union(AtFlags::NO_AUTOMOUNT)
     .union(AtFlags::STATX_DONT_SYNC);
 
-/// Moves to the directory that the mount is in, and returns its name there if it is the very one.
-fn approach(order: &Order) -> Checked<&[u8]> {
+fn leads_elsewhere() -> (Reason, String) {
+    because(Reason::Changed)("its path leads to something else now")
+}
+
+/// Moves to the directory that the mount is in, and returns its name there.
+fn go_to_parent(order: &Order) -> Checked<&[u8]> {
     let last_slash = order
         .path
         .iter()
         .rposition(|&byte| byte == b'/')
         .unwrap_or(0);
     let (directory, name) = order.path.split_at((last_slash + 1).min(order.path.len()));
+    let flags = NAME_ONLY | OFlags::DIRECTORY;
     fs::openat2(
         CWD,
         directory,
-        NAME_ONLY | OFlags::DIRECTORY,
+        flags,
         Mode::empty(),
         ResolveFlags::NO_SYMLINKS,
     )
     .and_then(fchdir)
     .map_err(because(Reason::Changed))?;
-    recognise(order, CWD, name).map(|_| name)
+    Ok(name)
 }
 
-fn recognise(order: &Order, directory: impl AsFd, name: &[u8]) -> Checked<FileType> {
+/// The kind of file, if it is the root of the very mount.
+fn recognise(order: &Order, directory: impl AsFd, name: &[u8]) -> Result<Option<FileType>, Errno> {
     let (wanted, id) = order
         .unique_id
         .map_or((StatxFlags::MNT_ID, order.id.0.into()), |id| {
             (STATX_MNT_ID_UNIQUE, id)
         });
-    let found = fs::statx(directory, name, LOOK, wanted | StatxFlags::TYPE)
-        .map_err(because(Reason::Changed))?;
+    let found = fs::statx(directory, name, LOOK, wanted | StatxFlags::TYPE)?;
     let device = DeviceNumber {
         major: found.stx_dev_major,
         minor: found.stx_dev_minor,
@@ -237,12 +282,5 @@ fn recognise(order: &Order, directory: impl AsFd, name: &[u8]) -> Checked<FileTy
         && found.stx_mnt_id == id
         && found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
         && order.device.is_none_or(|expected| expected == device);
-    if is_it {
-        Ok(FileType::from_raw_mode(found.stx_mode.into()))
-    } else {
-        Err((
-            Reason::Changed,
-            "its path leads to something else now".to_owned(),
-        ))
-    }
+    Ok(is_it.then(|| FileType::from_raw_mode(found.stx_mode.into())))
 }
