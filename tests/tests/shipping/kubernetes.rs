@@ -7,7 +7,7 @@ use crate::{
     STATE_DIRECTORY, VERSION,
     capability::{SYS_ADMIN, SYS_CHROOT, SYS_RESOURCE, TO_WATCH},
     cluster::{Cluster, Pod},
-    expect_confined, expect_state_saved, expect_tracing, fail_to_unstage,
+    expect_automatic_release, expect_confined, expect_state_saved, expect_tracing, fail_to_unstage,
     monitoring::NODE_EXPORTER,
     scrape_until,
 };
@@ -22,7 +22,7 @@ fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
     let cluster = Cluster::join(&format!(
         "/opt/dist/busymount-{VERSION}-linux-amd64.oci.tar"
     ));
-    let (earlier, volume) = (Volume::staged(), Volume::staged());
+    let [earlier, volume, checked, at_risk] = [(); 4].map(|()| Volume::staged());
     cluster.kubectl("label namespace busymount pod-security.kubernetes.io/enforce=privileged");
     cluster.helm(&format!(
         "install {CHART} --set networkPolicy.enabled=true,dashboards.enabled=true"
@@ -50,14 +50,28 @@ fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
         .expect_code(1)
         .expect_text("blocked")
         .expect_text("pod busymount/tuned")
-        .expect_text("HostToContainer");
+        .expect_text("HostToContainer")
+        .expect_text("release.enabled=true");
+    checked.unmount();
 
     let release = format!("release {volume} --apply");
     let refusal = inside(&agent, &release).expect_failure();
     refusal.expect_text("SYS_ADMIN");
     let agent = enable_release(&cluster, &agent, &volume);
-    inside(&agent, &release).expect_success();
+    inside(&agent, &release)
+        .expect_success()
+        .expect_text("cannot tell")
+        .expect_text("release.privileged");
     volume.flush().expect_success();
+    expect_automatic_release(&format!("{}:10116", agent.address), &at_risk);
+
+    cluster.helm(&format!("upgrade {CHART} --set release.privileged=true"));
+    cluster.wait_until_gone(&agent);
+    let agent = cluster.ready_pod("busymount-");
+    inside(&agent, &format!("release {checked} --apply"))
+        .expect_success()
+        .expect_text("shows no sign");
+    checked.flush().expect_success();
 
     cluster.helm("uninstall busymount");
     cluster.kubectl("apply --dry-run=server -f /checkout/deploy/kubernetes/busymount.yaml");
@@ -96,7 +110,9 @@ fn enable_release(cluster: &Cluster, agent: &Pod, blocked: &Volume) -> Pod {
     };
     let before = stuck_since(agent);
 
-    cluster.helm(&format!("upgrade {CHART} --set release.enabled=true"));
+    cluster.helm(&format!(
+        "upgrade {CHART} --set release.enabled=true,release.automatic=true"
+    ));
     cluster.wait_until_gone(agent);
     let agent = cluster.ready_pod("busymount-");
     let capabilities = TO_WATCH | SYS_RESOURCE | SYS_ADMIN | SYS_CHROOT;

@@ -29,12 +29,15 @@ mod capability {
     pub const TO_WATCH: u64 = BPF | PERFMON | SYS_PTRACE | DAC_READ_SEARCH;
 }
 
-/// Asserts that an agent has these capabilities and can get no others, and has a seccomp filter.
+/// Asserts that an agent was given these capabilities and no others, that it keeps only those for
+/// watching, and that it has a seccomp filter.
 #[track_caller]
 fn expect_confined(pid: Pid, capabilities: u64) {
-    let status = sh(format!("cat /proc/{pid}/status"));
+    let status = wait_for("it to drop what it does not need", || {
+        let kept = format!("CapPrm:\t{:016x}", capability::TO_WATCH);
+        Some(sh(format!("cat /proc/{pid}/status"))).filter(|status| status.contains(&kept))
+    });
     for line in [
-        format!("CapEff:\t{capabilities:016x}"),
         format!("CapBnd:\t{capabilities:016x}"),
         "Seccomp:\t2".to_owned(),
     ] {
@@ -88,4 +91,15 @@ fn start_backup_service() -> Cleanup {
 fn fail_to_unstage(volume: &Volume) {
     volume.unmount();
     volume.flush().expect_busy();
+}
+
+/// Asserts that the agent at `address` removes the one copy of the volume, so that it can be unstaged.
+#[track_caller]
+fn expect_automatic_release(address: &str, volume: &Volume) {
+    let (released, automatic) = ("busymount_copies_released_total", [("automatic", "true")]);
+    eventually("the copy to be released", || {
+        scrape_until(address, released, &automatic).count(released, &automatic) == 1
+    });
+    volume.unmount();
+    volume.flush().expect_success();
 }

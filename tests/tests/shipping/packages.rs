@@ -6,8 +6,8 @@ use scenarios::{Agent, Cleanup, Pid, Volume, eventually, sh, try_sh};
 use serde_json::Value;
 
 use crate::{
-    STATE_DIRECTORY, VERSION, capability, expect_confined, expect_state_saved, expect_tracing,
-    fail_to_unstage, scrape_until, start_backup_service,
+    STATE_DIRECTORY, VERSION, capability, expect_automatic_release, expect_confined,
+    expect_state_saved, expect_tracing, fail_to_unstage, scrape_until, start_backup_service,
 };
 
 const INSTALLED: &str = "/usr/bin/busymount";
@@ -44,6 +44,7 @@ fn the_debian_package_starts_a_confined_service_that_names_the_holder() {
     volume.flush().expect_success();
 
     expect_history_to_outlive_the_service(&volume);
+    switch_on_the_automatic_release();
     switch_to_the_textfile();
     let restarted = main_pid();
 
@@ -70,6 +71,19 @@ fn expect_history_to_outlive_the_service(volume: &Volume) {
     try_sh(format!("{INSTALLED} history"))
         .expect_success()
         .expect_text(volume.name());
+}
+
+fn switch_on_the_automatic_release() {
+    let drop_ins = "/etc/systemd/system/busymount.service.d";
+    let _removal = Cleanup::new(format!("rm -r {drop_ins}; systemctl daemon-reload"));
+    let volume = Volume::staged();
+    let _holder = start_backup_service();
+    sh(format!(
+        "mkdir {drop_ins}; cp /usr/share/doc/busymount/deploy/systemd/release-automatic.conf {drop_ins}
+         echo BUSYMOUNT_LEAK_GRACE=1s >>/etc/default/busymount
+         systemctl daemon-reload; systemctl restart busymount"
+    ));
+    expect_automatic_release(Agent::ADDRESS, &volume);
 }
 
 /// Follows docs/deploy.md.
@@ -111,7 +125,7 @@ fn the_tarball_has_a_static_binary_with_its_manual_and_completions() {
     let manual = sh(format!("zcat {share}/man/man1/busymount.1.gz"));
     assert!(manual.contains(".TH") && manual.contains("why"), "{manual}");
     sh(format!(
-        "for command in run why check trace history release doctor completions; do
+        "for command in run why check trace history release check-disk doctor completions; do
              zgrep -q OPTIONS {share}/man/man1/busymount-$command.1.gz || exit
          done"
     ));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{counted, report, shortened, some_of};
+use crate::plan::Goal;
 use crate::{Check, Report, State};
 
 /// As much of a message as node-problem-detector keeps.
@@ -23,6 +24,12 @@ pub fn check(check: &Check) -> String {
     }
     if check.at_risk {
         parts.extend(workloads(check));
+        if !check.devices_for(Goal::AtRisk).is_empty() {
+            parts.push(
+                "To remove these copies while that is safe: busymount release --at-risk\n"
+                    .to_owned(),
+            );
+        }
     }
     parts.join("\n")
 }

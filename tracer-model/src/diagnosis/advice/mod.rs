@@ -45,8 +45,14 @@ pub(super) fn of(
     }
     advice.extend(sickness(health));
     advice.extend(for_each_holder(report, Topic::Why, reasons::why));
-    // A volume at risk is in use, and nothing is stuck yet. Only the lasting fix is worth making.
-    if report.state != State::AtRisk {
+    if report.state == State::AtRisk {
+        // It is in use, and nothing is stuck yet, so there is nothing to run at once.
+        let name = device.name.shell_word();
+        let summary = format!(
+            "before a drain, remove the copies while that is safe: busymount release --at-risk {name}"
+        );
+        advice.push(Advice::now(summary, []));
+    } else {
         advice.push(Advice::new(Topic::Retry, retry(report, device, health)));
         advice.extend(warning(report, device, health));
         advice.extend(if health.is_sick() {
@@ -168,8 +174,10 @@ fn warning(report: &Report, device: &DeviceInfo, health: &Health) -> Option<Advi
 impl Report {
     /// For a process that lacks the capabilities to apply the release that is advised.
     pub fn note_missing_privileges(&mut self, missing: &str) {
-        let is_release = |command: &String| command.starts_with("busymount release ");
-        if !(self.advice.iter()).any(|entry| entry.commands.iter().any(is_release)) {
+        let is_release = |text: &String| text.contains("busymount release ");
+        let advises_it =
+            |it: &Advice| is_release(&it.summary) || it.commands.iter().any(is_release);
+        if !self.advice.iter().any(advises_it) {
             return;
         }
         let is_step = |entry: &Advice| matches!(entry.topic, Topic::First | Topic::Now);

@@ -1,5 +1,6 @@
 //! The state machine, on fake kernel memory and a clock that the test moves.
 
+mod automatic;
 mod gaps;
 mod names;
 mod races;

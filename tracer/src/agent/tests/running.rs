@@ -8,6 +8,7 @@ use tracer_model::{Check, Detail, DeviceQuery, Report, Snapshot, State, snapshot
 
 use super::world::{Step, World};
 use crate::agent::answers::answer;
+use crate::agent::automatic::Job;
 use crate::agent::protocol::{Answer, Request};
 use crate::agent::record::Record;
 use crate::agent::state::Agent;
@@ -26,6 +27,8 @@ pub struct Running {
     pub agent: Agent<FakeHost>,
     pub records: Vec<Record>,
     pub status: Status,
+    /// What the automatic release has asked for. Nothing carries it out.
+    pub jobs: Vec<Job>,
     /// The state file, and how often it has changed.
     pub file: Vec<u8>,
     pub writes: usize,
@@ -48,6 +51,7 @@ impl Running {
             agent: Agent::new(EventReader::new(host, node.collector()), grace, earlier),
             records: Vec::new(),
             status: Status::default(),
+            jobs: Vec::new(),
             file: Vec::new(),
             writes: 0,
             body: None,
@@ -100,6 +104,7 @@ impl Running {
         let end = self.host().now + duration;
         for _ in 0..100_000 {
             self.agent.read_events();
+            self.jobs.extend(self.agent.plan_release());
             self.agent.do_what_is_due();
             self.save(false);
             let (records, status) = self.agent.output();
