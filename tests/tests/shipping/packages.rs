@@ -79,7 +79,7 @@ fn switch_on_the_automatic_release() {
     let volume = Volume::staged();
     let _holder = start_backup_service();
     sh(format!(
-        "mkdir {drop_ins}; cp /usr/share/doc/busymount/deploy/systemd/release-automatic.conf {drop_ins}
+        "mkdir {drop_ins}; cp /checkout/deploy/systemd/release-automatic.conf {drop_ins}
          echo BUSYMOUNT_LEAK_GRACE=1s >>/etc/default/busymount
          systemctl daemon-reload; systemctl restart busymount"
     ));

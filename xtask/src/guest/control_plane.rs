@@ -47,7 +47,7 @@ pub fn start(share: &Path) -> Result<Network> {
     let api = format!(
         "--bind-address=127.0.0.1 --secure-port={api_port} --etcd-servers={etcd_url}
          --advertise-address={ADDRESS_IN_GUEST} --endpoint-reconciler-type=none
-         --service-cluster-ip-range=10.96.0.0/24 --authorization-mode=RBAC
+         --service-cluster-ip-range=10.96.0.0/24 --authorization-mode=RBAC --allow-privileged
          --tls-cert-file=cert.pem --tls-private-key-file=key.pem --client-ca-file=cert.pem
          --kubelet-client-certificate=cert.pem --kubelet-client-key=key.pem
          --service-account-key-file=cert.pem --service-account-signing-key-file=key.pem
