@@ -54,20 +54,20 @@ fn a_copy_goes_once_it_has_outlasted_the_grace_and_is_logged_and_counted() {
 fn it_leaves_listed_workloads_busy_copies_and_what_an_unmount_of_those_would_reach() {
     let volume = Volume::staged();
     let (directory, programs) = (volume.mount_point(), Scratch::new());
-    sh(format!("cp /bin/sleep {programs}/backup-agent"));
+    sh(format!("cp /bin/sleep {programs}/nightly-backup-agent"));
     let master = Namespace::copy_and(Propagation::Private, "mount --make-rshared /");
     let listed = Process::spawn(format!(
-        "exec nsenter --mount --target {} unshare --mount --propagation slave {programs}/backup-agent inf",
+        "exec nsenter --mount --target {} unshare --mount --propagation slave {programs}/nightly-backup-agent inf",
         master.pid()
     ))
-    .once_named("backup-agent");
+    .once_named("nightly-backup-");
     let (busy, plain) = (
         Namespace::copy(Propagation::Private),
         Namespace::copy(Propagation::Private),
     );
     let user = Process::holding(format!("exec 3</proc/{}/root{directory}", busy.pid()));
 
-    let agent = start("0s", &["--release.exclude", "other, backup-*"]);
+    let agent = start("0s", &["--release.exclude", "other, nightly-backup-agent"]);
 
     eventually("the plain copy to go", || !has_copy(plain.pid(), &volume));
     for reason in ["excluded", "busy", "propagates"] {

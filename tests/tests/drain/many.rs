@@ -4,7 +4,8 @@ use std::fs;
 
 use scenarios::{
     Agent, Namespace, Process, Propagation, Scratch, Signal, Volume, busymount, eventually,
-    release::json, sh,
+    release::{Paused, json},
+    sh,
 };
 use serde_json::Value;
 
@@ -137,4 +138,24 @@ fn every_copy_that_has_gone_is_in_the_agents_log_however_the_command_ends() {
         .metrics()
         .count("busymount_copies_released_total", &[("automatic", "false")]);
     assert_eq!(counted, logged() as u64);
+}
+
+#[test]
+fn devices_whose_holder_exits_midway_are_not_called_refused() {
+    let volumes = [(); 3].map(|()| Volume::staged());
+    let holder = Namespace::copy(Propagation::Private);
+    volumes.iter().for_each(Volume::unmount);
+    let others = format!("{} {}", volumes[1], volumes[2]);
+    let release = Paused::before("umount2", &volumes[0], &others);
+    drop(holder);
+
+    let (code, result) = release.resume();
+
+    assert_eq!(code, 0);
+    assert!(
+        outcomes(&result)
+            .iter()
+            .all(|&(_, outcome)| outcome == "released")
+    );
+    assert!(volumes.iter().all(|volume| volume.open_count() == 0));
 }

@@ -83,3 +83,32 @@ fn an_xfs_log_that_has_wrapped_is_judged_rightly_wherever_its_head_is() {
     drop(mounted);
     assert_eq!(disk_result(volume.name()), "written_elsewhere");
 }
+
+#[test]
+fn a_btrfs_and_its_clone_are_each_held_against_their_own_disk() {
+    let btrfs = || Volume::spec().filesystem(Filesystem::Btrfs).unmounted();
+    let (source, clone) = (btrfs(), btrfs());
+    sh("modprobe btrfs");
+    // Older kernels cannot mount a clone beside its source, and get two filesystems of their own.
+    if std::path::Path::new("/sys/fs/btrfs/features/temp_fsid").exists() {
+        sh(format!(
+            "dd if={} of={} bs=1M conv=fsync; udevadm settle",
+            source.path(),
+            clone.path()
+        ));
+    }
+    source.mount();
+    clone.mount();
+    sh(format!(
+        "cd {}; for n in 1 2 3; do touch $n; sync -f .; done",
+        source.mount_point()
+    ));
+    let _holder = source.leak();
+    clone.unmount();
+
+    assert_eq!(disk_result(clone.name()), "unchanged");
+    let done = json(&release(&source, &["--apply"]).expect_success().stdout);
+
+    assert_eq!(each(&done, "disk_checks", "result"), ["unchanged"]);
+    assert_eq!((source.open_count(), clone.open_count()), (0, 1));
+}

@@ -232,3 +232,62 @@ fn an_xfs_that_has_shut_down_by_itself_can_be_released() {
 
     volume.flush().expect_success();
 }
+
+/// From about 128 GiB, `mkfs` makes a journal of so many extents that their list has a block of its
+/// own. A journal with small blocks gets there sooner.
+#[test]
+fn a_large_journal_shows_the_mount_after_this_node_has_rewritten_its_superblock() {
+    let (disk, directory) = (LoopDisk::blank(512), Scratch::new());
+    let device = disk.path();
+    sh(format!(
+        "mkfs.ext4 -q -b 1024 -J size=200 -N 64 -E lazy_journal_init=1,nodiscard {device}
+         debugfs -R 'stat <8>' {device} | grep -q ETB0; udevadm settle
+         mount -o noinit_itable {device} {directory}; touch {directory}/ours; sync -f {directory}"
+    ));
+    let _holder = Namespace::copy(Propagation::Private);
+    sh(format!(
+        "umount {directory}; dd if={device} of={directory}/ours bs=1k skip=1 count=1"
+    ));
+    let other = OtherNode::sharing(device, "ext4");
+    assert_eq!(disk_result(device), "unchanged");
+
+    let _mounted = other.mount();
+    sh(format!(
+        "dd if={directory}/ours of={} bs=1k seek=1 conv=notrunc",
+        other.disk
+    ));
+
+    assert_eq!(disk_result(device), "written_elsewhere");
+}
+
+/// Newer kernels leave it marked read-write.
+#[test]
+fn an_ext4_that_an_error_has_made_read_only_is_refused_too() {
+    let volume = Volume::staged();
+    sh(format!(
+        "mount -o remount,errors=remount-ro {}",
+        volume.mount_point()
+    ));
+    let _holder = write_and_leak(&volume);
+    sh(format!(
+        "echo test >/sys/fs/ext4/{}/trigger_fs_error; sync",
+        volume.sysfs_name()
+    ));
+    assert_eq!(why(&volume).checks().len(), 1);
+
+    drop(OtherNode::sharing(volume.disk(), "ext4").mount());
+
+    sh(&expect_refusal(&volume, &["--apply"])[0]);
+    assert!(why(&volume).advice().contains("unless another node"));
+}
+
+#[test]
+fn a_stale_filesystem_that_the_node_has_mounted_again_is_still_found_out() {
+    let volume = Volume::staged();
+    let _holder = write_and_leak(&volume);
+    drop(OtherNode::sharing(volume.disk(), "ext4").mount());
+
+    volume.mount();
+
+    assert_eq!(disk_result(volume.name()), "written_elsewhere");
+}

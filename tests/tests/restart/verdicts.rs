@@ -3,7 +3,7 @@
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use scenarios::{
     Agent, Basis, Cleanup, Container, Filesystem, Namespace, Process, Propagation, Scratch, Signal,
-    State, Volume, busymount, check, sh, try_sh, why,
+    State, Volume, busymount, check, sh, why,
 };
 
 use crate::verdict;

@@ -346,6 +346,18 @@ impl Census {
         }))
     }
 
+    /// Whether it is an ext4 that is read-only under a mount that is not, as after an error. What it
+    /// had not written by then is still written as it ends.
+    pub fn became_read_only(&self, filesystem: &Filesystem) -> bool {
+        let mut mounts = filesystem
+            .mounts
+            .iter()
+            .filter_map(|&id| self.mounts.get(id));
+        filesystem.read_only
+            && filesystem.fs_type.starts_with("ext")
+            && mounts.any(|mount| !mount.is_read_only())
+    }
+
     /// The one of the filesystem's mounts that has this id.
     pub fn mount_by_id(&self, mounts: &[ObjectId], id: MountId) -> Option<ObjectId> {
         let has_id = |mount: &ObjectId| self.mounts.get(*mount).is_some_and(|found| found.id == id);

@@ -8,6 +8,7 @@ use crate::snapshot::stored::{bytes, entries, is_default};
 use crate::{MountId, ObjectId, RawPath};
 
 /// From <https://github.com/torvalds/linux/blob/v6.12/include/linux/mount.h>.
+const MNT_READONLY: u32 = 0x40;
 const MNT_LOCKED: u32 = 0x80_0000;
 
 const MAX_PATH: usize = 4096;
@@ -49,6 +50,11 @@ pub struct Mount {
 }
 
 impl Mount {
+    /// The mount's own flag. Its filesystem has another.
+    pub fn is_read_only(&self) -> bool {
+        self.flags & MNT_READONLY != 0
+    }
+
     /// A locked mount came from a more privileged namespace, and cannot be unmounted alone.
     pub fn is_locked(&self) -> bool {
         self.flags & MNT_LOCKED != 0

@@ -205,6 +205,7 @@ impl<'a> Builder<'a> {
         let kind = Kind::Filesystem(report::Filesystem {
             fs_type: filesystem.fs_type.clone(),
             read_only: filesystem.read_only,
+            became_read_only: snapshot.census.became_read_only(filesystem),
             on_node,
             unmounted: snapshot
                 .unmounted_on_node(id)

@@ -32,8 +32,8 @@ impl DiskFormat {
 
 /// Even a read-only XFS writes an unmount record into its log. See `xfs_log_unmount_write` in
 /// <https://github.com/torvalds/linux/blob/v6.12/fs/xfs/xfs_log.c>.
-pub(crate) fn writes_as_it_ends(fs_type: &str, read_only: bool) -> bool {
-    fs_type != "overlay" && (!read_only || fs_type == "xfs")
+pub(crate) fn writes_as_it_ends(fs_type: &str, read_only: bool, became_so: bool) -> bool {
+    fs_type != "overlay" && (!read_only || became_so || fs_type == "xfs")
 }
 
 /// From the best to the worst.
@@ -59,6 +59,9 @@ pub struct DiskCheck {
     pub detail: Option<Printable>,
     /// Whether `--shutdown` has it shut down before its copies are unmounted.
     pub shutdown: bool,
+    /// Whether nothing but the disk stands in the way of a release.
+    #[serde(skip)]
+    pub can_be_released: bool,
     #[serde(skip)]
     pub filesystem: ObjectId,
     #[serde(skip)]
@@ -69,17 +72,22 @@ pub struct DiskCheck {
 }
 
 impl DiskCheck {
-    /// One for each filesystem of the stack that the node has let go of, and that writes as it ends.
+    /// One for each filesystem of the stack that writes as it ends.
     pub fn needed_for(census: &Census, device: &Device) -> Vec<Self> {
         let mut seen = FxHashSet::default();
         let stack = census.stack(device).into_iter();
         let all = stack.flat_map(|on| census.filesystems_on(on).map(move |found| (on, found)));
         all.filter(|(_, (id, found))| {
-            writes_as_it_ends(&found.fs_type, found.read_only)
-                && !census.node_has_any(&found.mounts)
-                && seen.insert(*id)
+            writes_as_it_ends(
+                &found.fs_type,
+                found.read_only,
+                census.became_read_only(found),
+            ) && seen.insert(*id)
         })
-        .map(|(on, (id, found))| Self::new(&on.info, id, found))
+        .map(|(on, (id, found))| Self {
+            can_be_released: !census.node_has_any(&found.mounts),
+            ..Self::new(&on.info, id, found)
+        })
         .collect()
     }
 
@@ -98,6 +106,7 @@ impl DiskCheck {
             result,
             detail,
             shutdown: false,
+            can_be_released: true,
             filesystem: id,
             info: info.clone(),
             // btrfs has a number of no device, and a superblock on each of its own.
@@ -113,7 +122,8 @@ impl DiskCheck {
 
     /// A shutdown loses this node's unwritten changes, so a disk that is unchanged gets none.
     pub fn allow_shutdown(&mut self) {
-        self.shutdown = self.format() == Some(DiskFormat::Xfs)
+        self.shutdown = self.can_be_released
+            && self.format() == Some(DiskFormat::Xfs)
             && matches!(
                 self.result,
                 DiskResult::WrittenElsewhere | DiskResult::Unknown
@@ -144,7 +154,7 @@ impl DiskCheck {
     /// Each of them alone keeps this node from writing again.
     fn ways_out(&self) -> Vec<String> {
         let name = self.device.shell_word();
-        let shutdown = (self.format() == Some(DiskFormat::Xfs))
+        let shutdown = (self.can_be_released && self.format() == Some(DiskFormat::Xfs))
             .then(|| format!("busymount release {name} --apply --shutdown"));
         // Without these flags, the suspend that swaps the table would write the filesystem out.
         let error_table = (self.info.is_map() && self.info.key.number == self.number)

@@ -123,7 +123,7 @@ impl Reason {
             ),
             Self::NoPaths => (
                 "the device has no usable path, so the last unmount would hang or lose data",
-                "restore a path first",
+                "if another node has had the volume, keep this one cut off, and end the holders as `busymount why` shows. Otherwise restore a path first",
             ),
             Self::PathsUnknown => (
                 "the state of the map's paths cannot be read",
@@ -190,7 +190,7 @@ impl Reason {
             ),
             Self::DiskTimedOut => (
                 "the disk did not answer in time, so the last unmount would hang too",
-                "check the paths to the storage, and try again",
+                "check the paths to the storage, and try again. A --timeout below 10s shortens the wait",
             ),
             Self::NodeUnmounted => (
                 "the node no longer has the volume mounted, so removing its copies would end the filesystem",

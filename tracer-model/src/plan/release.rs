@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{DiskCheck, Goal, Plan, Reason, Refusal, Step, writes_as_it_ends};
+use super::{DiskCheck, Goal, Plan, Reason, Refusal, Step};
 use crate::census::Device;
 use crate::{Basis, Detail, DeviceKey, Report, Snapshot, Subject, diagnose, report};
 
@@ -117,9 +117,7 @@ impl Release {
             outcome,
             at_risk: goal == Goal::AtRisk,
             basis: bases.min().unwrap_or(Basis::Proven),
-            writes: goal == Goal::Free
-                && (snapshot.census.filesystems_on_stack(device))
-                    .any(|(_, it)| writes_as_it_ends(&it.fs_type, it.read_only)),
+            writes: !plan.disk_checks.is_empty(),
             disk_checks: plan.disk_checks,
             steps: plan.steps.into_iter().map(action).collect(),
             refusals: plan.refusals,
@@ -203,7 +201,8 @@ impl Release {
             }
         }
         self.outcome = if self.steps.iter().all(Action::is_done) {
-            self.refusals.clear();
+            // Its holders have gone by themselves, and the operator must still hear of that one.
+            (self.refusals).retain(|refusal| refusal.reason == Reason::WrittenElsewhere);
             Outcome::Released
         } else if self.error.is_none() && self.removed() == 0 && !self.has_shut_down {
             Outcome::Refused

@@ -48,6 +48,9 @@ pub enum Kind {
 pub struct Filesystem {
     pub fs_type: Printable,
     pub read_only: bool,
+    /// Whether it was writable once, and may have changes left to write.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub became_read_only: bool,
     /// Whether the node has a mount of it.
     pub on_node: bool,
     /// The node's last unmount, if it has none.

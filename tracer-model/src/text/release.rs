@@ -82,7 +82,7 @@ fn finding(check: &DiskCheck) -> String {
 /// What `busymount check-disk` prints.
 pub fn disk_checks(name: &str, checks: &[DiskCheck]) -> String {
     if checks.is_empty() {
-        return format!("{name} has no left-behind filesystem that would write to it\n");
+        return format!("{name} has no filesystem on this node that would write to it\n");
     }
     let refused: Vec<_> = checks.iter().filter_map(DiskCheck::refusal).collect();
     let lines = checks.iter().map(finding).chain(refusals(&refused));
@@ -215,6 +215,9 @@ fn result(release: &Release) -> String {
             )
         }
         Outcome::Refused => format!("{name} cannot be released safely, so nothing was changed"),
+        Outcome::Released if release.removed() == 0 => {
+            format!("Found {all} gone already: {name} {now}")
+        }
         Outcome::Released => format!("Removed {all}: {name} {now}"),
         Outcome::Failed => format!("Stopped with {done} of {all} removed: {name} {now}"),
     }];

@@ -47,7 +47,7 @@ enum Command {
     Trace(trace::Arguments),
     /// List the agent's recent episodes of stuck devices, removed ones included
     History(history::Arguments),
-    /// Read a leaked device's disk, and say whether another node has mounted it since
+    /// Read a device's disk, and say whether another node has mounted it since this one did
     #[command(after_help = "Exit code: 0 no sign of that, 1 it has, 2 error or cannot tell")]
     CheckDisk(check_disk::Arguments),
     /// Unmount the left-behind copies of devices, and nothing else

@@ -11,6 +11,12 @@ const MAX_DEPTH: usize = 11;
 const PAGE: u64 = 4096;
 
 impl Kernel {
+    /// Whether a filesystem that a census found has ended since. Its memory then says nothing more.
+    pub fn has_ended(&self, superblock: Address) -> bool {
+        let active = self.row(superblock, [self.layout.superblock_active]);
+        active.is_some_and(|[count]| count.u32() == 0)
+    }
+
     pub fn filesystem_uuid(&self, superblock: Address) -> Option<[u8; 16]> {
         let words = self.array(superblock.member(self.layout.superblock_uuid?), 2);
         let bytes: Vec<_> = words.iter().flat_map(|word| word.0.to_ne_bytes()).collect();

@@ -36,31 +36,27 @@ impl Applier<'_> {
         if release.refusals.iter().any(is_of_storage) {
             return;
         }
-        let may_shut_down = self.shutdown && release.is_planned();
+        let is_planned = release.is_planned();
         for check in &mut release.disk_checks {
-            disk::check(self.collector, check, self.timeout);
-            if may_shut_down {
+            check.can_be_released &= is_planned;
+            if !self.collector.kernel.has_ended(check.filesystem) {
+                disk::check(self.collector, check, self.timeout);
+            }
+            if self.shutdown {
                 check.allow_shutdown();
             }
         }
-        let mut refusals: Vec<_> =
-            (release.disk_checks.iter().filter_map(DiskCheck::refusal)).collect();
-        if !release.refusals.is_empty() && !refusals.is_empty() {
-            // The way out of these comes first, and `release` cannot be part of it.
-            for refusal in &mut refusals {
-                refusal.commands.retain(|it| !it.starts_with("busymount"));
-            }
-            refusals.append(&mut release.refusals);
-        }
+        // The way out of these comes before any other.
+        let checks = release.disk_checks.iter();
+        let mut refusals: Vec<_> = checks.filter_map(DiskCheck::refusal).collect();
+        refusals.append(&mut release.refusals);
         release.refuse(refusals);
     }
 
-    /// For a plan that has been shown, and confirmed by a second census. Returns whether the
-    /// helper was set to work, so that the release needs its conclusion.
-    pub fn apply(&self, release: &mut Release, log: &mut impl Log) -> bool {
+    /// For a plan that has been shown, and confirmed by a second census.
+    pub fn apply(&self, release: &mut Release, log: &mut impl Log) {
         if log.is_interrupted() {
-            release.refuse([Refusal::new(Reason::Interrupted)]);
-            return false;
+            return release.refuse([Refusal::new(Reason::Interrupted)]);
         }
         // Time has passed while the plan was shown, and other devices were released.
         let shown = release.disk_checks.clone();
@@ -71,14 +67,12 @@ impl Applier<'_> {
         if release.is_planned() && release.disk_checks.iter().zip(&shown).any(is_worse) {
             release.refuse([Refusal::disk_changed()]);
         }
-        if !release.is_planned() {
-            return false;
-        }
-        if let Err(error) = self.run(release, log) {
+        if release.is_planned()
+            && let Err(error) = self.run(release, log)
+        {
             log.write(Act::on_device(&release.device.name, &error.to_string()));
             release.error = Some(error.to_string());
         }
-        true
     }
 
     fn run(&self, release: &mut Release, log: &mut impl Log) -> Result<(), Error> {

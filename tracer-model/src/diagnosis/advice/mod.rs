@@ -146,7 +146,8 @@ fn retry(report: &Report, device: &DeviceInfo, health: &Health) -> &'static str 
 fn warning(report: &Report, device: &DeviceInfo, health: &Health) -> Option<Advice> {
     let (holder, left) = report.all_holders().find_map(|holder| match &holder.kind {
         Kind::Filesystem(found)
-            if !found.on_node && writes_as_it_ends(&found.fs_type, found.read_only) =>
+            if !found.on_node
+                && writes_as_it_ends(&found.fs_type, found.read_only, found.became_read_only) =>
         {
             Some((holder, found))
         }
@@ -220,6 +221,9 @@ fn sickness(health: &Health) -> Option<Advice> {
 }
 
 fn cures(health: &Health) -> Vec<Advice> {
+    // A path that comes back lets this node's old writes through.
+    const RESTORE: &str =
+        "unless another node has had the volume, restore a path to the storage, then ask again";
     match health {
         Health::Suspended(device) => vec![Advice::now(
             "find out who suspended it; if they have gone, resume it and ask again",
@@ -229,22 +233,20 @@ fn cures(health: &Health) -> Vec<Advice> {
             device,
             queueing: true,
         } if device.kind == DeviceKind::Multipath => vec![
-            Advice::now("restore a path to the storage, then ask again", []),
+            Advice::now(RESTORE, []),
             Advice::now(
-                "if the storage is gone for good, stop queueing, which loses unwritten data",
+                "if one has, or the storage is gone for good, stop queueing, which loses unwritten data",
                 [format!(
                     "dmsetup message {} 0 fail_if_no_path",
                     device.name.shell_word()
                 )],
             ),
         ],
-        Health::NoPaths { queueing: true, .. } => vec![Advice::now(
-            "restore a path to the storage, then ask again",
-            [],
-        )],
+        Health::NoPaths { queueing: true, .. } => vec![Advice::now(RESTORE, [])],
         _ => vec![Advice::now(
-            "restore a path to the storage, then ask again. If it is gone for good, so is unwritten \
-             data, and the holders above can be unmounted or ended",
+            format!(
+                "{RESTORE}. If one has, or the storage is gone for good, unwritten data is lost, and the holders above can be unmounted or ended"
+            ),
             [],
         )],
     }

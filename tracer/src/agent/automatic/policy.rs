@@ -4,6 +4,9 @@ use regex_lite::{Regex, escape};
 use tracer_model::census::{Referrer, Target};
 use tracer_model::{ObjectId, Snapshot};
 
+/// The kernel keeps this much of a command's name, so that much of a listed name matches too.
+const COMMAND_LENGTH: usize = 15;
+
 #[derive(Clone, Debug)]
 pub struct Policy {
     /// `None` if no workload is listed.
@@ -28,6 +31,7 @@ impl Policy {
             |character: char| ",;\"'".contains(character) || character.is_whitespace();
         let names = lists.iter().flat_map(|list| list.split(is_separator));
         let patterns: Vec<_> = (names.filter(|name| !name.is_empty()))
+            .flat_map(|name| [name, &name[..name.floor_char_boundary(COMMAND_LENGTH)]])
             .map(|name| escape(name).replace(r"\*", ".*"))
             .collect();
         let exclude = (!patterns.is_empty())

@@ -158,20 +158,19 @@ fn apply(releases: &mut [Release], planner: &mut Planner, arguments: &Arguments)
     }
     drop(now);
     let mut log = ReleaseLog::start(&arguments.socket.socket).context("cannot catch signals")?;
-    let (applier, mut number) = (applier(planner, arguments), 0);
-    chosen.retain_mut(|release| {
-        let has_run = release.is_planned() && applier.apply(release, &mut log);
-        number += 1;
+    let applier = applier(planner, arguments);
+    for (number, release) in (1..).zip(&mut chosen) {
+        if release.is_planned() {
+            applier.apply(release, &mut log);
+        }
         if keys.len() > 1 {
-            let (name, removed, all) =
-                (&release.device.name, release.removed(), release.steps.len());
+            let (name, removed) = (&release.device.name, release.removed());
+            let (devices, copies) = (keys.len(), release.steps.len());
             note(format_args!(
-                "[{number}/{}] {name}: unmounted {removed} of {all}",
-                keys.len()
+                "[{number}/{devices}] {name}: unmounted {removed} of {copies}"
             ));
         }
-        has_run
-    });
+    }
     log.finish();
     let after = planner.snapshot_after(&keys);
     for release in chosen {

@@ -141,14 +141,18 @@ impl Superblock {
     }
 }
 
-/// The id under which sysfs lists a btrfs filesystem's devices. It is at byte 32 of its superblock.
+/// The id under which sysfs lists a btrfs filesystem's devices. A clone that is mounted beside its
+/// source has one of the kernel's making. Otherwise it is the one at byte 32 of the superblock.
 pub(super) fn btrfs_id(kernel: &Kernel, superblock: Address) -> Option<String> {
-    let copies = btrfs_superblocks(kernel, superblock);
-    Some(
-        Uuid::from_slice(copies.first()?.get(32..48)?)
-            .ok()?
-            .to_string(),
-    )
+    let on_disk = || {
+        btrfs_superblocks(kernel, superblock)
+            .first()?
+            .get(32..48)?
+            .try_into()
+            .ok()
+    };
+    let id = kernel.filesystem_uuid(superblock).or_else(on_disk)?;
+    Some(Uuid::from_bytes(id).to_string())
 }
 
 /// The first bytes of each copy that the kernel has of a btrfs filesystem's on-disk superblock.

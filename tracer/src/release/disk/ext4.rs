@@ -9,20 +9,23 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Bytes, Disk, Finding, replaced};
+use super::{Bytes, Disk, Finding, replaced, unknown};
 
 const SUPERBLOCK: u64 = 1024;
 const LOG_BLOCK_SIZE: usize = 0x18;
 const MOUNT_TIME: usize = 0x2c;
 const MOUNT_COUNT: usize = 0x34;
 const LAST_CHECK: usize = 0x40;
+const COMPATIBLE_FEATURES: usize = 0x5c;
 const INCOMPATIBLE_FEATURES: usize = 0x60;
 const UUID: usize = 0x68;
 const JOURNAL_INODE: usize = 0xe0;
 /// A copy of the journal inode's map of blocks.
 const JOURNAL_BLOCKS: usize = 0x10c;
+const HAS_JOURNAL: u32 = 0x4;
 const NEEDS_RECOVERY: u8 = 0x4;
 const EXTENTS_MAGIC: u16 = 0xf30a;
+const MAX_DEPTH: usize = 6;
 
 const JOURNAL_MAGIC: u32 = 0xc03b_3998;
 const JOURNAL_SEQUENCE: usize = 0x18;
@@ -39,13 +42,12 @@ pub(super) fn compare(disk: &mut Disk) -> Result<(), Finding> {
     ) {
         return journal;
     }
-    match compare_superblock(disk) {
-        Err(Finding::WrittenElsewhere(_)) => {
-            sleep(OWN_WRITE);
-            compare_superblock(disk)
-        }
-        other => other,
+    let mut superblock = compare_superblock(disk);
+    if matches!(superblock, Err(Finding::WrittenElsewhere(_))) {
+        sleep(OWN_WRITE);
+        superblock = compare_superblock(disk);
     }
+    superblock.and(journal)
 }
 
 /// These fields are written at once. The others go through the journal, and reach the disk later.
@@ -76,7 +78,7 @@ fn compare_superblock(disk: &mut Disk) -> Result<(), Finding> {
 
 /// Another node's mount replays this one's journal, and starts it again at a later transaction.
 fn compare_journal(disk: &mut Disk) -> Result<(), Finding> {
-    let Some(offset) = journal_start(&disk.cached(SUPERBLOCK)?) else {
+    let Some(offset) = journal_start(disk)? else {
         return Ok(());
     };
     let (theirs, ours) = (disk.direct_under_cache(offset)?, disk.cached(offset)?);
@@ -90,20 +92,40 @@ fn compare_journal(disk: &mut Disk) -> Result<(), Finding> {
                 "its journal starts at transaction {theirs}, and this node left it at {ours}"
             )))
         }
-        _ => Ok(()),
+        Some(_) => Ok(()),
+        None => Err(journal_not_found()),
     }
 }
 
-/// `None` if it has no journal, or an external one, or one so large that its map is elsewhere.
-fn journal_start(superblock: &Bytes) -> Option<u64> {
-    let half = |offset| u16::from_le_bytes(superblock.at(JOURNAL_BLOCKS + offset));
-    let word = |offset| u32::from_le_bytes(superblock.at(offset));
-    let block = match (half(0), half(6)) {
-        _ if word(JOURNAL_INODE) == 0 => return None,
-        // A header with a depth of zero, and then the first extent.
-        (EXTENTS_MAGIC, 0) => u64::from(half(18)) << 32 | u64::from(word(JOURNAL_BLOCKS + 20)),
-        (EXTENTS_MAGIC, _) => return None,
-        _ => word(JOURNAL_BLOCKS).into(),
-    };
-    block.checked_mul(1024_u64.checked_shl(word(LOG_BLOCK_SIZE))?)
+/// `None` if it has no journal.
+fn journal_start(disk: &mut Disk) -> Result<Option<u64>, Finding> {
+    let superblock = disk.cached(SUPERBLOCK)?;
+    let word = |bytes: &Bytes, offset| u32::from_le_bytes(bytes.at(offset));
+    let half = |bytes: &Bytes, offset| u16::from_le_bytes(bytes.at(offset));
+    if word(&superblock, COMPATIBLE_FEATURES) & HAS_JOURNAL == 0 {
+        return Ok(None);
+    } else if word(&superblock, JOURNAL_INODE) == 0 {
+        return Err(unknown("its journal is on another device"));
+    }
+    let block_size = 1024_u64 << word(&superblock, LOG_BLOCK_SIZE).min(6);
+    let offset =
+        |high: u16, low: u32| (u64::from(high) << 32 | u64::from(low)).saturating_mul(block_size);
+    let mut node = Bytes(superblock.at::<60>(JOURNAL_BLOCKS).to_vec());
+    if half(&node, 0) != EXTENTS_MAGIC {
+        // ext3 has a plain list of blocks.
+        return Ok(Some(offset(0, word(&node, 0))));
+    }
+    // A node has a header with its depth, and then extents, or above the leaves, more nodes.
+    for _ in 0..MAX_DEPTH {
+        node = match (half(&node, 0), half(&node, 6)) {
+            (EXTENTS_MAGIC, 0) => return Ok(Some(offset(half(&node, 18), word(&node, 20)))),
+            (EXTENTS_MAGIC, _) => disk.cached(offset(half(&node, 20), word(&node, 16)))?,
+            _ => break,
+        };
+    }
+    Err(journal_not_found())
+}
+
+fn journal_not_found() -> Finding {
+    unknown("its journal cannot be found")
 }
