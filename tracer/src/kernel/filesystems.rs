@@ -1,5 +1,7 @@
 //! What a mounted filesystem has in memory, to be held against what its disk has.
 
+use super::btf::Btf;
+use super::layout::Types;
 use super::{Address, Kernel, Pointer};
 
 /// An xarray's nodes have 64 slots. A slot with these low bits holds a node, or if it is as small
@@ -18,7 +20,23 @@ impl Kernel {
     }
 
     pub fn filesystem_uuid(&self, superblock: Address) -> Option<[u8; 16]> {
-        let words = self.array(superblock.member(self.layout.superblock_uuid?), 2);
+        self.uuid_at(superblock.member(self.layout.superblock_uuid?))
+    }
+
+    /// The id by which the kernel knows a btrfs filesystem. `None` without BTF for its module.
+    pub fn btrfs_uuid(&self, superblock: Address) -> Option<[u8; 16]> {
+        let members = self.btrfs.get_or_init(|| {
+            let kernel = Btf::of_kernel().ok()?;
+            let btrfs = kernel.with_module("btrfs");
+            (btrfs.offset("btrfs_fs_info.fs_devices")).zip(btrfs.offset("btrfs_fs_devices.fsid"))
+        });
+        let (devices, id) = (*members)?;
+        let devices = self.pointer(superblock, &[self.layout.superblock_info, devices])?;
+        self.uuid_at(devices.member(id))
+    }
+
+    fn uuid_at(&self, address: Address) -> Option<[u8; 16]> {
+        let words = self.array(address, 2);
         let bytes: Vec<_> = words.iter().flat_map(|word| word.0.to_ne_bytes()).collect();
         bytes.try_into().ok().filter(|uuid| *uuid != [0; 16])
     }

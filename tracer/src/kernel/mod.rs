@@ -38,6 +38,8 @@ pub struct Kernel {
     pub layout: Layout,
     /// Device-mapper's types, which can be read only once its modules are loaded.
     dm: OnceCell<Option<dm::Layout>>,
+    /// The same for the two members of btrfs's that lead to a filesystem's id.
+    btrfs: OnceCell<Option<(u32, u32)>>,
     /// What could not be read since [`Self::take_gaps`].
     gaps: RefCell<BTreeSet<Gap>>,
 }
@@ -102,6 +104,7 @@ impl Kernel {
             memory,
             layout,
             dm: OnceCell::new(),
+            btrfs: OnceCell::new(),
             gaps: RefCell::default(),
         }
     }

@@ -151,7 +151,7 @@ pub(super) fn btrfs_id(kernel: &Kernel, superblock: Address) -> Option<String> {
             .try_into()
             .ok()
     };
-    let id = kernel.filesystem_uuid(superblock).or_else(on_disk)?;
+    let id = kernel.btrfs_uuid(superblock).or_else(on_disk)?;
     Some(Uuid::from_bytes(id).to_string())
 }
 
