@@ -3,9 +3,9 @@
 use std::fs;
 
 use scenarios::{
-    Container, Namespace, Process, Propagation, Scratch, Volume, busymount,
+    Container, Namespace, Process, Propagation, Scratch, State, Volume, busymount, eventually,
     release::{Paused, all_mounts, each, json, release},
-    settle_udev, sh,
+    settle_udev, sh, why,
 };
 
 use crate::has_copy;
@@ -166,4 +166,31 @@ fn a_snapshot_gives_the_same_plan() {
         busymount(&["release", "--at-risk", "--from", &file]).stdout,
         live.stdout
     );
+}
+
+/// runc is stopped before it changes root, with every mount of the node still in its namespace.
+#[test]
+fn a_container_that_is_being_started_keeps_what_its_volumes_are_bound_from() {
+    let (volume, files) = (Volume::staged(), Scratch::new());
+    let wait = format!("touch {files}/waiting; until [ -e {files}/go ]; do sleep 0.2; done");
+    let spec = Container::spec().edit(|config| {
+        config["linux"]["rootfsPropagation"] = "rprivate".into();
+        config["hooks"] =
+            serde_json::json!({"createRuntime": [{"path": "/bin/sh", "args": ["sh", "-c", wait]}]});
+    });
+    std::thread::scope(|scope| {
+        let starting = scope.spawn(|| spec.start());
+        eventually("runc to wait", || {
+            fs::exists(format!("{files}/waiting")).unwrap()
+        });
+        let (state, before) = (why(&volume).state, all_mounts());
+
+        let done = release(&volume, &["--at-risk", "--apply"]);
+
+        let after = all_mounts();
+        files.write("go", "");
+        drop(starting.join().unwrap());
+        assert_eq!((state, after), (State::AtRisk, before));
+        assert_eq!(json(&done.stdout)["outcome"], "not_at_risk");
+    });
 }

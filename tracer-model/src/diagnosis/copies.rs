@@ -48,7 +48,9 @@ impl Snapshot {
     /// Whether the mount is, or hangs from, the root of a container.
     pub(crate) fn is_in_container(&self, mount: ObjectId) -> bool {
         let mut lineage = self.census.mounts.lineage(mount);
-        lineage.any(|(at, found)| found.parent != at && self.is_container_root(at))
+        // Under any namespace's root lie the kernel's own: rootfs, and on newer kernels one more.
+        let root = lineage.find(|&(at, _)| self.is_at_root(at));
+        root.is_some_and(|(at, found)| found.parent != at && self.is_container_root(at))
     }
 
     /// Where the node has the directory that this mount, or the topmost that it hangs from, is on.

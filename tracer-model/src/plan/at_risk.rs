@@ -31,7 +31,19 @@ impl Snapshot {
         filesystems
             .filter(|(id, found)| census.node_has_any(&found.mounts) && seen.insert(*id))
             .flat_map(|(id, found)| surviving_copies(census, id, found))
+            .filter(|&copy| !self.is_being_built_from(copy))
             .collect()
+    }
+
+    /// A runtime binds a container's own volumes from its copy of the node's mounts, and drops that
+    /// copy as it changes root. Without it, the container would get the empty directory below.
+    fn is_being_built_from(&self, copy: ObjectId) -> bool {
+        let namespace = self.census.namespace_of(copy);
+        let task = namespace.and_then(|(id, _)| self.census.first_task_of(id));
+        let is_runtime = |name: &str| {
+            name.starts_with("runc:[") || name.starts_with("youki:[") || name == "crun"
+        };
+        task.is_some_and(|task| is_runtime(&task.command)) && !self.is_in_container(copy)
     }
 
     /// For those of the copies at risk that are `wanted`.

@@ -18,7 +18,7 @@ use clap::builder::PossibleValuesParser;
 
 use self::{
     job::{Job, Tally},
-    suites::{SUITES, Suite, USUAL},
+    suites::{SUITES, Suite},
 };
 use crate::{
     cargo::Programs,
@@ -65,7 +65,7 @@ impl Options {
     fn spares(&self, suite: &Suite, scenario: &str, kernel: Kernel) -> bool {
         self.suite.is_empty()
             && self.scenario.is_empty()
-            && kernel != USUAL
+            && kernel != suite.kernel_for_heavy()
             && suite.heavy.iter().any(|start| scenario.starts_with(start))
     }
 

@@ -15,7 +15,7 @@ pub struct Suite {
     pub machine: Machine,
     pub kernels: &'static [Kernel],
     /// Slow scenarios that do not depend on the kernel, by the start of their names. They run on
-    /// [`USUAL`] alone, unless they or the suite are asked for by name.
+    /// one kernel alone, unless they or the suite are asked for by name.
     pub heavy: &'static [&'static str],
     /// About how long one kernel takes under emulation. The longest suites start first.
     pub seconds: u32,
@@ -23,6 +23,13 @@ pub struct Suite {
     pub scenario_deadline: Duration,
     /// Runs once on the host, and may put files in a directory that is laid over the guest's root.
     pub prepare: fn(&Path) -> Result<()>,
+}
+
+impl Suite {
+    pub fn kernel_for_heavy(&self) -> Kernel {
+        let usual = self.kernels.contains(&USUAL).then_some(USUAL);
+        usual.unwrap_or(self.kernels[0])
+    }
 }
 
 /// The kernel for whatever needs only one.
@@ -106,13 +113,26 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "elsewhere",
         kernels: OLDEST_AND_NEWEST,
+        heavy: &[
+            "cannot_tell::",
+            "written::a_mount_while",
+            "written::a_volume_that",
+            "written::whoever",
+        ],
         seconds: 120,
         ..EVERY_KERNEL
     },
     Suite {
         name: "drain",
         kernels: OLDEST_AND_NEWEST,
-        seconds: 260,
+        heavy: &[
+            "automatic::it_ends",
+            "automatic::it_keeps",
+            "many::",
+            "privileges::a_process",
+            "whole_node::",
+        ],
+        seconds: 230,
         scenario_deadline: Duration::from_mins(8),
         ..EVERY_KERNEL
     },
@@ -133,7 +153,7 @@ pub const SUITES: &[Suite] = &[
         name: "propagation",
         // The kernel's rule was rewritten between these two.
         kernels: OLDEST_AND_NEWEST,
-        seconds: 60,
+        seconds: 120,
         scenario_deadline: Duration::from_mins(8),
         ..EVERY_KERNEL
     },
