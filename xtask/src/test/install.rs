@@ -35,6 +35,11 @@ pub fn with_cargo(overlay: &Path) -> Result<()> {
     git()
         .args(["commit", "--no-verify", "--message=The working tree"])
         .read()?;
+    // Cargo would take what an earlier run built of these, from another clone, for up to date.
+    statically("clean")
+        .args(["--quiet", "--release"])
+        .args(["busymount", "tracer-ebpf", "tracer-model"].map(|name| format!("--package={name}")))
+        .run()?;
     // Static only because this machine's C library may be newer than the guest's.
     statically("install")
         .arg("--git")
