@@ -1,7 +1,8 @@
 //! What every held state must pass.
 
 use scenarios::{
-    Basis, Cause, Pid, Report, Volume, eventually, expect_same_from_snapshot, settle_udev, sh, why,
+    Basis, Cause, Pid, Report, Volume, eventually, expect_same_from_snapshot, settle_udev, sh,
+    try_sh, why,
 };
 
 /// Asserts that the flush fails, and that the report has these causes and processes and no other,
@@ -44,7 +45,14 @@ pub fn expect_sound_advice(report: &Report) {
 /// Runs the advised commands as they stand, after which the flush must succeed.
 #[track_caller]
 pub fn follow(report: &Report, volume: &Volume) {
-    for command in [report.checks(), report.commands()].concat() {
+    for check in report.checks() {
+        // No other node has had any of these volumes, though it cannot always tell.
+        let checked = try_sh(check);
+        if !checked.text().contains("no sign") {
+            checked.expect_code(2).expect_text("cannot tell");
+        }
+    }
+    for command in report.commands() {
         // A process that has been told to end takes a moment to, as it would for an operator.
         sh(command);
         // On an inference only the plan is advised. Here the operator knows that it is a copy.

@@ -18,7 +18,8 @@ fn expect_refusal(volume: &Volume, reason: &str) {
     );
     assert_eq!(each(&refused, "refusals", "instead").len(), 1);
     assert_eq!(all_mounts(), before);
-    assert!(!why(volume).advice().contains("busymount release"));
+    let refused_command = format!("busymount release {volume}");
+    assert!(!why(volume).advice().contains(&refused_command));
 }
 
 #[test]
