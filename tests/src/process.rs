@@ -33,6 +33,12 @@ impl Pid {
         status.is_ok_and(|status| status.contains("State:\tD"))
     }
 
+    /// Whether it has begun to end a filesystem, and sleeps. An exit also sleeps before that.
+    pub fn is_stuck_in_unmount(self) -> bool {
+        let stack = fs::read_to_string(format!("/proc/{self}/stack"));
+        stack.is_ok_and(|stack| stack.contains("deactivate_locked_super")) && self.is_stuck()
+    }
+
     /// A line of its `status` that is in KiB, such as `VmRSS`.
     #[track_caller]
     pub fn kib(self, name: &str) -> u64 {

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use scenarios::{
-    Agent, Cause, Kind, Process, Report, Scratch, Signal, Volume, eventually, pause_udev,
-    resume_udev, settle_udev, sh,
+    Agent, Cause, Kind, Process, Report, Scratch, Signal, Volume, busymount, eventually,
+    pause_udev, resume_udev, settle_udev, sh, why,
 };
 
 use crate::advice::{expect_sound_advice, follow};
@@ -100,7 +100,7 @@ fn a_holder_that_was_killed_is_stuck_in_its_unmount() {
     expect_no_restart(&promptly(&agent, &volume));
 
     holder.pid().signal(Signal::KILL);
-    eventually("its exit to block", || holder.pid().is_stuck());
+    eventually("its exit to block", || holder.pid().is_stuck_in_unmount());
 
     let report = promptly(&agent, &volume);
     assert_eq!(
@@ -122,6 +122,43 @@ fn a_holder_that_was_killed_is_stuck_in_its_unmount() {
 }
 
 #[test]
+fn an_unmount_that_waits_behind_a_stuck_one_is_not_blamed_on_a_target() {
+    let volumes = [Volume::mounted(), Volume::mounted()];
+    let holder = volumes[0].leak();
+    volumes[1].unmount();
+    pause_udev();
+    volumes.iter().for_each(Volume::lose_path);
+    holder.pid().signal(Signal::KILL);
+    eventually("its exit to block", || holder.pid().is_stuck_in_unmount());
+
+    // The kernel chooses which comes first.
+    let [mut stuck, mut waiting] = volumes.each_ref();
+    if why(stuck).causes() != [Cause::StuckUnmount] {
+        (stuck, waiting) = (waiting, stuck);
+    }
+    assert_eq!(why(stuck).pids(), [holder.pid()]);
+    sh(format!(
+        "dmsetup message {waiting} 0 reinstate_path {}",
+        waiting.disk()
+    ));
+    let report = why(waiting);
+    assert_eq!(report.causes(), [Cause::Unexplained], "{report}");
+    let advice = report.advice();
+    assert!(
+        advice.contains("whose unmount is stuck") && !advice.contains("target"),
+        "{report}"
+    );
+    busymount(&["check"]).expect_text("is unmounting it");
+
+    resume_udev();
+    stuck.restore_path();
+    for volume in &volumes {
+        eventually("the device to be free", || volume.open_count() == 0);
+        volume.flush().expect_success();
+    }
+}
+
+#[test]
 fn any_dead_device_that_an_unmount_would_write_to_rules_out_ending_the_holder() {
     let (main, journal, directory) = (Volume::blank(), Volume::blank(), Scratch::new());
     let image = sh(format!(
@@ -138,14 +175,14 @@ fn any_dead_device_that_an_unmount_would_write_to_rules_out_ending_the_holder() 
 
     journal.lose_path();
     for device in [main.name(), journal.disk()] {
-        expect_no_restart(&scenarios::why(device));
+        expect_no_restart(&why(device));
     }
     sh(format!(
         "dmsetup message {journal} 0 reinstate_path {}",
         journal.disk()
     ));
     main.lose_path();
-    expect_no_restart(&scenarios::why(&image));
+    expect_no_restart(&why(&image));
 
     sh(format!(
         "dmsetup message {main} 0 reinstate_path {}",
@@ -182,7 +219,7 @@ fn a_holder_that_hangs_on_fuse_is_named() {
     assert_eq!((report.complete, report.pids()), (true, vec![holder.pid()]));
     drop(holder);
     // A path that cannot be looked up is an unknown device.
-    scenarios::busymount(&["why", &format!("{hung}/device")]).expect_code(2);
+    busymount(&["why", &format!("{hung}/device")]).expect_code(2);
     drop(server);
     sh(format!("umount {hung}"));
 }

@@ -130,6 +130,15 @@ pub struct Filesystem {
     pub followers: OnceLock<FxHashSet<ObjectId>>,
 }
 
+impl Filesystem {
+    /// Whether its last mount has gone, and it has not begun to die. The task that dropped the mount
+    /// sees to that later, in turn with its other work. See `mntput_no_expire` in
+    /// <https://github.com/torvalds/linux/blob/v6.12/fs/namespace.c>.
+    pub fn awaits_unmount(&self) -> bool {
+        self.mounts.is_empty() && !(self.dying || self.frozen || self.unborn)
+    }
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Namespace {
     pub inode: NamespaceInode,

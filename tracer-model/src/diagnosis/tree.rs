@@ -67,10 +67,15 @@ impl Holder {
     }
 
     pub(super) fn unexplained() -> Self {
+        Self::unexplained_reference(false)
+    }
+
+    fn unexplained_reference(after_last_mount: bool) -> Self {
         Self::new(
             Kind::Unexplained {
                 opens: 0,
                 opened: None,
+                after_last_mount,
             },
             Some(Cause::Unexplained),
         )
@@ -153,7 +158,11 @@ impl<'a> Builder<'a> {
                 .hidden_opener(device)
                 .map(|actor| self.snapshot.actor(actor));
             holders.push(Holder::new(
-                Kind::Unexplained { opens, opened },
+                Kind::Unexplained {
+                    opens,
+                    opened,
+                    after_last_mount: false,
+                },
                 Some(Cause::Unexplained),
             ));
         }
@@ -240,7 +249,9 @@ impl<'a> Builder<'a> {
                 .push(Holder::new(Kind::Process(self.process(task, via)), None));
         }
         if holder.held_by.is_empty() && cause.is_none() {
-            holder.held_by.push(Holder::unexplained());
+            holder
+                .held_by
+                .push(Holder::unexplained_reference(filesystem.awaits_unmount()));
         }
         holder
     }

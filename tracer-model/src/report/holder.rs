@@ -41,6 +41,9 @@ pub enum Kind {
         opens: u32,
         #[serde(skip_serializing_if = "Option::is_none")]
         opened: Option<Actor>,
+        /// Whether it keeps a filesystem whose last mount has gone.
+        #[serde(skip)]
+        after_last_mount: bool,
     },
 }
 

@@ -109,7 +109,7 @@ fn line(holder: &Holder, fellows: usize, report: &Report) -> String {
         }
         Kind::Swap { path } => format!("swap area {path}"),
         Kind::Kernel { description } => description.to_string(),
-        Kind::Unexplained { opens, opened } => {
+        Kind::Unexplained { opens, opened, .. } => {
             let what = if *opens > 0 {
                 counted(*opens as usize, "open", "opens")
             } else {

@@ -76,6 +76,7 @@ pub const SUITES: &[Suite] = &[
         heavy: &[
             "copies::no_unmount_is_advised",
             "manners::",
+            "sick::an_unmount_that_waits",
             "sick::any_dead_device",
             "stacks::a_disk_that_multipath",
             "stacks::a_partition_passes",

@@ -67,6 +67,15 @@ pub(super) fn why(holder: &Holder) -> Option<String> {
         (Cause::StuckUnmount, _) => {
             "its last mount is gone, and the kernel is still writing the filesystem out"
         }
+        (
+            _,
+            Kind::Unexplained {
+                after_last_mount: true,
+                ..
+            },
+        ) => {
+            "its last mount is gone, and its unmount has not begun. A process that ends does one unmount at a time, and may be stuck in another volume's"
+        }
         (Cause::Unexplained, _) => {
             "something inside the kernel holds it, such as an iSCSI or NVMe target, DRBD or ZFS"
         }

@@ -106,6 +106,10 @@ impl Steps {
                     self.take_down(upper);
                 }
                 Kind::Swap { path } => self.add("turn off the swap area", [format!("swapoff {}", path.shell_word())]),
+                Kind::Unexplained { after_last_mount: true, .. } => self.add(
+                    "see whether busymount check lists a volume whose unmount is stuck, and deal with that one first",
+                    [],
+                ),
                 Kind::Kernel { .. } | Kind::Unexplained { .. } => self.add(
                     "look for a user in the kernel: /sys/kernel/config/target, /sys/kernel/config/nvmet, exportfs -v, drbdadm status, zpool status",
                     [],

@@ -96,6 +96,7 @@ impl Sightings {
                 .any(|device| census.unexplained_opens(device) > 0)
             || census.filesystems.values().any(|filesystem| {
                 filesystem.dying
+                    || filesystem.awaits_unmount()
                     || filesystem
                         .mounts
                         .iter()
