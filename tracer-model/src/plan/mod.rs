@@ -22,7 +22,7 @@ pub use refusal::{Reason, Refusal};
 pub use release::{Action, Outcome, Release, StepResult};
 pub use route::Route;
 
-use crate::census::{Census, Device, Health, Target};
+use crate::census::{Census, Device, Health, Referrer, Target};
 use crate::volume::volume_path;
 use crate::{
     Basis, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Workload,
@@ -152,10 +152,22 @@ impl Snapshot {
     fn gaps_about(&self, mounts: &[ObjectId]) -> BTreeSet<Gap> {
         let mut gaps = self.all_gaps();
         gaps.remove(&Gap::VolumeName);
+        // Where pods come and go, some holder of some other copy has always just left.
+        if !self.left_cgroups.is_empty() && !mounts.iter().any(|&it| self.has_lost_a_holder(it)) {
+            gaps.remove(&Gap::HolderLeft);
+        }
         if (mounts.iter()).any(|mount| self.unknown_to_agent.contains(mount)) {
             gaps.insert(Gap::AgentOutOfStep);
         }
         gaps
+    }
+
+    /// Whether a task of the mount's namespace has left before it could be named.
+    fn has_lost_a_holder(&self, mount: ObjectId) -> bool {
+        let namespace = self.census.namespace_of(mount).into_iter();
+        let mut found =
+            namespace.flat_map(|(id, _)| self.census.references_to(Target::Namespace(id)));
+        found.any(|it| matches!(&it.referrer, Referrer::Task(task, _) if self.left_cgroups.contains(&task.cgroups)))
     }
 
     fn plan_to_free(&self, device: &Device, gaps: &BTreeSet<Gap>) -> Plan {

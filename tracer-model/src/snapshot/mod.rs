@@ -49,6 +49,9 @@ pub struct Snapshot {
     /// The copies on which an agent's history, taken a moment earlier, has nothing reliable.
     #[serde(skip)]
     pub unknown_to_agent: BTreeSet<ObjectId>,
+    /// The sets of cgroups that [`Gap::HolderLeft`] is about. A file does not say.
+    #[serde(skip)]
+    pub left_cgroups: BTreeSet<ObjectId>,
     pub census: Census,
 }
 

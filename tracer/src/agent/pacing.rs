@@ -110,7 +110,7 @@ impl Default for Backoff {
 }
 
 impl Backoff {
-    const FIRST: Duration = Duration::from_secs(1);
+    pub const FIRST: Duration = Duration::from_secs(1);
 
     pub fn up_to(longest: Duration) -> Self {
         Self {

@@ -90,6 +90,7 @@ impl Collector {
                     "a holder has no name: it has left its cgroups since the census"
                 );
                 snapshot.gaps.insert(Gap::HolderLeft);
+                snapshot.left_cgroups.insert(set);
             } else if let Some(workload) = self.names.workload(&cgroups) {
                 snapshot.workloads.insert(set, workload);
             } else {

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use tracer_model::census::Census;
 use tracer_model::diagnosis::summarise;
 use tracer_model::history::{Actor, Attempt, History, MountCreation, MountEvent, Tool};
-use tracer_model::plan::{Goal, Reason, plan};
+use tracer_model::plan::{Goal, Reason, automatic, plan};
 use tracer_model::report::Topic;
 use tracer_model::{
     BootTime, Cause, Check, Detail, Gap, MountId, Pid, Report, Snapshot, State, Subject, Workload,
@@ -14,6 +14,7 @@ use tracer_model::{
 };
 
 use super::Background;
+use super::census::Scope;
 use super::census::fake::{FakeNode, NUMBER, Propagation, device};
 use crate::events::Host;
 use crate::events::fake::{FakeHost, actor};
@@ -268,6 +269,32 @@ fn a_holder_that_has_exited_since_the_census_is_given_no_name() {
     let snapshot = snapshot(&node, census, &History::default());
 
     assert_eq!(Vec::from_iter(snapshot.gaps), [Gap::HolderLeft]);
+}
+
+#[test]
+fn a_holder_that_has_exited_holds_up_the_release_of_its_own_copies_alone() {
+    let mut node = FakeNode::new();
+    node.copy(70, Propagation::Private);
+    let other = node.copy(71, Propagation::Private);
+    let leaving = node.task(69, "pod", other.address);
+    let cgroups = node.pages().allocate();
+    node.pages()
+        .set(leaving, &[(node.layout.task_cgroups, cgroups.0)]);
+    let mut collector = node.collector();
+    let subjects = vec![Subject::Device(device(&node.census()).info.key)];
+    let census = collector.census(&subjects, Scope::Release);
+    node.end_task(leaving);
+    let other = census.namespaces[&other.address].serial;
+
+    let snapshot = snapshot(&node, census, &History::default());
+
+    assert_eq!(Vec::from_iter(&snapshot.gaps), [&Gap::HolderLeft]);
+    let plan = |wanted: &dyn Fn(u64) -> bool| {
+        let plan = automatic(&snapshot, device(&snapshot.census), wanted);
+        (plan.steps.len(), plan.refusals.first().map(|it| it.reason))
+    };
+    assert_eq!(plan(&|serial| serial != other), (1, None));
+    assert_eq!(plan(&|_| true), (0, Some(Reason::Incomplete)));
 }
 
 #[test]

@@ -19,6 +19,9 @@ use crate::collect::BATCH;
 
 /// How long a copy that was busy may wait for its next try.
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// A census that meets a pod as it starts or ends has a gap, and the next has none. So for this many
+/// tries, a gap makes the pause no longer.
+const TRIES_WITH_GAP: usize = 20;
 /// How many reasons for leaving copies are remembered as logged.
 const MAX_LOGGED: usize = 1024;
 
@@ -43,7 +46,28 @@ pub(super) struct Automatic {
 struct Waiting {
     namespaces: BTreeSet<u64>,
     tries: Backoff,
+    tries_with_gap: usize,
     due: BootTime,
+}
+
+impl Waiting {
+    fn at_once() -> Self {
+        Self {
+            namespaces: BTreeSet::new(),
+            tries: Backoff::up_to(LONGEST_PAUSE),
+            tries_with_gap: 0,
+            due: BootTime::default(),
+        }
+    }
+
+    fn put_off(&mut self, now: BootTime, has_gap: bool) {
+        self.due = if has_gap && self.tries_with_gap < TRIES_WITH_GAP {
+            self.tries_with_gap += 1;
+            now + Backoff::FIRST
+        } else {
+            self.tries.next_try(now)
+        };
+    }
 }
 
 impl Automatic {
@@ -71,17 +95,13 @@ impl Automatic {
             let namespaces = &namespaces - &self.excluded;
             let known = before.remove(&key);
             let known = known.filter(|known| namespaces.is_subset(&known.namespaces));
-            let (tries, due) = known.map_or_else(
-                || (Backoff::up_to(LONGEST_PAUSE), BootTime::default()),
-                |known| (known.tries, known.due),
-            );
             if !namespaces.is_empty() {
+                let known = known.unwrap_or_else(Waiting::at_once);
                 self.waiting.insert(
                     key,
                     Waiting {
                         namespaces,
-                        tries,
-                        due,
+                        ..known
                     },
                 );
             }
@@ -113,12 +133,12 @@ impl Automatic {
         if self.minute.allows(now) {
             self.allowance = self.policy.limit;
         }
-        let mut job = Job::new();
+        let (mut job, has_gap) = (Job::new(), !snapshot.all_gaps().is_empty());
         for key in snapshot.devices() {
             let Some(waiting) = self.waiting.get_mut(&key) else {
                 continue;
             };
-            waiting.due = waiting.tries.next_try(now);
+            waiting.put_off(now, has_gap);
             let serials = waiting.namespaces.clone();
             let Some(device) = snapshot.census.devices.get(&key) else {
                 continue;

@@ -70,6 +70,20 @@ fn a_copy_that_will_not_go_is_tried_ever_less_often() {
 }
 
 #[test]
+fn a_gap_that_passes_leaves_no_long_pause() {
+    let mut node = FakeNode::new();
+    node.copy(70, Propagation::Private);
+    let mut agent = automatic(&node, 1000);
+    assert_ne!(unmounts_in(&mut agent, GRACE + SECOND), 0);
+    node.pages().refuses = true;
+    assert_eq!(unmounts_in(&mut agent, SECOND * 17), 0);
+
+    node.pages().refuses = false;
+
+    assert_ne!(unmounts_in(&mut agent, SECOND * 2), 0);
+}
+
+#[test]
 fn the_limit_starts_again_each_minute() {
     let mut node = FakeNode::new();
     for pid in 70..75 {
