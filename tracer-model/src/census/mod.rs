@@ -390,9 +390,14 @@ impl Census {
 
     /// The task that a namespace is named after: its oldest member, or else one that has its file.
     pub fn first_task_of(&self, namespace: ObjectId) -> Option<&Task> {
+        self.tasks_of(namespace).next()
+    }
+
+    /// Those that are in the namespace, or keep it.
+    pub fn tasks_of(&self, namespace: ObjectId) -> impl Iterator<Item = &Task> {
         self.references_to(Target::Namespace(namespace))
             .iter()
-            .find_map(|found| match &found.referrer {
+            .filter_map(|found| match &found.referrer {
                 Referrer::Task(task, _) => Some(&**task),
                 _ => None,
             })

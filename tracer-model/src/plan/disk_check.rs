@@ -120,10 +120,13 @@ impl DiskCheck {
         DiskFormat::of(&self.fs_type)
     }
 
+    fn can_shut_down(&self) -> bool {
+        self.can_be_released && self.format() == Some(DiskFormat::Xfs)
+    }
+
     /// A shutdown loses this node's unwritten changes, so a disk that is unchanged gets none.
     pub fn allow_shutdown(&mut self) {
-        self.shutdown = self.can_be_released
-            && self.format() == Some(DiskFormat::Xfs)
+        self.shutdown = self.can_shut_down()
             && matches!(
                 self.result,
                 DiskResult::WrittenElsewhere | DiskResult::Unknown
@@ -154,7 +157,8 @@ impl DiskCheck {
     /// Each of them alone keeps this node from writing again.
     fn ways_out(&self) -> Vec<String> {
         let name = self.device.shell_word();
-        let shutdown = (self.can_be_released && self.format() == Some(DiskFormat::Xfs))
+        let shutdown = self
+            .can_shut_down()
             .then(|| format!("busymount release {name} --apply --shutdown"));
         // Without these flags, the suspend that swaps the table would write the filesystem out.
         let error_table = (self.info.is_map() && self.info.key.number == self.number)

@@ -22,7 +22,7 @@ pub use refusal::{Reason, Refusal};
 pub use release::{Action, Outcome, Release, StepResult};
 pub use route::Route;
 
-use crate::census::{Census, Device, Health, Referrer, Target};
+use crate::census::{Census, Device, Health, Target};
 use crate::volume::volume_path;
 use crate::{
     Basis, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Workload,
@@ -165,9 +165,8 @@ impl Snapshot {
     /// Whether a task of the mount's namespace has left before it could be named.
     fn has_lost_a_holder(&self, mount: ObjectId) -> bool {
         let namespace = self.census.namespace_of(mount).into_iter();
-        let mut found =
-            namespace.flat_map(|(id, _)| self.census.references_to(Target::Namespace(id)));
-        found.any(|it| matches!(&it.referrer, Referrer::Task(task, _) if self.left_cgroups.contains(&task.cgroups)))
+        let mut tasks = namespace.flat_map(|(id, _)| self.census.tasks_of(id));
+        tasks.any(|task| self.left_cgroups.contains(&task.cgroups))
     }
 
     fn plan_to_free(&self, device: &Device, gaps: &BTreeSet<Gap>) -> Plan {

@@ -1,7 +1,6 @@
 //! What the operator allows the automatic release to do.
 
 use regex_lite::{Regex, escape};
-use tracer_model::census::{Referrer, Target};
 use tracer_model::{ObjectId, Snapshot};
 
 /// The kernel keeps this much of a command's name, so that much of a listed name matches too.
@@ -48,10 +47,7 @@ impl Policy {
             return Listing::No;
         };
         let mut listing = Listing::No;
-        for reference in snapshot.census.references_to(Target::Namespace(namespace)) {
-            let Referrer::Task(task, _) = &reference.referrer else {
-                continue;
-            };
+        for task in snapshot.census.tasks_of(namespace) {
             let workload = snapshot.workload_of(task).unwrap_or_default();
             let mut names = workload
                 .names()
