@@ -11,6 +11,7 @@ mod failed_unmounts;
 mod inbox;
 mod node_scan;
 mod pacing;
+mod port;
 pub mod protocol;
 mod record;
 mod risks;
@@ -30,10 +31,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 pub use self::automatic::Policy;
 use self::automatic::releaser::Releaser;
@@ -45,7 +45,7 @@ use crate::collect::NodeSettings;
 use crate::events::EventReader;
 use crate::kernel;
 use crate::kernel::privileges::{self, CapabilitySet};
-use crate::sinks::http::{self, CannotListen, ListenAddress};
+use crate::sinks::http::ListenAddress;
 use crate::sinks::textfile::Textfile;
 use crate::store::Store;
 
@@ -55,8 +55,6 @@ const TAKEOVER: Duration = Duration::from_secs(10);
 const TAKEOVER_RETRY: Duration = Duration::from_millis(200);
 /// How long the exit waits for the state to be saved.
 const LAST_SAVE: Duration = Duration::from_secs(4);
-/// How often a sidecar tries again for a port that is taken.
-const LISTEN_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -96,10 +94,16 @@ pub fn run(options: &Options) -> Result<()> {
                 error
             };
             let work = async {
-                match serve_http(options, &shared).await {
-                    Ok(()) => supervise(start, options.keep_running, &shared).await,
-                    Err(error) => error,
+                if let Some(address) = &options.listen {
+                    port::open(
+                        address,
+                        &options.metrics_path,
+                        options.keep_running,
+                        &shared,
+                    )
+                    .await?;
                 }
+                Err(supervise(start, options.keep_running, &shared).await)
             };
             let stop = async {
                 tokio::select! {
@@ -116,7 +120,7 @@ pub fn run(options: &Options) -> Result<()> {
             };
             tokio::select! {
                 () = stop => {}
-                error = work => return Err(error),
+                ended = work => return ended,
             }
             tracing::info!(event = "stopped", "busymount is stopping");
             Ok(())
@@ -134,44 +138,6 @@ fn start_releaser(options: &Options, inbox: &Arc<Inbox>) -> Result<Option<Releas
             Ok(None)
         }
         started => started,
-    }
-}
-
-async fn serve_http(options: &Options, shared: &Arc<SharedStatus>) -> Result<()> {
-    let Some(address) = options.listen.clone() else {
-        return Ok(());
-    };
-    let (path, shared) = (options.metrics_path.as_str().into(), shared.clone());
-    if !options.keep_running {
-        tokio::spawn(http::serve(take_over(&address).await?, path, shared));
-        return Ok(());
-    }
-    tokio::spawn(async move {
-        let mut bound = take_over(&address).await;
-        if let Err(error) = &bound {
-            tracing::error!(event = "listen_failed", "{error}");
-        }
-        loop {
-            match bound {
-                Ok(listener) => return http::serve(listener, path, shared).await,
-                Err(error) => tracing::debug!("{error}"),
-            }
-            sleep(LISTEN_RETRY).await;
-            bound = address.bind();
-        }
-    });
-    Ok(())
-}
-
-async fn take_over(address: &ListenAddress) -> Result<TcpListener, CannotListen> {
-    let started = Instant::now();
-    loop {
-        match address.bind() {
-            Err(error) if error.is_taken() && started.elapsed() < TAKEOVER => {
-                sleep(TAKEOVER_RETRY).await;
-            }
-            bound => return bound,
-        }
     }
 }
 
