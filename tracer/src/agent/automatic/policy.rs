@@ -1,17 +1,23 @@
 //! What the operator allows the automatic release to do.
 
 use regex_lite::{Regex, escape};
-use tracer_model::{ObjectId, Snapshot};
+use tracer_model::{ObjectId, Snapshot, Workload};
 
-/// The kernel keeps this much of a command's name, so that much of a listed name matches too.
+/// The kernel keeps this much of a command's name, so that much of a listed name matches a command.
 const COMMAND_LENGTH: usize = 15;
 
 #[derive(Clone, Debug)]
 pub struct Policy {
     /// `None` if no workload is listed.
-    exclude: Option<Regex>,
+    exclude: Option<Excluded>,
     /// The most copies in a minute.
     pub limit: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Excluded {
+    workloads: Regex,
+    commands: Regex,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,12 +35,8 @@ impl Policy {
         let is_separator =
             |character: char| ",;\"'".contains(character) || character.is_whitespace();
         let names = lists.iter().flat_map(|list| list.split(is_separator));
-        let patterns: Vec<_> = (names.filter(|name| !name.is_empty()))
-            .flat_map(|name| [name, &name[..name.floor_char_boundary(COMMAND_LENGTH)]])
-            .map(|name| escape(name).replace(r"\*", ".*"))
-            .collect();
-        let exclude = (!patterns.is_empty())
-            .then(|| Regex::new(&format!("(?i)^(?:{})$", patterns.join("|"))));
+        let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
+        let exclude = (!names.is_empty()).then(|| Excluded::new(&names));
         Ok(Self {
             exclude: exclude.transpose()?,
             limit,
@@ -49,11 +51,7 @@ impl Policy {
         let mut listing = Listing::No;
         for task in snapshot.census.tasks_of(namespace) {
             let workload = snapshot.workload_of(task).unwrap_or_default();
-            let mut names = workload
-                .names()
-                .into_iter()
-                .chain([task.command.to_string()]);
-            if let Some(name) = names.find(|name| exclude.is_match(name)) {
+            if let Some(name) = exclude.find(&workload, &task.command) {
                 return Listing::Yes(name);
             } else if workload.lacks_name() {
                 listing = Listing::Unknown;
@@ -63,10 +61,29 @@ impl Policy {
     }
 }
 
+impl Excluded {
+    fn new(names: &[&str]) -> Result<Self, regex_lite::Error> {
+        let any_of = |names: &[&str]| {
+            let patterns = names.iter().map(|name| escape(name).replace(r"\*", ".*"));
+            Regex::new(&format!("(?i)^(?:{})$", Vec::from_iter(patterns).join("|")))
+        };
+        let cut = (names.iter()).map(|name| &name[..name.floor_char_boundary(COMMAND_LENGTH)]);
+        Ok(Self {
+            workloads: any_of(names)?,
+            commands: any_of(&[names, &Vec::from_iter(cut)].concat())?,
+        })
+    }
+
+    /// The name by which a process is listed.
+    fn find(&self, workload: &Workload, command: &str) -> Option<String> {
+        let mut names = workload.names().into_iter();
+        (names.find(|name| self.workloads.is_match(name)))
+            .or_else(|| self.commands.is_match(command).then(|| command.to_owned()))
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use tracer_model::Workload;
-
     use super::*;
 
     #[test]
@@ -78,7 +95,7 @@ mod tests {
         };
         let is_listed = |list: &str| {
             let exclude = Policy::new(&[list.to_owned()], 1).unwrap().exclude;
-            exclude.is_some_and(|it| pod.names().iter().any(|name| it.is_match(name)))
+            exclude.is_some_and(|it| it.find(&pod, "").is_some())
         };
         for list in [
             "backup/node-agent",
@@ -97,8 +114,19 @@ mod tests {
             "other/node-agent",
             "backup/node.agent",
             "(|",
+            "backup/node-ag*-other",
         ] {
             assert!(!is_listed(list), "{list}");
         }
+    }
+
+    #[test]
+    fn a_command_is_listed_by_as_much_of_its_name_as_the_kernel_keeps() {
+        let exclude = Excluded::new(&["prometheus-node-exporter"]).unwrap();
+        let is_listed = |command| exclude.find(&Workload::default(), command).is_some();
+        assert_eq!(
+            ["prometheus-node", "prometheus"].map(is_listed),
+            [true, false]
+        );
     }
 }
