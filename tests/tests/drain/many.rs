@@ -76,6 +76,24 @@ fn one_refused_device_does_not_stop_the_others() {
 }
 
 #[test]
+fn the_command_that_a_plan_offers_takes_only_the_devices_of_that_plan() {
+    let [planned, excluded] = [(); 2].map(|()| Volume::staged());
+    let holder = Namespace::copy(Propagation::Private);
+    planned.unmount();
+    excluded.unmount();
+    let pattern = format!("^({excluded}|other)$");
+    let plan = busymount(&["release", "--all", "--device.exclude", &pattern]).expect_success();
+
+    sh(plan.stdout.split_once("To do it: ").unwrap().1);
+
+    let kept = [&planned, &excluded].map(|volume| has_copy(holder.pid(), volume));
+    assert_eq!(kept, [false, true]);
+    busymount(&["why", excluded.name(), "--socket", "/none"])
+        .expect_text(&format!("check-disk {excluded} --socket=/none"))
+        .expect_text(&format!("release {excluded} --apply --socket=/none"));
+}
+
+#[test]
 fn all_leaves_what_may_be_a_workloads_own_disk() {
     busymount(&["release", "--all", "--apply"])
         .expect_success()

@@ -80,12 +80,11 @@ fn finding(check: &DiskCheck) -> String {
 }
 
 /// What `busymount check-disk` prints.
-pub fn disk_checks(name: &str, checks: &[DiskCheck]) -> String {
+pub fn disk_checks(name: &str, checks: &[DiskCheck], refused: &[Refusal]) -> String {
     if checks.is_empty() {
         return format!("{name} has no filesystem on this node that would write to it\n");
     }
-    let refused: Vec<_> = checks.iter().filter_map(DiskCheck::refusal).collect();
-    let lines = checks.iter().map(finding).chain(refusals(&refused));
+    let lines = checks.iter().map(finding).chain(refusals(refused));
     lines.map(|line| line + "\n").collect()
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use tracer_model::{Check, text};
 
 use super::flags::{FromFile, NodeFlags, Socket, StateDirectory};
+use super::typed_settings::TypedSettings;
 use super::{note, print, source};
 use crate::agent::protocol::{Answer, Request};
 use crate::json;
@@ -31,13 +32,13 @@ pub struct Arguments {
     node: NodeFlags,
 }
 
-pub fn main(arguments: &Arguments) -> Result<u8> {
+pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     let mut check = match &arguments.file.from {
         Some(path) => Check::of(&source::read_file(path)?, arguments.at_risk),
         None => of_node(arguments)?,
     };
     if arguments.file.from.is_none() {
-        source::note_missing_privileges(check.reports_mut());
+        source::fit_advice(check.reports_mut(), typed);
     }
     let found_trouble = check.found_trouble();
     if !arguments.json {

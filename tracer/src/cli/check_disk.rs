@@ -7,6 +7,7 @@ use tracer_model::plan::{DiskCheck, DiskResult};
 use tracer_model::{Subject, Unknown, text};
 
 use super::flags::{Device, NodeFlags, Socket};
+use super::typed_settings::TypedSettings;
 use super::{print, source};
 use crate::collect::census::Scope;
 use crate::release::disk;
@@ -25,7 +26,7 @@ pub struct Arguments {
     node: NodeFlags,
 }
 
-pub fn main(arguments: &Arguments) -> Result<u8> {
+pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     let mut collector = arguments.node.collector()?;
     let query = collect::query(arguments.device.device.as_bytes());
     let key = source::find(&arguments.socket.socket, &mut collector, &query)?;
@@ -46,7 +47,9 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     print(if arguments.json {
         json::pretty(&checks)
     } else {
-        text::release::disk_checks(name, &checks)
+        let mut refused: Vec<_> = checks.iter().filter_map(DiskCheck::refusal).collect();
+        typed.add_to(refused.iter_mut().flat_map(|it| &mut it.commands));
+        text::release::disk_checks(name, &checks, &refused)
     })?;
     Ok(match checks.iter().map(|check| check.result).max() {
         None | Some(DiskResult::Unchanged) => 0,

@@ -11,6 +11,7 @@ mod run;
 mod snapshot;
 mod source;
 mod trace;
+mod typed_settings;
 mod why;
 
 use std::io::{self, Write as _};
@@ -19,8 +20,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
+use self::typed_settings::TypedSettings;
 use crate::sinks::log;
 
 const EXAMPLES: &str = "Examples:
@@ -67,15 +69,20 @@ enum Command {
 
 pub fn main() -> ExitCode {
     crate::heap::share();
-    let outcome = match Command::parse() {
+    let mut program = Command::command();
+    let matches = program.get_matches_mut();
+    let typed = TypedSettings::new(&program, &matches);
+    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    drop((program, matches));
+    let outcome = match command {
         Command::Run(arguments) => Ok(run::main(arguments)),
-        Command::Why(arguments) => why::main(&arguments),
-        Command::Check(arguments) => check::main(&arguments),
+        Command::Why(arguments) => why::main(&arguments, &typed),
+        Command::Check(arguments) => check::main(&arguments, &typed),
         Command::Snapshot(arguments) => snapshot::main(&arguments),
         Command::Trace(arguments) => trace::main(&arguments),
         Command::History(arguments) => history::main(&arguments),
-        Command::CheckDisk(arguments) => check_disk::main(&arguments),
-        Command::Release(arguments) => release::main(&arguments),
+        Command::CheckDisk(arguments) => check_disk::main(&arguments, &typed),
+        Command::Release(arguments) => release::main(&arguments, &typed),
         Command::Doctor(arguments) => doctor::main(&arguments),
         Command::Completions { shell } => completions(shell),
         Command::Manual(arguments) => manual::main(arguments),

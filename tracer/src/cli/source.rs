@@ -10,6 +10,7 @@ use tracer_model::{DeviceKey, DeviceQuery, Report, Snapshot, Unknown, printable,
 
 use super::flags::StateDirectory;
 use super::note;
+use super::typed_settings::TypedSettings;
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
 use crate::collect::{Background, Collector};
 use crate::kernel::privileges;
@@ -66,11 +67,14 @@ pub fn find(
     )
 }
 
-/// Says so up front, in each report that advises a release which this process could not apply.
-pub fn note_missing_privileges<'a>(reports: impl IntoIterator<Item = &'a mut Report>) {
-    if let Some(missing) = privileges::missing(release::CAPABILITIES) {
-        for report in reports {
-            report.note_missing_privileges(&missing);
+/// Fits the advice to this process: its commands get the settings that were typed, and it says up
+/// front if the release that it advises could not be applied.
+pub fn fit_advice<'a>(reports: impl IntoIterator<Item = &'a mut Report>, typed: &TypedSettings) {
+    let missing = privileges::missing(release::CAPABILITIES);
+    for report in reports {
+        typed.add_to(report.advice.iter_mut().flat_map(|it| &mut it.commands));
+        if let Some(missing) = &missing {
+            report.note_missing_privileges(missing);
         }
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use tracer_model::{Detail, DeviceQuery, State, Subject, Unknown, diagnose, text};
 
 use super::flags::{Device, FromFile, NodeFlags, Socket, StateDirectory};
+use super::typed_settings::TypedSettings;
 use super::{print, source};
 use crate::agent::protocol::{Answer, Request};
 use crate::{collect, json};
@@ -30,7 +31,7 @@ pub struct Arguments {
     node: NodeFlags,
 }
 
-pub fn main(arguments: &Arguments) -> Result<u8> {
+pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     let word = arguments.device.device.as_bytes();
     let detail = if arguments.all {
         Detail::All
@@ -59,7 +60,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
                 collector.why(&query, detail, &source::without_agent(&problem, &history))?
             }
         };
-        source::note_missing_privileges([&mut report]);
+        source::fit_advice([&mut report], typed);
         report
     };
     print(if arguments.json {

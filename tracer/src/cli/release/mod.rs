@@ -15,6 +15,7 @@ use tracer_model::{printable, text};
 use self::log::ReleaseLog;
 use self::planner::{Planner, Plans};
 use super::flags::{self, FromFile, NodeFlags, Socket, StateDirectory};
+use super::typed_settings::TypedSettings;
 use super::{note, print, source};
 use crate::json;
 use crate::kernel::privileges;
@@ -79,13 +80,15 @@ impl Arguments {
     }
 }
 
-pub fn main(arguments: &Arguments) -> Result<u8> {
-    let show = |plans: &Plans| {
-        let text = text::release::plan(&plans.releases, Some(&arguments.command()));
-        finish(plans, text, arguments)
+pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
+    let show = |mut plans: Plans| {
+        let mut command = arguments.command();
+        typed.add_to(advised(&mut plans.releases).chain([&mut command]));
+        let text = text::release::plan(&plans.releases, Some(&command));
+        finish(&plans, text, arguments)
     };
     if let Some(path) = &arguments.file.from {
-        return show(&planner::of_snapshot(&source::read_file(path)?, arguments)?);
+        return show(planner::of_snapshot(&source::read_file(path)?, arguments)?);
     }
     let mut planner = Planner::new(arguments)?;
     let mut plans = planner.plan()?;
@@ -94,7 +97,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         release.missing_privileges.clone_from(&missing);
     }
     if !arguments.apply {
-        return show(&plans);
+        return show(plans);
     }
     if let Some(missing) = missing.filter(|_| plans.releases.iter().any(Release::is_planned)) {
         bail!(text::release::missing_privileges(&missing));
@@ -103,11 +106,19 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         applier(&planner, arguments).check_disks(release);
     }
     if !plans.releases.iter().any(Release::is_planned) {
-        return show(&plans);
+        return show(plans);
     }
+    typed.add_to(advised(&mut plans.releases));
     confirm(&mut plans.releases, arguments)?;
     apply(&mut plans.releases, &mut planner, arguments)?;
+    typed.add_to(advised(&mut plans.releases));
     finish(&plans, text::release::results(&plans.releases), arguments)
+}
+
+/// The commands that the refusals offer.
+fn advised(releases: &mut [Release]) -> impl Iterator<Item = &mut String> {
+    let refusals = releases.iter_mut().flat_map(|it| &mut it.refusals);
+    refusals.flat_map(|refusal| &mut refusal.commands)
 }
 
 fn applier<'a>(planner: &'a Planner, arguments: &Arguments) -> Applier<'a> {
