@@ -65,12 +65,14 @@ impl Excluded {
     fn new(names: &[&str]) -> Result<Self, regex_lite::Error> {
         let any_of = |names: &[&str]| {
             let patterns = names.iter().map(|name| escape(name).replace(r"\*", ".*"));
-            Regex::new(&format!("(?i)^(?:{})$", Vec::from_iter(patterns).join("|")))
+            let patterns: Vec<_> = patterns.collect();
+            Regex::new(&format!("(?i)^(?:{})$", patterns.join("|")))
         };
         let cut = (names.iter()).map(|name| &name[..name.floor_char_boundary(COMMAND_LENGTH)]);
+        let commands: Vec<_> = cut.chain(names.iter().copied()).collect();
         Ok(Self {
             workloads: any_of(names)?,
-            commands: any_of(&[names, &Vec::from_iter(cut)].concat())?,
+            commands: any_of(&commands)?,
         })
     }
 
