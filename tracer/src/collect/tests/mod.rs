@@ -1,20 +1,21 @@
-//! From fake kernel memory to reports, plans and checks.
+//! From fake kernel memory to reports and checks.
+
+mod plans;
 
 use std::time::Duration;
 
 use proptest::prelude::*;
 use tracer_model::census::Census;
 use tracer_model::diagnosis::summarise;
-use tracer_model::history::{Actor, Attempt, History, MountCreation, MountEvent, Tool};
-use tracer_model::plan::{Goal, Reason, automatic, plan};
+use tracer_model::history::{Actor, Attempt, History, Tool};
+use tracer_model::plan::{Goal, Reason, plan};
 use tracer_model::report::Topic;
 use tracer_model::{
-    BootTime, Cause, Check, Detail, Gap, MountId, Pid, Report, Snapshot, State, Subject, Workload,
-    diagnose, snapshot_file, text,
+    BootTime, Cause, Check, Detail, MountId, Pid, Report, Snapshot, State, Subject, diagnose,
+    snapshot_file, text,
 };
 
 use super::Background;
-use super::census::Scope;
 use super::census::fake::{FakeNode, NUMBER, Propagation, device};
 use crate::events::Host;
 use crate::events::fake::{FakeHost, actor};
@@ -169,132 +170,6 @@ fn a_risk_counts_only_if_the_same_namespace_is_there_at_the_second_look() {
         [Ok(false), Ok(true)]
     );
     assert!(text::check(&second).contains("Pending"));
-}
-
-#[test]
-fn any_gap_refuses_a_release() {
-    let node = FakeNode::leaked();
-    assert_eq!(
-        refusals(&snapshot(&node, node.census(), &History::default())),
-        []
-    );
-    for gap in [
-        Gap::NamesLate,
-        Gap::NamesUnreadable,
-        Gap::HolderLeft,
-        Gap::AgentSilent,
-    ] {
-        let mut snapshot = snapshot(&node, node.census(), &History::default());
-        snapshot.gaps.insert(gap);
-        assert_eq!(refusals(&snapshot), [Reason::Incomplete], "{gap}");
-    }
-}
-
-#[test]
-fn a_container_whose_binds_are_unknown_keeps_its_mounts_outside_volume_directories() {
-    let node = FakeNode::leaked();
-    let mut snapshot = snapshot(&node, node.census(), &History::default());
-    let container = Workload {
-        container_id: Some("c".into()),
-        ..Workload::default()
-    };
-    let unnamed = snapshot.workloads.insert(Address::NULL, container.into());
-    assert_eq!((unnamed, refusals(&snapshot)), (None, vec![]));
-
-    for dentry in snapshot
-        .census
-        .mounts
-        .dentries
-        .values_mut()
-        .filter(|dentry| *dentry.name == *b"plugins")
-    {
-        dentry.name = b"data"[..].into();
-    }
-    assert_eq!(refusals(&snapshot), [Reason::OwnVolume]);
-    snapshot.workloads.clear();
-    assert_eq!(refusals(&snapshot), []);
-}
-
-#[test]
-fn an_agents_history_is_adopted_only_for_the_very_same_mounts() {
-    let mut node = FakeNode::new();
-    let copy = node.copy(70, Propagation::Private);
-    node.unmount(node.own.volume, false);
-    let census = node.census();
-    let (id, namespace) = (
-        census.mounts.get(copy.volume).unwrap().id,
-        census.namespaces[&copy.address].inode,
-    );
-    let mut history = failures(&census, &[]);
-    let event = MountEvent {
-        namespace,
-        parent_group: 0,
-        actor: actor(70, "mount"),
-    };
-    history.mounted(
-        id,
-        MountCreation {
-            mount: copy.volume,
-            event,
-        },
-        None,
-    );
-    let agents = replayed(&snapshot(&node, census, &history));
-    let adopted = |node: &FakeNode| {
-        let mut own = snapshot(node, node.census(), &History::default());
-        own.adopt_history(&agents);
-        own
-    };
-
-    let own = adopted(&node);
-    assert_eq!(
-        (own.history.mounts[&id].mount, refusals(&own)),
-        (copy.volume, vec![])
-    );
-
-    node.pages()
-        .set(copy.address, &[(node.layout.namespace_changes, 2)]);
-    assert_eq!(refusals(&adopted(&node)), [Reason::Incomplete]);
-}
-
-#[test]
-fn a_holder_that_has_exited_since_the_census_is_given_no_name() {
-    let node = FakeNode::new();
-    let task = node.task(70, "database", node.own.address);
-    node.open(task, None);
-    node.set_open_count(2);
-    let census = node.census();
-    node.end_task(task);
-
-    let snapshot = snapshot(&node, census, &History::default());
-
-    assert_eq!(Vec::from_iter(snapshot.gaps), [Gap::HolderLeft]);
-}
-
-#[test]
-fn a_holder_that_has_exited_holds_up_the_release_of_its_own_copies_alone() {
-    let mut node = FakeNode::new();
-    node.copy(70, Propagation::Private);
-    let other = node.copy(71, Propagation::Private);
-    let leaving = node.task(69, "pod", other.address);
-    let cgroups = node.pages().allocate();
-    node.pages()
-        .set(leaving, &[(node.layout.task_cgroups, cgroups.0)]);
-    let mut collector = node.collector();
-    let subjects = vec![Subject::Device(device(&node.census()).info.key)];
-    let census = collector.census(&subjects, Scope::Release);
-    node.end_task(leaving);
-    let other = census.namespaces[&other.address].serial;
-
-    let snapshot = snapshot(&node, census, &History::default());
-
-    assert_eq!(Vec::from_iter(&snapshot.gaps), [&Gap::HolderLeft]);
-    let plan = |wanted: &dyn Fn(u64) -> bool| {
-        let plan = automatic(&snapshot, device(&snapshot.census), wanted);
-        (plan.steps.len(), plan.refusals.first().map(|it| it.reason))
-    };
-    assert_eq!(plan(&|serial| serial != other), (1, None));
-    assert_eq!(plan(&|_| true), (0, Some(Reason::Incomplete)));
 }
 
 #[test]
