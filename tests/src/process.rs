@@ -33,10 +33,16 @@ impl Pid {
         status.is_ok_and(|status| status.contains("State:\tD"))
     }
 
-    /// Whether it has begun to end a filesystem, and sleeps. An exit also sleeps before that.
+    /// Whether it sleeps while it ends a filesystem, or waits for the lock to. An exit also sleeps
+    /// before that.
     pub fn is_stuck_in_unmount(self) -> bool {
+        self.is_stuck_in("deactivate_")
+    }
+
+    /// Whether it sleeps in a function of the kernel's whose name has `part` in it.
+    pub fn is_stuck_in(self, part: &str) -> bool {
         let stack = fs::read_to_string(format!("/proc/{self}/stack"));
-        stack.is_ok_and(|stack| stack.contains("deactivate_locked_super")) && self.is_stuck()
+        stack.is_ok_and(|stack| stack.contains(part)) && self.is_stuck()
     }
 
     /// A line of its `status` that is in KiB, such as `VmRSS`.

@@ -121,6 +121,42 @@ fn a_holder_that_was_killed_is_stuck_in_its_unmount() {
     follow(&report, &volume);
 }
 
+/// Writeback and ext4's lazy initialisation keep the filesystem's lock as `sync` does.
+#[test]
+fn an_unmount_that_waits_for_a_stuck_sync_is_stuck_too() {
+    let volume = Volume::mounted();
+    // This leaves the next `sync` no other filesystem to wait for.
+    sh(format!("sync; echo late >{}/file", volume.mount_point()));
+    let holder = volume.leak();
+    pause_udev();
+    volume.lose_path();
+    let stuck_sync = |waiting_in: &str| {
+        let sync = Process::spawn("exec sync").once_named("sync");
+        eventually("the sync to block", || sync.pid().is_stuck_in(waiting_in));
+        sync
+    };
+    let first = stuck_sync("sync_inodes_sb");
+    holder.pid().signal(Signal::KILL);
+    eventually("its exit to block", || holder.pid().is_stuck_in_unmount());
+    // It waits for the same lock, and unmounts nothing.
+    let second = stuck_sync("iterate_supers");
+
+    let report = why(&volume);
+    assert_eq!(
+        (report.causes(), report.pids()),
+        (vec![Cause::StuckUnmount], vec![holder.pid()]),
+        "{report}"
+    );
+    assert_eq!(report.only(Kind::Process).field("via"), "unmounting");
+    expect_no_restart(&report);
+
+    resume_udev();
+    volume.restore_path();
+    drop((first, second));
+    eventually("the device to be free", || volume.open_count() == 0);
+    volume.flush().expect_success();
+}
+
 #[test]
 fn an_unmount_that_waits_behind_a_stuck_one_is_not_blamed_on_a_target() {
     let volumes = [Volume::mounted(), Volume::mounted()];

@@ -119,7 +119,7 @@ pub struct Filesystem {
     pub mounts: Vec<ObjectId>,
     pub read_only: bool,
     pub frozen: bool,
-    /// Its last reference is gone and it is being written out.
+    /// Its last reference is gone, or waits for the lock to go, and it is being written out.
     pub dying: bool,
     /// It is still being mounted.
     pub unborn: bool,

@@ -200,6 +200,11 @@ layout! {
         task_started = "task_struct.start_boottime",
         task_io_uring = "task_struct.io_uring",
         superblock_uuid = "super_block.s_uuid",
+        /// Either points to the first of those that wait for the lock, which are a ring.
+        superblock_waiter = "super_block.s_umount.wait_list|super_block.s_umount.first_waiter",
+        waiter_link = "rwsem_waiter.list",
+        waiter_task = "rwsem_waiter.task",
+        waiter_type = "rwsem_waiter.type",
         cache_head = "address_space.i_pages.xa_head",
         node_shift = "xa_node.shift",
         node_slots = "xa_node.slots",

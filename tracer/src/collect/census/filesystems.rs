@@ -1,19 +1,22 @@
 //! One filesystem: its mounts, and how far through its life it is.
 
-use tracer_model::census::{Filesystem, Health};
+use std::sync::Arc;
+
+use tracer_model::census::{Filesystem, Health, Task};
 use tracer_model::{Gap, printable};
 
 use super::context::Context;
 use super::health;
 use super::superblocks::mounts_of;
-use crate::kernel::Address;
+use crate::kernel::{Address, Pointer};
 
 // <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>
 const SB_RDONLY: u64 = 1;
 const SB_BORN: u64 = 1 << 29;
-/// The low bits of a semaphore's owner are flags:
-/// <https://github.com/torvalds/linux/blob/v6.12/kernel/locking/rwsem.c>.
+// <https://github.com/torvalds/linux/blob/v6.12/kernel/locking/rwsem.c>
+/// The low bits of a semaphore's owner are flags.
 const OWNER_FLAGS: u64 = 7;
+const RWSEM_WAITING_FOR_WRITE: u32 = 0;
 
 impl Context<'_> {
     pub(super) fn read_filesystem(&mut self, address: Address) -> Option<Filesystem> {
@@ -34,12 +37,19 @@ impl Context<'_> {
                 .is_some_and(|found| found.filesystem == address)
         });
 
-        let (dying, unborn) = (active.u32() == 0, flags.0 & SB_BORN == 0);
-        let locker = Address(locker.0 & !OWNER_FLAGS);
-        let worker = self
-            .tasks
-            .iter()
-            .find(|task| (dying || unborn) && task.id == locker);
+        let (unborn, frozen) = (flags.0 & SB_BORN == 0, frozen.u16() != 0);
+        // The last reference is dropped under the lock, which a stuck write may keep for good. See
+        // `deactivate_super` in <https://github.com/torvalds/linux/blob/v6.12/fs/super.c>.
+        let is_next = active.u32() == 1 && mounts.is_empty() && !(unborn || frozen);
+        let waiting = is_next.then(|| self.waiting_to_lock(address));
+        let waiting = waiting.flatten().unwrap_or_default();
+        let dying = active.u32() == 0 || !waiting.is_empty();
+        let worker = match waiting[..] {
+            [] if dying || unborn => self.task(Address(locker.0 & !OWNER_FLAGS)),
+            [only] => Some(only),
+            // A new mount waits in the same way, so of several none is known to be the unmount.
+            _ => None,
+        };
         let name = kernel.pointer(address, &[layout.superblock_type, layout.fs_type_name]);
         let superblock = self.superblocks.get(address);
         Some(Filesystem {
@@ -51,12 +61,34 @@ impl Context<'_> {
             health: self.health_of_others(address),
             mounts,
             read_only: flags.0 & SB_RDONLY != 0,
-            frozen: frozen.u16() != 0,
+            frozen,
             dying,
             unborn: unborn && !dying,
             worker: worker.cloned(),
             ..Filesystem::default()
         })
+    }
+
+    fn task(&self, address: Address) -> Option<&Arc<Task>> {
+        self.tasks.iter().find(|task| task.id == address)
+    }
+
+    /// The tasks that wait to have a filesystem's lock to themselves. Where they cannot be read,
+    /// the filesystem is still reported, as unexplained.
+    fn waiting_to_lock(&self, filesystem: Address) -> Option<Vec<&Arc<Task>>> {
+        let (kernel, layout) = (self.kernel, &self.kernel.layout);
+        let link = layout.waiter_link?;
+        let head = filesystem.member(layout.superblock_waiter?);
+        let first = kernel.pointer(head, &[0])?;
+        let mut ring = kernel.list(first, link).ok()?;
+        ring.push(first.container(link));
+        ring.retain(|waiter| waiter.member(link) != head);
+        let rows = kernel.rows(&ring, [layout.waiter_task?, layout.waiter_type?]);
+        let writers = rows
+            .into_iter()
+            .flatten()
+            .filter(|[_, kind]| kind.u32() == RWSEM_WAITING_FOR_WRITE);
+        writers.map(|[task, _]| self.task(task.address())).collect()
     }
 
     /// Of a filesystem that has more than one device. That of a lone device is the device's own.
