@@ -119,7 +119,7 @@ pub struct Filesystem {
     pub mounts: Vec<ObjectId>,
     pub read_only: bool,
     pub frozen: bool,
-    /// Its last reference is gone, or waits for the lock to go, and it is being written out.
+    /// It is being written out for the last time, or a task waits for its lock to begin that.
     pub dying: bool,
     /// It is still being mounted.
     pub unborn: bool,
