@@ -39,10 +39,14 @@ impl Pid {
         self.is_stuck_in("deactivate_")
     }
 
-    /// Whether it sleeps in a function of the kernel's whose name has `part` in it.
     pub fn is_stuck_in(self, part: &str) -> bool {
+        self.is_in(part) && self.is_stuck()
+    }
+
+    /// Whether it is in a function of the kernel's whose name has `part` in it.
+    pub fn is_in(self, part: &str) -> bool {
         let stack = fs::read_to_string(format!("/proc/{self}/stack"));
-        stack.is_ok_and(|stack| stack.contains(part)) && self.is_stuck()
+        stack.is_ok_and(|stack| stack.contains(part))
     }
 
     /// A line of its `status` that is in KiB, such as `VmRSS`.

@@ -1,11 +1,8 @@
 //! Each command that removes a map counts one failure for each held device that it leaves.
 
-use std::{
-    fs,
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixListener},
-    },
+use std::os::{
+    linux::net::SocketAddrExt,
+    unix::net::{SocketAddr, UnixListener},
 };
 
 use scenarios::{Agent, Process, Signal, State, Volume, eventually, sh, try_sh, wait_for};
@@ -44,8 +41,7 @@ fn a_deferred_removal_and_a_retry_that_succeeds_count_none() {
     let holder = volume.leak();
     let mut dmsetup = Process::spawn(format!("exec dmsetup remove --retry {volume}"));
     eventually("dmsetup to sleep after a refusal", || {
-        let place = fs::read_to_string(format!("/proc/{}/stack", dmsetup.pid()));
-        place.is_ok_and(|place| place.contains("nanosleep"))
+        dmsetup.pid().is_in("nanosleep")
     });
     drop(holder);
     assert!(dmsetup.wait().success());

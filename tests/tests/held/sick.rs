@@ -245,9 +245,7 @@ fn a_holder_that_hangs_on_fuse_is_named() {
     ));
     let holder =
         Process::spawn(format!("exec unshare --mount stat {hung}/file")).once_named("stat");
-    eventually("it to wait for the server", || {
-        sh(format!("cat /proc/{}/stack", holder.pid())).contains("fuse")
-    });
+    eventually("it to wait for the server", || holder.pid().is_in("fuse"));
     volume.unmount();
     volume.flush().expect_busy();
 

@@ -286,6 +286,14 @@ impl Kernel {
         Ok(links.into_iter().map(|at| at.container(link)).collect())
     }
 
+    /// Every structure on the list that `member` is on, with that one last. If the list has a head
+    /// of its own, that is among them as a garbled structure.
+    pub fn ring(&self, member: Address, link: u32) -> Result<Vec<Address>, ListChanged> {
+        let mut structures = self.list(member.member(link), link)?;
+        structures.push(member);
+        Ok(structures)
+    }
+
     /// The last structures of a list, which are its oldest where new ones go to the front. There
     /// may be more, unless the second value is true.
     pub fn list_tail(&self, head: Address, link: u32, limit: usize) -> (Vec<Address>, bool) {

@@ -80,8 +80,7 @@ impl Context<'_> {
         let link = layout.waiter_link?;
         let head = filesystem.member(layout.superblock_waiter?);
         let first = kernel.pointer(head, &[0])?;
-        let mut ring = kernel.list(first, link).ok()?;
-        ring.push(first.container(link));
+        let mut ring = kernel.ring(first.container(link), link).ok()?;
         ring.retain(|waiter| waiter.member(link) != head);
         let rows = kernel.rows(&ring, [layout.waiter_task?, layout.waiter_type?]);
         let writers = rows

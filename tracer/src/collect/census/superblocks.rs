@@ -41,11 +41,7 @@ impl Superblocks {
     /// start. The head then reads as one garbled superblock, which nothing points back to.
     pub fn read(kernel: &Kernel, member: Address) -> Result<Self, ListChanged> {
         let layout = &kernel.layout;
-        let mut addresses = kernel.list(
-            member.member(layout.superblock_link),
-            layout.superblock_link,
-        )?;
-        addresses.push(member);
+        let addresses = kernel.ring(member, layout.superblock_link)?;
         let rows = kernel.rows(
             &addresses,
             [

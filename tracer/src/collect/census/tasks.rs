@@ -16,8 +16,7 @@ pub(super) fn all(kernel: &Kernel) -> Result<Vec<Arc<Task>>, ListChanged> {
         .and_then(|task| kernel.pointer(task, &[layout.task_leader]));
     // The list is a ring, and this process is the one node that is sure to stay on it.
     let own = own.ok_or(ListChanged)?;
-    let mut leaders = kernel.list(own.member(layout.task_link), layout.task_link)?;
-    leaders.push(own);
+    let mut leaders = kernel.ring(own, layout.task_link)?;
     // The ring's real head is the idle task, with pid 0.
     let ids = kernel.rows(&leaders, [layout.task_tgid]);
     let idle = ids
