@@ -27,6 +27,12 @@ impl Pid {
         Some(String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into_owned())
     }
 
+    /// A zombie has let go of everything.
+    pub fn has_ended(self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{self}/status")).unwrap_or_default();
+        status.is_empty() || status.contains("State:\tZ") && status.contains("Threads:\t1\n")
+    }
+
     /// Whether it sleeps where no signal reaches it, as in I/O that does not end.
     pub fn is_stuck(self) -> bool {
         let status = fs::read_to_string(format!("/proc/{self}/status"));

@@ -6,15 +6,26 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{NamespaceInode, Outcome, Pid, busymount};
+use crate::{NamespaceInode, Outcome, Pid, busymount, eventually, settle_udev, sh};
 
-/// `busymount why DEVICE --json`, which asks the agent if one is running.
+/// `busymount why TARGET --json`, which asks the agent if one is running.
 /// The exit code must agree with the report.
 #[track_caller]
-pub fn why(device: impl fmt::Display) -> Report {
-    let outcome = busymount(&["why", &device.to_string(), "--json"]);
+pub fn why(target: impl fmt::Display) -> Report {
+    let outcome = busymount(&["why", &target.to_string(), "--json"]);
     let report = Report::from_json(json_of(&outcome));
-    outcome.expect_code((report.state != State::Free).into());
+    let (is_held, is_broken) = (report.state != State::Free, !report.faults().is_empty());
+    let is_used = |it: &Holder| it.cause == Some(Cause::NodeMount) && !it.held_by.is_empty();
+    let is_in_the_way = match report.subject() {
+        "device" => is_held,
+        "filesystem" => {
+            is_broken
+                || report.holders[0].field("on_node") == false
+                || report.all_holders().into_iter().any(is_used)
+        }
+        _ => is_held || is_broken,
+    };
+    outcome.expect_code(is_in_the_way.into());
     report
 }
 
@@ -82,6 +93,8 @@ pub enum Cause {
     StuckUnmount,
     Transient,
     Unexplained,
+    MountBelow,
+    InKernel,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
@@ -116,7 +129,7 @@ impl Holder {
     }
 }
 
-/// One device's report, shown as its JSON.
+/// One report, shown as its JSON.
 #[derive(Deserialize)]
 pub struct Report {
     pub state: State,
@@ -140,6 +153,37 @@ impl Report {
 
     pub fn device_name(&self) -> &str {
         self.json["device"]["name"].as_str().unwrap_or_default()
+    }
+
+    /// The `kind` of its subject.
+    pub fn subject(&self) -> &str {
+        self.json["subject"]["kind"].as_str().unwrap_or_default()
+    }
+
+    /// The `kind` of each fault.
+    pub fn faults(&self) -> Vec<&str> {
+        let faults = self.json["faults"].as_array().into_iter().flatten();
+        faults.filter_map(|fault| fault["kind"].as_str()).collect()
+    }
+
+    /// Runs the advised commands as they stand.
+    #[track_caller]
+    pub fn follow(&self) {
+        for command in self.commands() {
+            sh(command);
+            // On an inference only the plan is advised. Here the operator knows that it is a copy.
+            if command.starts_with("busymount release ") && !self.advice().contains("--apply") {
+                sh(format!("{command} --apply"));
+            }
+            // A process that has been told to end takes a moment to, as it would for an operator.
+            if command.starts_with("kill ") && !command.contains("-CONT") {
+                let pids = command
+                    .split(' ')
+                    .filter_map(|word| word.parse().ok().map(Pid));
+                eventually("the holders to end", || pids.clone().all(Pid::has_ended));
+            }
+            settle_udev();
+        }
     }
 
     /// Every holder in the tree, each before those that keep it.

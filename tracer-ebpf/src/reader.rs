@@ -15,6 +15,9 @@ pub const GATHER: u64 = 0;
 pub const FOLLOW: u64 = 1;
 /// Lists the address of the calling task.
 pub const CURRENT_TASK: u64 = 2;
+/// Lists the number of the processor that it runs on, where that one has its value of the map
+/// `PER_CPU`, and the kernel's `jiffies`.
+pub const PROCESSOR: u64 = 3;
 
 /// Set in the result of [`FOLLOW`] when a pointer could not be read.
 pub const FAULT: u32 = 1 << 31;

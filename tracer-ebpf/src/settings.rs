@@ -10,6 +10,8 @@ pub struct Settings {
     pub verbose: u32,
     /// Nonzero to send the path of each mount and unmount, which only `trace` shows.
     pub paths: u32,
+    /// Nonzero to report filesystems that are on no block device too, which only `trace` can ask for.
+    pub all_filesystems: u32,
 
     pub task_cgroups: u32,
     pub task_cred: u32,

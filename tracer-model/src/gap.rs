@@ -56,6 +56,12 @@ pub enum Gap {
     AgentSilent,
     #[strum(to_string = "the mounts changed between the agent's census and this one")]
     AgentOutOfStep,
+    #[strum(to_string = "the kernel's count of a mount's users could not be read")]
+    MountCount,
+    #[strum(
+        to_string = "too much is mounted below it to look at all; ask about a path further down"
+    )]
+    TooManyMounts,
 }
 
 impl Gap {

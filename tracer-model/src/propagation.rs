@@ -4,8 +4,9 @@
 //!    parent: [`Position::sends`] and [`Position::receives`].
 //! 2. What is mounted there goes, unless something is mounted below it. A mount directly on top
 //!    does not count, and drops into its place: [`pins`].
+//! 3. If anything refers to a mount that would go, the whole unmount fails: [`Reach`].
 //!
-//! See `propagate_umount` in <https://github.com/torvalds/linux/blob/v6.12/fs/pnode.c>.
+//! See `propagate_umount` and `propagate_mount_busy` in <https://github.com/torvalds/linux/blob/v6.12/fs/pnode.c>.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -70,19 +71,69 @@ pub fn pins(table: &MountTable, child: Position) -> bool {
         .is_none_or(|parent| parent.root != child.mountpoint)
 }
 
-/// `victim`, and those of `mounts` that its unmount would reach.
-pub fn reached<'a>(
+/// Some mounts, by the unmounts that are repeated where they are.
+pub struct Reach<'a> {
     table: &'a MountTable,
-    victim: ObjectId,
-    mounts: &'a [ObjectId],
-) -> impl Iterator<Item = ObjectId> {
-    let from = Position::of(table, victim);
-    mounts.iter().copied().filter(move |&mount| {
-        mount == victim
-            || from
-                .zip(Position::of(table, mount))
-                .is_some_and(|(from, to)| from.reaches(table, to))
-    })
+    receivers: FxHashMap<Unmount, Vec<ObjectId>>,
+}
+
+impl<'a> Reach<'a> {
+    /// Only a torn read nests deeper.
+    const MAX_DEPTH: usize = 64;
+
+    pub fn new(table: &'a MountTable, mounts: impl IntoIterator<Item = ObjectId>) -> Self {
+        let mut receivers: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for mount in mounts {
+            let received = Position::of(table, mount).into_iter();
+            for unmount in received.flat_map(|position| position.receives(table)) {
+                receivers.entry(unmount).or_default().push(mount);
+            }
+        }
+        Self { table, receivers }
+    }
+
+    /// The others at which the unmount of any of `victims` is repeated, each after its victim.
+    pub fn reached_by(&self, victims: &[ObjectId]) -> Vec<(ObjectId, ObjectId)> {
+        let (mut sent, mut seen) = (FxHashSet::default(), FxHashSet::default());
+        seen.extend(victims);
+        let mut pairs = Vec::new();
+        for &victim in victims {
+            let unmount = Position::of(self.table, victim).and_then(|it| it.sends(self.table));
+            let new = unmount.filter(|&unmount| sent.insert(unmount));
+            let reached = new
+                .and_then(|it| self.receivers.get(&it))
+                .into_iter()
+                .flatten();
+            pairs.extend(
+                reached
+                    .filter(|&copy| seen.insert(copy))
+                    .map(|&copy| (victim, copy)),
+            );
+        }
+        pairs
+    }
+
+    /// Those of them that would go too, once the mounts below the victims had been unmounted.
+    pub fn taken_by(&self, victims: &[ObjectId]) -> Vec<ObjectId> {
+        let pairs = self.reached_by(victims).into_iter();
+        let taken = pairs.filter(|&(victim, copy)| self.is_cleared(victim, copy, 0));
+        taken.map(|(_, copy)| copy).collect()
+    }
+
+    fn is_cleared(&self, victim: ObjectId, copy: ObjectId, depth: usize) -> bool {
+        let table = self.table;
+        let children = |mount| {
+            let children = table.children_of(mount).iter();
+            children.filter_map(|&child| Some((child, Position::of(table, child)?)))
+        };
+        children(copy).all(|(child, position)| {
+            !pins(table, position)
+                || depth < Self::MAX_DEPTH
+                    && children(victim).any(|(own, from)| {
+                        from.reaches(table, position) && self.is_cleared(own, child, depth + 1)
+                    })
+        })
+    }
 }
 
 /// The mounts that would be gone once the node had unmounted all its own of the filesystem.
@@ -116,18 +167,7 @@ struct Replay<'a> {
 
 fn replay(table: &MountTable, originals: &[ObjectId], mounts: &[ObjectId]) -> FxHashSet<ObjectId> {
     // Whatever the node has mounted below its own mounts must be unmounted before them.
-    let mut victims = originals.to_vec();
-    let mut listed: FxHashSet<_> = victims.iter().copied().collect();
-    let mut index = 0;
-    while let Some(&victim) = victims.get(index) {
-        victims.extend(
-            table
-                .children_of(victim)
-                .iter()
-                .filter(|&&child| listed.insert(child)),
-        );
-        index += 1;
-    }
+    let victims = table.with_descendants(originals.to_vec());
     let order = children_first(table, &victims);
 
     let mut replay = Replay {

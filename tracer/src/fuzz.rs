@@ -108,8 +108,15 @@ pub fn snapshot(bytes: &[u8]) {
             assert_lines(text::report(&report));
         }
     }
-    for device in snapshot.census.devices.values() {
-        let releases = [Goal::Free, Goal::AtRisk].map(|goal| Release::new(&snapshot, device, goal));
+    let devices = snapshot.census.devices.keys().copied().map(Subject::Device);
+    for subject in devices.chain(snapshot.subjects.iter().copied()) {
+        let releases = [Goal::Free, Goal::AtRisk].into_iter().flat_map(|goal| {
+            let held = snapshot.held_in(subject, goal).into_iter();
+            held.map(move |it| (it, goal))
+        });
+        let releases: Vec<_> = releases
+            .filter_map(|(it, goal)| Release::new(&snapshot, it, goal))
+            .collect();
         assert_lines(text::release::plan(&releases, None));
     }
 }
@@ -122,7 +129,7 @@ pub fn state(bytes: &[u8]) {
     };
     let now = saved.stamp.clone();
     let (mut state, _) = saved.resume(&now);
-    let episodes = state.episodes.list(None, now.clock);
+    let episodes = state.episodes.list(None, &[], now.clock);
     text::history(&episodes, None, now.clock.wall)
         .split('\n')
         .for_each(assert_inert);

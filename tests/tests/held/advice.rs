@@ -1,9 +1,6 @@
 //! What every held state must pass.
 
-use scenarios::{
-    Basis, Cause, Pid, Report, Volume, eventually, expect_same_from_snapshot, settle_udev, sh,
-    try_sh, why,
-};
+use scenarios::{Cause, Pid, Report, Volume, eventually, expect_same_from_snapshot, try_sh, why};
 
 /// Asserts that the flush fails, and that the report has these causes and processes and no other,
 /// also from a snapshot.
@@ -52,30 +49,7 @@ pub fn follow(report: &Report, volume: &Volume) {
             checked.expect_code(2).expect_text("cannot tell");
         }
     }
-    for command in report.commands() {
-        // A process that has been told to end takes a moment to, as it would for an operator.
-        sh(command);
-        // On an inference only the plan is advised. Here the operator knows that it is a copy.
-        if report.basis == Basis::Inferred
-            && command == format!("busymount release {volume}")
-            && !report.advice().contains("--apply")
-        {
-            sh(format!("{command} --apply"));
-        }
-        if let Some(pids) = command
-            .strip_prefix("kill -KILL ")
-            .or(command.strip_prefix("kill "))
-        {
-            eventually("the holders to end", || pids.split(' ').all(has_ended));
-        }
-        settle_udev();
-    }
+    report.follow();
     eventually("the device to be free", || volume.open_count() == 0);
     volume.flush().expect_success();
-}
-
-/// A zombie has let go of everything.
-fn has_ended(pid: &str) -> bool {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    status.is_empty() || status.contains("State:\tZ") && status.contains("Threads:\t1\n")
 }

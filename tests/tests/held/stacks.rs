@@ -158,7 +158,11 @@ fn a_claim_that_nothing_explains_is_never_free() {
         volume.path()
     );
     let claimant = Process::holding(claim);
-    let _release = Cleanup::new(format!("rmdir {store}"));
+    // The backstore stays, and cannot be seen.
+    sh("umount /sys/kernel/config");
+    let _release = Cleanup::new(format!(
+        "mount -t configfs none /sys/kernel/config; rmdir {store}"
+    ));
 
     let report = explained(&volume, &[Cause::Unexplained], &[]);
     assert_eq!(report.state, State::Blocked);

@@ -14,7 +14,7 @@ use crate::namespace::{Entry, Namespace, table};
 
 const CHANGES: [Change; 3] = [Change::PRIVATE, Change::DOWNSTREAM, Change::SHARED];
 /// Below the base. The volume has the directories `x` and `y` too, so any of these can exist.
-const PLACES: [&str; 9] = [
+pub const PLACES: [&str; 9] = [
     "", "/x", "/y", "/x/x", "/x/y", "/y/x", "/y/y", "/x/x/x", "/x/x/y",
 ];
 const VOLUME: &str = "/x/x";
@@ -23,14 +23,14 @@ const VOLUME: &str = "/x/x";
 pub struct Dice(pub u64);
 
 impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         usize::try_from(mixed ^ mixed >> 31).unwrap() % bound
     }
 
-    fn pick<T: Copy>(&mut self, items: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, items: &[T]) -> T {
         items[self.below(items.len())]
     }
 }
@@ -38,7 +38,7 @@ impl Dice {
 pub struct Arrangement<'a> {
     base: &'a str,
     /// The node's own comes first.
-    namespaces: Vec<Namespace>,
+    pub namespaces: Vec<Namespace>,
     pub recipe: Vec<String>,
 }
 

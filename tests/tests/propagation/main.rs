@@ -1,8 +1,9 @@
-//! What busymount predicts of an unmount, checked against the kernel itself: which copies survive the
-//! node's, and which mounts a release's own reach.
+//! What busymount predicts of an unmount, checked against the kernel itself: whether it fails, which
+//! copies survive the node's, and which mounts a release's own reach.
 
 mod arrangement;
 mod namespace;
+mod unmounts;
 
 use std::collections::{BTreeMap, BTreeSet};
 

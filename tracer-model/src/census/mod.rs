@@ -2,22 +2,25 @@
 //!
 //! These are plain facts. [`diagnosis`](crate::diagnosis) decides what they mean.
 
+mod kernel_user;
 mod mount_table;
 mod node;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+pub use self::kernel_user::KernelUser;
 pub use self::mount_table::{Attachment, Dentry, Mount, MountTable};
 pub use self::node::{Node, NodeNamespace};
 use crate::history::Opener;
 use crate::snapshot::stored::{entries, is_default};
 use crate::{
     BootTime, DeviceInfo, DeviceKey, DeviceKind, DeviceNumber, Gap, MountId, NamespaceInode,
-    ObjectId, Pid, Printable,
+    ObjectId, Pid, Printable, Subject,
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -38,6 +41,16 @@ pub struct Census {
     /// Whether it has what uses and covers the copies of filesystems that the node still has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_copies_at_risk: bool,
+    /// The mounts whose users were all looked for, each with how many it has by the kernel's own
+    /// count. That is zero where the count was not read.
+    #[serde(default, with = "entries")]
+    pub examined: FxHashMap<ObjectId, u32>,
+    /// For a directory that was asked about, the mounts at or below it that the node has not.
+    #[serde(default, with = "entries")]
+    pub left_below: FxHashMap<ObjectId, Vec<ObjectId>>,
+    /// Those of the referring processes that are the oldest in their cgroups.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub main_processes: BTreeSet<Pid>,
     /// Why something may be missing.
     pub gaps: BTreeSet<Gap>,
 }
@@ -59,6 +72,12 @@ pub struct Device {
     /// Whether someone has it for exclusive use.
     pub claimed: bool,
     pub health: Health,
+    /// For a multipath map with no usable path, the disks that are its paths.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dead_paths: Vec<Printable>,
+    /// The filesystem whose UUID keeps it from being mounted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub duplicate_of: Option<ObjectId>,
 }
 
 impl Device {
@@ -105,6 +124,17 @@ impl Health {
 #[expect(clippy::struct_excessive_bools, reason = "these are independent facts")]
 pub struct Filesystem {
     pub fs_type: Printable,
+    /// What its oldest mount was made from, such as `10.1.2.3:/export`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Printable,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+    /// The roots of those of its mounts whose directory the server no longer knows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale_roots: Vec<ObjectId>,
+    /// Another device with its UUID, where its own has no path left.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub returned_as: Option<Arc<DeviceInfo>>,
     /// What `stat` gives for its files, except on btrfs.
     pub device: DeviceNumber,
     /// The inode of its directory in `/sys/fs`, which the next filesystem on the same device does
@@ -130,6 +160,29 @@ pub struct Filesystem {
     pub followers: OnceLock<FxHashSet<ObjectId>>,
 }
 
+/// Why a filesystem does not serve its files, whatever the state of its device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    /// It has stopped itself after an error, or was told to.
+    ShutDown,
+    /// Its FUSE daemon has gone.
+    Disconnected,
+    /// Its FUSE daemon has been stopped by a signal.
+    Stopped,
+    /// Its server or daemon has left a request unanswered for this long.
+    Unresponsive(Duration),
+    /// Its server no longer knows its root directory.
+    Stale,
+}
+
+impl Failure {
+    /// Whether a request would wait, and not fail.
+    pub fn hangs(self) -> bool {
+        matches!(self, Self::Stopped | Self::Unresponsive(_))
+    }
+}
+
 impl Filesystem {
     /// Whether its last mount has gone, and it has not begun to die. The task that dropped the mount
     /// sees to that later, in turn with its other work. See `mntput_no_expire` in
@@ -153,6 +206,9 @@ pub struct Namespace {
     /// Whether its first member's cgroup has no task outside it. If so, it is that workload's own,
     /// and not that of something started from, say, an ssh session.
     pub has_whole_cgroup: bool,
+    /// Whether root runs a kubelet in it that has a pid namespace of its own, as in kind.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_orchestrator: bool,
     /// Read only if it has a filesystem that the node has not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub age: Age,
@@ -187,19 +243,47 @@ pub enum Target {
     Filesystem(ObjectId),
     Mount(ObjectId),
     Namespace(ObjectId),
+    /// The FUSE connection of this filesystem.
+    Connection(ObjectId),
+    /// The file of this dentry, by any of its names.
+    File(ObjectId),
 }
 
 /// One reference to a [`Target`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reference {
     pub referrer: Referrer,
-    /// The `struct file`, if the reference is one. Descriptors that share it are one open.
+    /// What has the reference: a `struct file`, a working or root directory, or a socket. Those who
+    /// share it count once.
     pub file: ObjectId,
     /// The file or directory that is referred to, if any.
     pub path: Option<Location>,
+    /// Whether the file is open for writing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub writes: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl Reference {
+    pub fn new(referrer: Referrer, file: ObjectId, path: Option<Location>) -> Self {
+        Self {
+            referrer,
+            file,
+            path,
+            writes: false,
+        }
+    }
+
+    /// One that is to no file.
+    pub fn by(referrer: Referrer) -> Self {
+        Self::new(referrer, ObjectId::NULL, None)
+    }
+
+    pub fn is_kernels(&self) -> bool {
+        matches!(self.referrer, Referrer::Kernel(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Location {
     pub mount: ObjectId,
     pub dentry: ObjectId,
@@ -215,6 +299,7 @@ pub enum Referrer {
     Overlay(ObjectId),
     /// A bind of a namespace's file.
     Bind(ObjectId),
+    Kernel(Arc<KernelUser>),
 }
 
 /// How a task refers to something. The numbers are file descriptors.
@@ -233,13 +318,17 @@ pub enum Via {
     InFlight(Option<u32>),
     /// Registered with this ring.
     IoUring(Option<u32>),
+    /// Asleep in a system call on the mount.
+    Waiting,
+    /// A FUSE daemon's end of the connection.
+    Serving(Option<u32>),
 }
 
 impl Via {
     pub fn fd(self) -> Option<u32> {
         match self {
             Self::Fd(fd) => Some(fd),
-            Self::Socket(fd) | Self::InFlight(fd) | Self::IoUring(fd) => fd,
+            Self::Socket(fd) | Self::InFlight(fd) | Self::IoUring(fd) | Self::Serving(fd) => fd,
             _ => None,
         }
     }
@@ -265,12 +354,10 @@ impl Census {
 
     /// How many of the device's opens nothing that was found accounts for.
     pub fn unexplained_opens(&self, device: &Device) -> u32 {
-        let files = self
-            .references_to(Target::Device(device.info.key))
-            .iter()
-            .map(|found| found.file);
-        let once =
-            files.collect::<FxHashSet<_>>().len() + device.filesystems.len() + device.above.len();
+        let references = self.references_to(Target::Device(device.info.key)).iter();
+        let (kernel, files): (Vec<_>, Vec<_>) = references.partition(|found| found.is_kernels());
+        let files: FxHashSet<_> = files.iter().map(|found| found.file).collect();
+        let once = files.len() + kernel.len() + device.filesystems.len() + device.above.len();
         // A partition opens its disk once in all before Linux 6.5, and since then once per open.
         let partitions = device
             .partitions
@@ -283,11 +370,49 @@ impl Census {
         explained.fold(device.open_count, u32::saturating_sub)
     }
 
+    /// How many of the mount's users nothing that was found accounts for.
+    pub fn unexplained_users(&self, mount: ObjectId) -> u32 {
+        let count = self.examined.get(&mount).copied().unwrap_or(0);
+        count.saturating_sub(self.explained_users(mount))
+    }
+
+    pub fn explained_users(&self, mount: ObjectId) -> u32 {
+        let references = self.references_to(Target::Mount(mount));
+        // How many references an export or a system call has taken is not known.
+        let is_open_ended = |found: &Reference| match &found.referrer {
+            Referrer::Kernel(user) => matches!(**user, KernelUser::Nfsd { .. }),
+            Referrer::Task(_, via) => *via == Via::Waiting,
+            _ => false,
+        };
+        let users: FxHashSet<_> = references.iter().map(|found| found.file).collect();
+        let count = users.len().try_into().ok();
+        count
+            .filter(|_| !references.iter().any(is_open_ended))
+            .unwrap_or(u32::MAX)
+    }
+
+    /// Whether the mount is its namespace's `/`.
+    pub fn is_at_root(&self, mount: ObjectId) -> bool {
+        let mut lineage = self.mounts.lineage(mount);
+        lineage.all(|(at, found)| found.parent == at || self.mounts.covers_parent(at))
+    }
+
+    /// Whether the mount is the root of a container, and not a copy of the node's root.
+    pub fn is_container_root(&self, mount: ObjectId) -> bool {
+        self.mounts
+            .get(mount)
+            .is_some_and(|found| found.root != self.node.root)
+            && self.is_at_root(mount)
+    }
+
     /// All that a removal of the device could run into: its openers, and its partitions'.
     pub fn openers(&self, device: &Device) -> Vec<Opener> {
         let direct = |device: &Device| {
             let files = self.references_to(Target::Device(device.info.key)).iter();
-            let kernel = device.swap_opens > 0 || self.unexplained_opens(device) > 0;
+            let kernel = device.swap_opens > 0
+                || self.unexplained_opens(device) > 0
+                || files.clone().any(Reference::is_kernels);
+            let files = files.filter(|found| !found.is_kernels());
             let mut openers: Vec<_> = (device.filesystems.iter().copied().map(Opener::Filesystem))
                 .chain(device.uppers().map(Opener::Device))
                 .chain(kernel.then_some(Opener::Kernel))
@@ -347,6 +472,59 @@ impl Census {
         ids.filter_map(|id| Some((*id, self.filesystems.get(id)?)))
     }
 
+    /// The device that a filesystem is on, or the first of several.
+    pub fn device_of(&self, filesystem: ObjectId) -> Option<&Device> {
+        let number = self.filesystems.get(&filesystem)?.device;
+        let devices = self
+            .devices
+            .values()
+            .filter(|it| it.filesystems.contains(&filesystem));
+        // An external journal is a device of the filesystem too.
+        devices.min_by_key(|device| device.info.key.number != number)
+    }
+
+    /// The subject, or in place of a filesystem or a mount, the device or filesystem that it is of.
+    pub fn whole_of(&self, subject: Subject) -> Subject {
+        subject.filesystem().map_or(subject, |id| {
+            self.device_of(id)
+                .map_or(Subject::Filesystem(id), |device| {
+                    Subject::Device(device.info.key)
+                })
+        })
+    }
+
+    /// The processes that serve a FUSE filesystem.
+    pub fn daemons_of(&self, filesystem: ObjectId) -> impl Iterator<Item = &Task> {
+        self.tasks_holding(Target::Connection(filesystem))
+    }
+
+    fn tasks_holding(&self, target: Target) -> impl Iterator<Item = &Task> {
+        (self.references_to(target).iter()).filter_map(|found| match &found.referrer {
+            Referrer::Task(task, _) => Some(&**task),
+            _ => None,
+        })
+    }
+
+    /// Whether no write can reach the disk any more, nor should: the device has gone, or its I/O
+    /// fails and the volume is back under another name.
+    pub fn is_cut_off(&self, device: &Device) -> bool {
+        let Health::NoPaths {
+            device: dead,
+            queueing: false,
+        } = self.health(device)
+        else {
+            return false;
+        };
+        let has_one_device = |(_, found): (_, &Filesystem)| found.health == Health::Usable;
+        self.filesystems_on_stack(device).all(has_one_device)
+            && (dead.is_detached() || self.returned_as(device).is_some())
+    }
+
+    /// The other device by which a volume without paths is back on the node.
+    pub fn returned_as<'a>(&'a self, device: &'a Device) -> Option<&'a Arc<DeviceInfo>> {
+        (self.filesystems_on_stack(device)).find_map(|(_, found)| found.returned_as.as_ref())
+    }
+
     /// The worst health of all that freeing the device would write to.
     pub fn health<'a>(&'a self, device: &'a Device) -> &'a Health {
         Health::worst(self.stack(device).into_iter().flat_map(|device| {
@@ -368,9 +546,14 @@ impl Census {
     }
 
     /// The one of the filesystem's mounts that has this id.
-    pub fn mount_by_id(&self, mounts: &[ObjectId], id: MountId) -> Option<ObjectId> {
+    pub fn mount_by_id(&self, filesystem: ObjectId, id: MountId) -> Option<ObjectId> {
         let has_id = |mount: &ObjectId| self.mounts.get(*mount).is_some_and(|found| found.id == id);
-        mounts.iter().copied().find(has_id)
+        self.filesystems
+            .get(&filesystem)?
+            .mounts
+            .iter()
+            .copied()
+            .find(has_id)
     }
 
     /// The node's mounts of a filesystem, parents before children. A storm stacks thousands on one
@@ -395,12 +578,7 @@ impl Census {
 
     /// Those that are in the namespace, or keep it.
     pub fn tasks_of(&self, namespace: ObjectId) -> impl Iterator<Item = &Task> {
-        self.references_to(Target::Namespace(namespace))
-            .iter()
-            .filter_map(|found| match &found.referrer {
-                Referrer::Task(task, _) => Some(&**task),
-                _ => None,
-            })
+        self.tasks_holding(Target::Namespace(namespace))
     }
 
     /// The namespace that the mount is in, if any.

@@ -1,6 +1,6 @@
 //! Mounts and the directories that they join, with the questions that need no further reading.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::Location;
@@ -145,15 +145,58 @@ impl MountTable {
 
     /// The path of a file from the root of its own filesystem.
     pub fn path_within(&self, dentry: ObjectId) -> RawPath {
-        let mut path = join(self.names(dentry, ObjectId::NULL));
+        self.marked_if_deleted(join(self.names(dentry, ObjectId::NULL)), dentry)
+    }
+
+    /// The path of a file that is in use, as `/proc` would show it.
+    pub fn path_of_file(&self, file: Location) -> RawPath {
         if self
-            .dentries
+            .get(file.mount)
+            .is_some_and(|mount| mount.parent != file.mount)
+        {
+            self.marked_if_deleted(self.path_of(file), file.dentry)
+        } else {
+            self.path_within(file.dentry)
+        }
+    }
+
+    pub fn is_deleted(&self, dentry: ObjectId) -> bool {
+        self.dentries
             .get(&dentry)
             .is_some_and(|found| found.deleted)
-        {
+    }
+
+    fn marked_if_deleted(&self, mut path: RawPath, dentry: ObjectId) -> RawPath {
+        if self.is_deleted(dentry) {
             path.bytes.extend(b" (deleted)");
         }
         path
+    }
+
+    /// The mounts that are attached to the directory's own mount, at or below the directory.
+    pub fn children_below(&self, directory: Location) -> impl Iterator<Item = ObjectId> {
+        self.children_of(directory.mount)
+            .iter()
+            .copied()
+            .filter(move |&child| {
+                let on = self.get(child).map(|found| found.mountpoint);
+                on.is_some_and(|on| self.directories(on).any(|at| at == directory.dentry))
+            })
+    }
+
+    /// These mounts, and those below them whose children were read, parents first.
+    pub fn with_descendants(&self, mut mounts: Vec<ObjectId>) -> Vec<ObjectId> {
+        let mut seen: FxHashSet<_> = mounts.iter().copied().collect();
+        let mut index = 0;
+        while let Some(&mount) = mounts.get(index) {
+            mounts.extend(
+                self.children_of(mount)
+                    .iter()
+                    .filter(|&&child| seen.insert(child)),
+            );
+            index += 1;
+        }
+        mounts
     }
 
     /// The mounts into which a walk down this one's path would be led on the way.

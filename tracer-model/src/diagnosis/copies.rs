@@ -36,21 +36,12 @@ impl Snapshot {
             .last()
     }
 
-    /// Whether the mount is the root of a container, and not a copy of the node's root.
-    pub(crate) fn is_container_root(&self, mount: ObjectId) -> bool {
-        let table = &self.census.mounts;
-        table
-            .get(mount)
-            .is_some_and(|found| found.root != self.census.node.root)
-            && self.is_at_root(mount)
-    }
-
     /// Whether the mount is, or hangs from, the root of a container.
     pub(crate) fn is_in_container(&self, mount: ObjectId) -> bool {
         let mut lineage = self.census.mounts.lineage(mount);
         // Under any namespace's root lie the kernel's own: rootfs, and on newer kernels one more.
-        let root = lineage.find(|&(at, _)| self.is_at_root(at));
-        root.is_some_and(|(at, found)| found.parent != at && self.is_container_root(at))
+        let root = lineage.find(|&(at, _)| self.census.is_at_root(at));
+        root.is_some_and(|(at, found)| found.parent != at && self.census.is_container_root(at))
     }
 
     /// Where the node has the directory that this mount, or the topmost that it hangs from, is on.
@@ -60,14 +51,6 @@ impl Snapshot {
             mount: self.counterpart(base)?,
             dentry: base.mountpoint,
         }))
-    }
-
-    /// Whether the mount is its namespace's `/`.
-    pub(crate) fn is_at_root(&self, mount: ObjectId) -> bool {
-        let table = &self.census.mounts;
-        table
-            .lineage(mount)
-            .all(|(at, found)| found.parent == at || table.covers_parent(at))
     }
 
     /// The node's mount that holds the directory on which `copy` is mounted.
@@ -108,8 +91,9 @@ impl Snapshot {
         if self.was_never_the_nodes(base.filesystem) {
             return plain(Cause::TrappedMount, MountOrigin::Own);
         }
-        let own =
-            base.parent == id || self.is_container_root(base.parent) || self.was_made_in_place(id);
+        let own = base.parent == id
+            || self.census.is_container_root(base.parent)
+            || self.was_made_in_place(id);
         let Some(counterpart) = self.counterpart(base).filter(|_| !own) else {
             return plain(Cause::PrivateCopy, MountOrigin::Own);
         };
@@ -162,7 +146,7 @@ impl Snapshot {
         let ancestors = table
             .lineage(base.parent)
             .take(64)
-            .filter(|&(at, _)| !self.is_at_root(at));
+            .filter(|&(at, _)| !self.census.is_at_root(at));
         let binds = ancestors.filter_map(|(at, found)| {
             let destination = table.path(at);
             let originals = table

@@ -82,9 +82,13 @@ impl Snapshot {
         past.is_some_and(|past| past.node_mountpoints.contains(&copy.mountpoint))
     }
 
-    /// Where the node had the first filesystem of the device's stack. A copy still shows that.
-    pub(super) fn mount_path(&self, device: &Device) -> Option<Printable> {
-        let (id, filesystem) = self.census.filesystems_on_stack(device).next()?;
+    /// Where the node has or had the filesystem. A copy still shows that.
+    pub(super) fn mount_path(&self, id: ObjectId) -> Option<Printable> {
+        let filesystem = self.census.filesystems.get(&id)?;
+        let on_node = || {
+            let first = self.census.node.mounts_of(id).first()?;
+            Some(self.census.mounts.path(*first).printable())
+        };
         let past = self.history.filesystems.get(&id);
         let of_copy = || {
             let mut mounts = filesystem.mounts.iter().take(SAMPLE).copied();
@@ -93,6 +97,7 @@ impl Snapshot {
             Some(self.path_on_node(copy)?.printable())
         };
         past.and_then(|past| past.node_path.clone())
+            .or_else(on_node)
             .or_else(of_copy)
             .or_else(|| past?.first_path.clone())
     }
@@ -159,6 +164,8 @@ impl Snapshot {
                 file: None,
                 other_references: 0,
                 is_init: false,
+                is_main: false,
+                writes: false,
                 workload,
             };
             Holder::new(Kind::Process(process), Some(Cause::Transient))

@@ -2,6 +2,7 @@
 
 use super::copies::MountOrigin;
 use crate::census::{Mount, Namespace};
+use crate::volume::{VolumePath, volume_path};
 use crate::{Cause, ObjectId, Snapshot, propagation};
 
 /// Who put a mount into a namespace other than the node's.
@@ -19,10 +20,10 @@ pub(crate) enum Provenance {
 impl Snapshot {
     pub(crate) fn provenance(&self, mount: ObjectId) -> Provenance {
         let found = self.base(mount).zip(self.census.attached_to(mount));
-        let Some(((id, base), (_, namespace))) = found else {
+        let Some(((id, base), (home, namespace))) = found else {
             return Provenance::Unknown;
         };
-        if self.is_at_root(id) {
+        if self.census.is_at_root(id) {
             return Provenance::Unknown;
         }
         // A new namespace's count is zero, and only a copy is ever locked. See `copy_mnt_ns` in
@@ -30,6 +31,11 @@ impl Snapshot {
         // On Linux 7.3 a change of propagation moves the count too, which only costs the proof.
         if namespace.changes == 0 || base.is_locked() {
             return Provenance::Inherited;
+        }
+        // A FUSE daemon mounts its filesystem where it runs.
+        let mut daemons = self.census.daemons_of(base.filesystem);
+        if daemons.any(|daemon| daemon.namespace == home) {
+            return Provenance::LikelyOwn;
         }
         let copy = self.classify(id);
         let is_newer = match self.is_newer_than_container(id, base, namespace) {
@@ -46,6 +52,41 @@ impl Snapshot {
         } else {
             Provenance::Unknown
         }
+    }
+
+    /// Whether a plugin seems to have mounted a volume that never reached the node. The probes see
+    /// only the mounts of block devices, so for any other this is all there is to go by.
+    pub(super) fn looks_trapped(&self, mount: ObjectId) -> bool {
+        let Some((id, base)) = self.base(mount) else {
+            return false;
+        };
+        let kind = volume_path(&self.census.mounts.path(id).bytes);
+        kind.is_some()
+            && self.census.device_of(base.filesystem).is_none()
+            && !self.was_the_nodes(base.filesystem)
+            && match self.provenance(id) {
+                Provenance::LikelyOwn => true,
+                // Nomad leaves the propagation of a plugin's directory to its task drivers, and
+                // some get it wrong.
+                Provenance::Unknown => {
+                    kind == Some(VolumePath::Nomad) && !self.precedes_a_copy(id, base)
+                }
+                Provenance::Inherited | Provenance::LikelyInherited => false,
+            }
+    }
+
+    /// Whether it is a volume of a kubelet that runs in a container, as in kind.
+    pub(crate) fn is_nested_volume(&self, mount: ObjectId) -> bool {
+        let census = &self.census;
+        census
+            .attached_to(mount)
+            .is_some_and(|(_, it)| it.has_orchestrator)
+            && volume_path(&census.mounts.path(mount).bytes).is_some()
+            && census
+                .mounts
+                .get(mount)
+                .is_some_and(|it| !self.was_the_nodes(it.filesystem))
+            && self.provenance(mount) != Provenance::Inherited
     }
 
     /// A runtime mounts a container's `/proc` before the workload can mount anything.

@@ -71,7 +71,7 @@ impl Snapshot {
     }
 
     /// Whether it lives on where the node has, or should have, let go of it.
-    pub(super) fn verdict_on_filesystem(&self, id: ObjectId, filesystem: &Filesystem) -> Verdict {
+    pub(crate) fn verdict_on_filesystem(&self, id: ObjectId, filesystem: &Filesystem) -> Verdict {
         // Either list can have a gap, and the other still shows the node's mount.
         if self.census.node_has_any(&filesystem.mounts)
             || !self.census.node.mounts_of(id).is_empty()
@@ -90,6 +90,9 @@ impl Snapshot {
         let sample = first.iter().chain(rest.iter().rev().take(SAMPLE / 2));
         let (attached, loose): (Vec<ObjectId>, Vec<_>) =
             sample.partition(|&&mount| self.census.is_attached(mount));
+        if attached.iter().any(|&mount| self.is_nested_volume(mount)) {
+            return Verdict::sure(false, Basis::Inferred);
+        }
         let path = |mount| self.census.mounts.path(mount).bytes;
         let is_volume = attached
             .iter()

@@ -6,34 +6,40 @@
 //! | `leak` | whether a filesystem is left behind, and on what basis |
 //! | `inference` | with no history, whether a mount is a copy or a workload's own |
 //! | `tree`, `mounts` | the tree of holders |
+//! | `unmount` | what stops the unmount of a mount |
+//! | `paths` | the reports on a mount, a directory and a file |
+//! | `faults` | what is broken |
 //! | `copies` | how a mount came into a namespace, and why it stayed |
 //! | `history` | which of history's records are about the objects in the census |
 //! | `advice` | what to do |
 
 mod advice;
 pub(crate) mod copies;
+mod faults;
 mod history;
 pub(crate) mod inference;
 mod leak;
 mod mounts;
+mod paths;
 mod shown;
 mod state;
 mod summary;
 mod tree;
+mod unmount;
 
 use serde::{Deserialize, Serialize};
 
+use self::advice::Remedy;
+use self::faults::Faults;
 pub(crate) use self::shown::shown_mounts;
 pub use self::shown::shown_tasks;
 pub use self::state::{Assessment, assess, is_risky_path};
 pub(crate) use self::summary::RiskyNamespace;
 pub use self::summary::{HolderSummary, namespace_holder, summarise};
 use self::tree::Builder;
-use crate::census::Device;
+use crate::census::{Device, Location};
 use crate::report::{self, Report, State};
-use crate::{Basis, MountId, ObjectId, Snapshot, Subject, plan, printable, propagation};
-
-const MAX_MOUNTS_BELOW: usize = 5;
+use crate::{Basis, ObjectId, Snapshot, Subject, plan, printable};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Detail {
@@ -53,7 +59,9 @@ pub fn diagnose(snapshot: &Snapshot, subject: Subject, detail: Detail) -> Option
             detail,
         )),
         Subject::Filesystem(id) => of_filesystem(snapshot, id, detail),
-        Subject::Mount { filesystem, id } => of_mount(snapshot, filesystem, id, detail),
+        Subject::Mount { filesystem, id } => paths::of_mount(snapshot, filesystem, id, detail),
+        Subject::Directory(location) => paths::of_directory(snapshot, location, detail),
+        Subject::File(location) => paths::of_file(snapshot, location, detail),
     }
 }
 
@@ -71,8 +79,10 @@ fn blank(snapshot: &Snapshot, subject: report::Subject, state: State, detail: De
         complete: gaps.is_empty(),
         gaps: gaps.iter().map(|gap| printable(gap.to_string())).collect(),
         time: clock.at(clock.boot),
+        faults: Vec::new(),
         holders: Vec::new(),
         omitted: 0,
+        afterwards: Vec::new(),
         mounts_below: Vec::new(),
         attempts: Vec::new(),
         failures: 0,
@@ -99,7 +109,8 @@ fn of_device(snapshot: &Snapshot, device: &Device, detail: Detail) -> Report {
     let mut report = Report {
         device: Some(device.into()),
         volume: snapshot.volume_of(device),
-        mount_path: snapshot.mount_path(device),
+        mount_path: (census.filesystems_on_stack(device).next())
+            .and_then(|(id, _)| snapshot.mount_path(id)),
         basis: assessment.basis,
         holders,
         omitted,
@@ -114,23 +125,27 @@ fn of_device(snapshot: &Snapshot, device: &Device, detail: Detail) -> Report {
         ..blank(snapshot, subject, assessment.state(), detail)
     };
     report.history = snapshot.entries(device, &report);
-    let releasable = leak.is_some() && plan::would_free(snapshot, device);
-    let steps = if assessment.is_doubtful {
-        advice::in_doubt(&device.info, releasable)
-    } else {
-        advice::steps(&report, &device.info, releasable)
+    let faults = Faults::of_device(snapshot, device);
+    let remedy = Remedy {
+        name: device.info.name.clone(),
+        device: Some(&device.info),
+        releasable: leak.is_some() && plan::would_free(snapshot, Subject::Device(device.info.key)),
+        is_doubtful: assessment.is_doubtful,
     };
-    report.advice = advice::of(&report, &device.info, census.health(device), steps);
+    report.advice = advice::of(&report, &remedy, &faults);
+    report.faults = faults.found;
     report
 }
 
 fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Report> {
-    let filesystem = snapshot.census.filesystems.get(&id)?;
-    let subject = report::Subject::Filesystem {
-        filesystem: printable(filesystem.device.to_string()),
-        fs_type: filesystem.fs_type.clone(),
-    };
-    let verdict = snapshot.verdict_on_filesystem(id, filesystem);
+    let subject = snapshot.describe(Subject::Filesystem(id))?;
+    if let Some(device) = snapshot.census.device_of(id) {
+        return Some(Report {
+            subject,
+            ..of_device(snapshot, device, detail)
+        });
+    }
+    let verdict = snapshot.verdict_on_filesystem(id, snapshot.census.filesystems.get(&id)?);
     let state = State::worst([
         (State::InUse, true),
         (State::AtRisk, !snapshot.risky_copies(id).is_empty()),
@@ -138,35 +153,58 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
     ]);
     let mut report = Report {
         holders: vec![Builder::new(snapshot, detail).filesystem(id)],
+        volume: snapshot.volume_of_filesystem(id),
+        mount_path: snapshot.mount_path(id),
         basis: verdict.basis,
         ..blank(snapshot, subject, state, detail)
     };
-    report.advice = advice::on_causes(&report);
+    let faults = Faults::of_filesystem(snapshot, id);
+    let releasable = verdict.is_leak && plan::would_free(snapshot, Subject::Filesystem(id));
+    let remedy = Remedy {
+        name: report.name().clone(),
+        device: None,
+        releasable,
+        is_doubtful: verdict.is_doubtful,
+    };
+    report.advice = advice::of(&report, &remedy, &faults);
+    report.faults = faults.found;
     Some(report)
 }
 
-/// Its holders are whoever uses it, or a copy to which its unmount would propagate.
-fn of_mount(
-    snapshot: &Snapshot,
-    filesystem: ObjectId,
-    mount_id: MountId,
-    detail: Detail,
-) -> Option<Report> {
-    let (census, table) = (&snapshot.census, &snapshot.census.mounts);
-    let mounts = &census.filesystems.get(&filesystem)?.mounts;
-    let mount = census.mount_by_id(mounts, mount_id)?;
-    let references = propagation::reached(table, mount, mounts)
-        .flat_map(|reached| census.references_to(crate::census::Target::Mount(reached)));
-    let (holders, omitted) = Builder::new(snapshot, detail).users(references.collect(), None);
-    let below = table.children_of(mount).iter().take(MAX_MOUNTS_BELOW);
-    let subject = report::Subject::Mount {
-        path: table.path(mount).printable(),
-        mount_id,
-    };
-    Some(Report {
-        holders,
-        omitted,
-        mounts_below: below.map(|&child| table.path(child).printable()).collect(),
-        ..blank(snapshot, subject, State::InUse, detail)
-    })
+impl Snapshot {
+    /// The subject by the names that an operator knows. `None` if the census did not find it.
+    pub fn describe(&self, subject: Subject) -> Option<report::Subject> {
+        let (census, table) = (&self.census, &self.census.mounts);
+        let name = |id| {
+            let found = census.filesystems.get(&id)?;
+            Some(report::FilesystemName {
+                filesystem: printable(found.device.to_string()),
+                fs_type: found.fs_type.clone(),
+                source: found.source.clone(),
+            })
+        };
+        let path = |location: Location| {
+            table.get(location.mount)?;
+            table.dentries.get(&location.dentry)?;
+            Some(table.path_of(location).printable())
+        };
+        Some(match subject {
+            Subject::Device(key) => report::Subject::Device {
+                name: census.devices.get(&key)?.info.name.clone(),
+            },
+            Subject::Filesystem(id) => report::Subject::Filesystem(name(id)?),
+            Subject::Mount { filesystem, id } => report::Subject::Mount {
+                path: table.path(census.mount_by_id(filesystem, id)?).printable(),
+                mount_id: id,
+                of: name(filesystem)?,
+            },
+            Subject::Directory(location) => report::Subject::Directory {
+                path: path(location)?,
+                on: table.path(location.mount).printable(),
+            },
+            Subject::File(location) => report::Subject::File {
+                path: path(location)?,
+            },
+        })
+    }
 }

@@ -63,7 +63,12 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn mounts(&mut self, id: ObjectId, filesystem: &Filesystem) -> Listed {
+    pub(super) fn mounts(
+        &mut self,
+        id: ObjectId,
+        filesystem: &Filesystem,
+        wanted: &dyn Fn(ObjectId) -> bool,
+    ) -> Listed {
         let snapshot = self.snapshot;
         let on_node = snapshot.census.node_has_any(&filesystem.mounts);
         let swept = propagation::followers(&snapshot.census, id, filesystem);
@@ -71,7 +76,7 @@ impl Builder<'_> {
 
         let (mut groups, mut followers) = (Vec::<Group>::new(), 0);
         let mut positions = FxHashMap::default();
-        for &mount in &filesystem.mounts {
+        for mount in filesystem.mounts.iter().copied().filter(|&it| wanted(it)) {
             let home = match self.home(mount) {
                 Home::Namespace(namespace) if swept.contains(&mount) => Home::Follower(namespace),
                 home => home,
@@ -147,33 +152,20 @@ impl Builder<'_> {
         let (shown, mut mount) = self.describe(group, risky);
         let (cause, held_by) = match group.home {
             Home::Node(_) => {
-                let init = census
-                    .node
-                    .namespaces
-                    .first()
-                    .map(|namespace| namespace.inode);
-                let inode = census
-                    .namespace_of(shown)
-                    .map(|(_, namespace)| namespace.inode);
-                mount.node_namespace = inode.filter(|_| inode != init);
+                mount.node_namespace = snapshot.namespace_unless_first(shown);
                 mount.obstacle = self
                     .in_the_way(group)
                     .map(|other| census.mounts.path(other).printable());
-                let references = group
-                    .mounts
-                    .iter()
-                    .flat_map(|&mount| census.references_to(Target::Mount(mount)));
-                // The node's processes are not its mounts' holders; a swap file or a loop device is.
-                let in_kernel =
-                    references.filter(|found| !matches!(found.referrer, Referrer::Task(..)));
-                (
-                    Some(Cause::NodeMount),
-                    self.users(in_kernel.collect(), None),
-                )
+                (Some(Cause::NodeMount), self.users_in_the_way(&group.mounts))
             }
             Home::Namespace(id) | Home::Follower(id) => {
                 let namespace = self.namespace(id, &census.namespaces[&id]);
                 let copy = snapshot.classify(shown);
+                let cause = if snapshot.looks_trapped(shown) {
+                    Cause::TrappedMount
+                } else {
+                    copy.cause
+                };
                 let workload = namespace
                     .process()
                     .and_then(|process| process.workload.as_ref());
@@ -190,7 +182,7 @@ impl Builder<'_> {
                     .obstacle
                     .map(|obstacle| census.mounts.path(obstacle).printable());
                 (
-                    (group.home == Home::Namespace(id)).then_some(copy.cause),
+                    (group.home == Home::Namespace(id)).then_some(cause),
                     (vec![namespace], 0),
                 )
             }
@@ -205,19 +197,17 @@ impl Builder<'_> {
                     .get(shown)
                     .is_some_and(|found| found.attachment == Attachment::Internal) =>
             {
-                let description = "a private mount that the kernel made for its own use";
-                (
-                    Some(Cause::Unexplained),
-                    (
-                        vec![Holder::new(
-                            Kind::Kernel {
-                                description: description.into(),
-                            },
-                            None,
-                        )],
-                        0,
+                match census.references_to(Target::Mount(shown)) {
+                    [] => {
+                        let kernel =
+                            Holder::kernel("a private mount that the kernel made for its own use");
+                        (Some(Cause::Unexplained), (vec![kernel], 0))
+                    }
+                    users => (
+                        Some(Cause::InKernel),
+                        self.users(users.iter().collect(), None),
                     ),
-                )
+                }
             }
             Home::Loose(_) => (Some(Cause::LazyUnmount), self.keepers(group)),
         };
@@ -254,17 +244,8 @@ impl Builder<'_> {
             .flat_map(|at| census.references_to(Target::Mount(at)))
             .collect();
         if references.is_empty() {
-            let description =
-                "a reference inside the kernel, such as an NFS export or a system call under way";
-            return (
-                vec![Holder::new(
-                    Kind::Kernel {
-                        description: description.into(),
-                    },
-                    None,
-                )],
-                0,
-            );
+            let description = "a reference inside the kernel, such as a system call under way";
+            return (vec![Holder::kernel(description)], 0);
         }
         self.users(references, None)
     }
@@ -336,6 +317,7 @@ impl Builder<'_> {
             count: group.mounts.len(),
             at_risk: group.at_risk,
             was_on_node: snapshot.was_the_nodes(found.filesystem),
+            failure: snapshot.failure_of(shown),
             made: latest
                 .or_else(|| snapshot.maker(shown).filter(|_| attached))
                 .map(|actor| snapshot.actor(actor)),

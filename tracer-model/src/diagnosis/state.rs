@@ -115,7 +115,7 @@ impl Snapshot {
     }
 
     /// The copies of the node's volume mounts that will outlive them.
-    pub(super) fn risky_copies(&self, id: ObjectId) -> Vec<ObjectId> {
+    pub(crate) fn risky_copies(&self, id: ObjectId) -> Vec<ObjectId> {
         let table = &self.census.mounts;
         let Some(filesystem) = self.census.filesystems.get(&id) else {
             return Vec::new();

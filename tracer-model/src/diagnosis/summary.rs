@@ -25,6 +25,11 @@ pub struct HolderSummary {
     /// The device, where the chain ends in one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<Printable>,
+    /// The part of the kernel, where it ends in one, and what that calls the holder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subsystem: Option<Printable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<Printable>,
 }
 
 impl fmt::Display for HolderSummary {
@@ -39,6 +44,9 @@ impl fmt::Display for HolderSummary {
                 write!(out, "{workload} ({command}, pid {pid})")
             }
             (Some((command, pid)), ..) => write!(out, "{command} (pid {pid})"),
+            _ if let Some((subsystem, name)) = self.subsystem.as_ref().zip(self.name.as_ref()) => {
+                write!(out, "{subsystem} ({name})")
+            }
             (_, _, Some(inode), _) => write!(out, "mount namespace {inode}"),
             (.., Some(device)) => write!(out, "device {device}"),
             _ if self.cause == Some(Cause::NodeMount) => out.write_str("a mount on the node"),
@@ -74,7 +82,7 @@ fn among(holders: &[Holder]) -> Vec<HolderSummary> {
 
 fn collect(holders: &[Holder], above: &HolderSummary, found: &mut Vec<HolderSummary>) {
     let mut has_member = false;
-    for holder in holders {
+    for holder in holders.iter().filter(|holder| !holder.is_daemon()) {
         // A partition or volume on top only passes the question on, and so does a freeze.
         let telling = above
             .cause
@@ -93,6 +101,10 @@ fn collect(holders: &[Holder], above: &HolderSummary, found: &mut Vec<HolderSumm
             Kind::Process(process) => summary = summary.with_process(process),
             Kind::Namespace(namespace) => {
                 summary.mount_namespace = above.mount_namespace.or(Some(namespace.inode));
+            }
+            Kind::Kernel(kernel) => {
+                summary.subsystem.clone_from(&kernel.subsystem);
+                summary.name.clone_from(&kernel.name);
             }
             Kind::Device(upper) => summary.device = Some(upper.device.name.clone()),
             _ => {}

@@ -1,10 +1,13 @@
 //! The holder tree: what opens a device, what keeps that, and so on down to processes.
 
+use std::cell::OnceCell;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Detail;
-use super::advice::is_daemon;
+use super::advice::{describe_kernel_user, is_daemon};
 use crate::census::{self, Device, Health, Reference, Referrer, Target, Task};
+use crate::propagation::Reach;
 use crate::report::{self, Holder, Io, Kind, Process, Upper, Via};
 use crate::{Cause, DeviceKey, ObjectId, Printable, Snapshot};
 
@@ -29,6 +32,8 @@ pub(super) struct Builder<'a> {
     expanded: FxHashSet<Target>,
     /// The namespaces on the way down to here. A torn read can make one seem to keep itself.
     entered: Vec<ObjectId>,
+    /// The mounts that something uses, worked out on first use.
+    pub busy: OnceCell<Reach<'a>>,
 }
 
 impl From<&Device> for report::Device {
@@ -70,10 +75,20 @@ impl Holder {
         Self::unexplained_reference(false)
     }
 
+    /// A reference of the kernel's, where it is not known for what.
+    pub(super) fn kernel(description: &str) -> Self {
+        let kernel = report::Kernel {
+            description: description.into(),
+            ..report::Kernel::default()
+        };
+        Self::new(Kind::Kernel(kernel), None)
+    }
+
     fn unexplained_reference(after_last_mount: bool) -> Self {
         Self::new(
             Kind::Unexplained {
                 opens: 0,
+                references: 0,
                 opened: None,
                 after_last_mount,
             },
@@ -91,6 +106,7 @@ impl<'a> Builder<'a> {
             depth: 0,
             expanded: FxHashSet::default(),
             entered: Vec::new(),
+            busy: OnceCell::new(),
         }
     }
 
@@ -160,6 +176,7 @@ impl<'a> Builder<'a> {
             holders.push(Holder::new(
                 Kind::Unexplained {
                     opens,
+                    references: 0,
                     opened,
                     after_last_mount: false,
                 },
@@ -206,6 +223,15 @@ impl<'a> Builder<'a> {
     }
 
     pub fn filesystem(&mut self, id: ObjectId) -> Holder {
+        self.part_of_filesystem(id, |_| true)
+    }
+
+    /// With only those of its mounts that are `wanted`.
+    pub fn part_of_filesystem(
+        &mut self,
+        id: ObjectId,
+        wanted: impl Fn(ObjectId) -> bool,
+    ) -> Holder {
         let snapshot = self.snapshot;
         let Some(filesystem) = snapshot.census.filesystems.get(&id) else {
             return Holder::unexplained();
@@ -229,7 +255,7 @@ impl<'a> Builder<'a> {
         if !self.expanded.insert(Target::Filesystem(id)) {
             return holder;
         }
-        let mut holder = holder.with(self.mounts(id, filesystem));
+        let mut holder = holder.with(self.mounts(id, filesystem, &wanted));
         let contexts = snapshot
             .census
             .references_to(Target::Filesystem(id))
@@ -253,7 +279,16 @@ impl<'a> Builder<'a> {
                 .held_by
                 .push(Holder::unexplained_reference(filesystem.awaits_unmount()));
         }
+        holder.held_by.extend(self.daemons(id));
         holder
+    }
+
+    pub fn daemons(&mut self, filesystem: ObjectId) -> Vec<Holder> {
+        let references = self
+            .snapshot
+            .census
+            .references_to(Target::Connection(filesystem));
+        self.users(references.iter().collect(), None).0
     }
 
     pub fn namespace(&mut self, id: ObjectId, namespace: &census::Namespace) -> Holder {
@@ -288,6 +323,8 @@ impl<'a> Builder<'a> {
             fd: None,
             file: None,
             other_references: 0,
+            writes: false,
+            is_main: self.snapshot.census.main_processes.contains(&task.pid),
             is_init: self.snapshot.init_processes.contains(&task.pid),
             workload: self.snapshot.workload_of(task),
         }
@@ -304,7 +341,12 @@ impl<'a> Builder<'a> {
                 _ => entries.len(),
             };
             match entries.get_mut(position) {
-                Some((_, others)) => *others += 1,
+                Some((shown, others)) => {
+                    *others += 1;
+                    if self.weight(found) > self.weight(shown) {
+                        *shown = found;
+                    }
+                }
                 None => entries.push((found, 0)),
             }
         }
@@ -323,6 +365,20 @@ impl<'a> Builder<'a> {
         (holders, omitted + dropped)
     }
 
+    /// Which of a process's references says most. A deleted file, or one that is being written,
+    /// also keeps a filesystem from becoming read-only.
+    fn weight(&self, found: &Reference) -> [bool; 4] {
+        let is = |wanted| matches!(found.referrer, Referrer::Task(_, via) if via == wanted);
+        let table = &self.snapshot.census.mounts;
+        let is_deleted = found.path.is_some_and(|it| table.is_deleted(it.dentry));
+        [
+            is(census::Via::Member),
+            is(census::Via::Waiting),
+            is_deleted,
+            found.writes,
+        ]
+    }
+
     fn referrer(
         &mut self,
         found: &Reference,
@@ -330,24 +386,16 @@ impl<'a> Builder<'a> {
         cause: Option<Cause>,
     ) -> Holder {
         let census = &self.snapshot.census;
-        let file = found.path.map(|path| {
-            let attached = census
-                .mounts
-                .get(path.mount)
-                .is_some_and(|mount| mount.parent != path.mount);
-            let path = if attached {
-                census.mounts.path_of(path)
-            } else {
-                census.mounts.path_within(path.dentry)
-            };
-            path.printable()
-        });
+        let file = found
+            .path
+            .map(|path| census.mounts.path_of_file(path).printable());
         match found.referrer {
             Referrer::Task(ref task, via) => {
                 let process = Process {
                     fd: via.fd(),
                     file,
                     other_references,
+                    writes: found.writes,
                     ..self.process(task, via.into())
                 };
                 Holder::new(Kind::Process(process), cause)
@@ -361,6 +409,10 @@ impl<'a> Builder<'a> {
             ),
             Referrer::Overlay(overlay) => self.filesystem(overlay),
             Referrer::Bind(mount) => self.bind(mount),
+            Referrer::Kernel(ref user) => Holder::new(
+                Kind::Kernel(describe_kernel_user(user, file)),
+                Some(Cause::InKernel),
+            ),
         }
     }
 }
@@ -377,6 +429,8 @@ impl From<census::Via> for Via {
             census::Via::Socket(_) => Self::Socket,
             census::Via::InFlight(_) => Self::InFlight,
             census::Via::IoUring(_) => Self::IoUring,
+            census::Via::Waiting => Self::Waiting,
+            census::Via::Serving(_) => Self::Serving,
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Ending, Episode, Happened};
 use crate::report::{Actor, HistoryKind};
 use crate::snapshot::stored::entries;
-use crate::{BootTime, Clock, DeviceInfo, DeviceKey, DeviceQuery, Report};
+use crate::{BootTime, Clock, DeviceInfo, DeviceKey, Query, Report};
 
 const MAX_ENDED: usize = 256;
 const RELEASED: Happened = Happened::ToFilesystem(HistoryKind::Released);
@@ -179,8 +179,8 @@ impl EpisodeLog {
         self.ended.drain(..self.ended.len().saturating_sub(count));
     }
 
-    /// Oldest first.
-    pub fn list(&self, device: Option<&DeviceQuery>, clock: Clock) -> Vec<Episode> {
+    /// Oldest first. `devices` are those that the query stands for now.
+    pub fn list(&self, query: Option<&Query>, devices: &[DeviceKey], clock: Clock) -> Vec<Episode> {
         let open = self.open.values().map(|open| open.clone().so_far(clock));
         let all = self.ended.iter().cloned().chain(open);
         let wanted = all.filter(|(info, episode)| {
@@ -188,9 +188,11 @@ impl EpisodeLog {
                 name: name.clone(),
                 ..(**info).clone()
             });
-            device.is_none_or(|device| {
-                device.fits(info, episode.volume.as_ref())
-                    || formerly.any(|info| device.fits(&info, None))
+            query.is_none_or(|query| {
+                devices.contains(&info.key)
+                    || query.fits(info, episode.volume.as_ref())
+                    || formerly.any(|info| query.fits(&info, None))
+                    || (episode.mount_path.as_ref()).is_some_and(|path| query.leads_to(path))
             })
         });
         let mut episodes: Vec<_> = wanted.map(|(_, episode)| episode).collect();

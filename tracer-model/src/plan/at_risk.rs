@@ -3,9 +3,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Goal, NodeMount, Plan, Reason, Refusal, Route, Step};
+use super::{Goal, Held, NodeMount, Plan, Reason, Refusal, Route, Step};
 use crate::census::{Census, Device, Filesystem};
-use crate::{Basis, ObjectId, Snapshot, propagation};
+use crate::{Basis, ObjectId, Snapshot, Subject, propagation};
 
 /// The mounts that stand where the node's own do, and that the node's unmount will not reach.
 ///
@@ -25,11 +25,10 @@ pub fn surviving_copies(census: &Census, id: ObjectId, filesystem: &Filesystem) 
 }
 
 impl Snapshot {
-    fn copies_at_risk(&self, device: &Device) -> Vec<ObjectId> {
-        let (census, mut seen) = (&self.census, FxHashSet::default());
-        let filesystems = census.filesystems_on_stack(device);
-        filesystems
-            .filter(|(id, found)| census.node_has_any(&found.mounts) && seen.insert(*id))
+    fn copies_at_risk(&self, held: Held) -> Vec<ObjectId> {
+        let census = &self.census;
+        held.filesystems()
+            .filter(|(_, found)| census.node_has_any(&found.mounts))
             .flat_map(|(id, found)| surviving_copies(census, id, found))
             .filter(|&copy| !self.is_being_built_from(copy))
             .collect()
@@ -47,14 +46,14 @@ impl Snapshot {
     }
 
     /// For those of the copies at risk that are `wanted`.
-    pub(super) fn plan_at_risk(&self, device: &Device, wanted: impl Fn(ObjectId) -> bool) -> Plan {
-        let mut mounts = self.copies_at_risk(device);
+    pub(super) fn plan_at_risk(&self, held: Held, wanted: impl Fn(ObjectId) -> bool) -> Plan {
+        let mut mounts = self.copies_at_risk(held);
         mounts.retain(|&mount| wanted(mount));
         let mut plan = Plan::default();
         let gaps = self.gaps_about(&mounts);
-        let refusal = if device.open_count == 0 {
+        let refusal = if held.is_free() {
             return plan;
-        } else if !self.node_uses(device) && self.census.gaps.is_empty() {
+        } else if !held.is_on_node() && self.census.gaps.is_empty() {
             Some(Refusal::new(Reason::NodeUnmounted))
         } else if mounts.is_empty() && self.census.gaps.is_empty() {
             return plan;
@@ -87,9 +86,12 @@ impl Snapshot {
 /// What the agent may do by itself: as much of the plan as is sure, in the namespaces that are
 /// `wanted`, by their serials. The refusals are of the namespaces that are left out.
 pub fn automatic(snapshot: &Snapshot, device: &Device, wanted: impl Fn(u64) -> bool) -> Plan {
+    let Some(held) = Held::of(&snapshot.census, Subject::Device(device.info.key)) else {
+        return Plan::default();
+    };
     let (mut left_out, mut refusals) = (FxHashSet::default(), Vec::new());
     loop {
-        let mut plan = snapshot.plan_at_risk(device, |mount| {
+        let mut plan = snapshot.plan_at_risk(held, |mount| {
             let namespace = snapshot.census.namespace_of(mount);
             namespace.is_some_and(|(_, it)| wanted(it.serial) && !left_out.contains(&it.inode))
                 && snapshot.is_in_volume_directory(mount)

@@ -65,7 +65,7 @@ impl<'a> Hazards<'a> {
             Some(Reason::OverlayLayer)
         } else if !census.is_attached(id) {
             Some(Reason::Unreachable)
-        } else if snapshot.is_at_root(id) {
+        } else if snapshot.census.is_at_root(id) {
             Some(Reason::NamespaceRoot)
         } else if self.may_be_own(id, mount) {
             Some(Reason::OwnVolume)
@@ -89,9 +89,12 @@ impl<'a> Hazards<'a> {
             // It stands where the node's own mount of the filesystem does.
             return snapshot.was_made_in_place(id);
         }
+        if snapshot.is_nested_volume(id) {
+            return true;
+        }
         // A trapped volume is as much left behind as a copy: its plugin has lost track of it.
         let is_volume = volume_path(&census.mounts.path(id).bytes).is_some();
-        if is_volume && !snapshot.is_container_root(mount.parent) {
+        if is_volume && !snapshot.census.is_container_root(mount.parent) {
             return false;
         }
         if !is_volume
@@ -127,7 +130,9 @@ impl<'a> Hazards<'a> {
         let namespace = snapshot.census.namespace_of(id);
         let creation = namespace.and_then(|(_, found)| snapshot.namespace_creation(found));
         let whole_since = snapshot.history.whole_since(mount.filesystem);
+        // The probes see only the mounts of block devices.
         creation.is_some_and(|created| created.time > whole_since)
+            && snapshot.census.device_of(mount.filesystem).is_some()
     }
 
     /// What it rests on that the workload does not need this mount.

@@ -5,6 +5,7 @@
 mod at_risk;
 mod disk_check;
 mod hazards;
+mod held;
 mod refusal;
 mod release;
 mod route;
@@ -12,20 +13,21 @@ mod route;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 pub use at_risk::{automatic, surviving_copies};
 pub(crate) use disk_check::writes_as_it_ends;
 pub use disk_check::{DiskCheck, DiskFormat, DiskResult};
+pub use held::Held;
 pub use refusal::{Reason, Refusal};
 pub use release::{Action, Outcome, Release, StepResult};
 pub use route::Route;
 
-use crate::census::{Census, Device, Health, Target};
+use crate::census::Census;
 use crate::volume::volume_path;
 use crate::{
-    Basis, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Workload,
+    Basis, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Subject,
+    Workload,
 };
 
 /// A release is for a stuck volume, not for a mount storm.
@@ -33,7 +35,7 @@ pub const MAX_STEPS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
-    /// To remove every mount of a device that the node has unmounted, which ends its filesystems.
+    /// To remove every mount of what the node has unmounted, which ends its filesystems.
     Free,
     /// To remove the copies that will outlive the node's mount, while that still stands.
     AtRisk,
@@ -122,32 +124,22 @@ impl Step {
 }
 
 /// A gap refuses it.
-pub fn plan(snapshot: &Snapshot, device: &Device, goal: Goal) -> Plan {
+pub fn plan(snapshot: &Snapshot, held: Held, goal: Goal) -> Plan {
     match goal {
-        Goal::Free => {
-            snapshot.plan_to_free(device, &snapshot.gaps_about(&snapshot.mounts_on(device)))
-        }
-        Goal::AtRisk => snapshot.plan_at_risk(device, |_| true),
+        Goal::Free => snapshot.plan_to_free(held, &snapshot.gaps_about(&held.mounts())),
+        Goal::AtRisk => snapshot.plan_at_risk(held, |_| true),
     }
 }
 
 /// Whether to advise `release`. That looks the names up again, so a gap in them does not count.
-pub(crate) fn would_free(snapshot: &Snapshot, device: &Device) -> bool {
-    let plan = snapshot.plan_to_free(device, &snapshot.census.gaps);
-    plan.refusals.is_empty() && !plan.steps.is_empty() && !plan.other_holders
+pub(crate) fn would_free(snapshot: &Snapshot, subject: Subject) -> bool {
+    Held::of(&snapshot.census, subject).is_some_and(|held| {
+        let plan = snapshot.plan_to_free(held, &snapshot.census.gaps);
+        plan.refusals.is_empty() && !plan.steps.is_empty() && !plan.other_holders
+    })
 }
 
 impl Snapshot {
-    fn mounts_on(&self, device: &Device) -> Vec<ObjectId> {
-        let filesystems = self.census.filesystems_on_stack(device);
-        let mounts = filesystems.flat_map(|(_, found)| &found.mounts);
-        let mut seen = FxHashSet::default();
-        mounts
-            .copied()
-            .filter(|&mount| seen.insert(mount))
-            .collect()
-    }
-
     /// A name that is missing may be that of a workload which declared one of these mounts.
     fn gaps_about(&self, mounts: &[ObjectId]) -> BTreeSet<Gap> {
         let mut gaps = self.all_gaps();
@@ -169,34 +161,23 @@ impl Snapshot {
         tasks.any(|task| self.left_cgroups.contains(&task.cgroups))
     }
 
-    fn plan_to_free(&self, device: &Device, gaps: &BTreeSet<Gap>) -> Plan {
-        let (census, stack) = (&self.census, self.census.stack(device));
-        let filesystems = || census.filesystems_on_stack(device).map(|(_, found)| found);
-        let mounts = self.mounts_on(device);
+    fn plan_to_free(&self, held: Held, gaps: &BTreeSet<Gap>) -> Plan {
+        let (census, mounts) = (&self.census, held.mounts());
+        let written = held.device().filter(|device| !census.is_cut_off(device));
         let mut plan = Plan {
-            disk_checks: DiskCheck::needed_for(census, device),
-            other_holders: stack.iter().any(|&held| {
-                !census
-                    .references_to(Target::Device(held.info.key))
-                    .is_empty()
-                    || held.swap_opens + census.unexplained_opens(held) > 0
-                    || held
-                        .filesystems
-                        .iter()
-                        .any(|&found| !census.references_to(Target::Filesystem(found)).is_empty())
-            }),
+            disk_checks: written
+                .map(|it| DiskCheck::needed_for(census, it))
+                .unwrap_or_default(),
+            other_holders: held.has_other_holders(),
             ..Plan::default()
         };
-        if device.open_count == 0 {
+        if held.is_free() {
             return plan;
         }
-        let unwell = Some(census.health(device)).filter(|health| **health != Health::Usable);
-        let whole = match unwell {
-            _ if self.node_uses(device) => Some(Reason::NodeMounted),
-            Some(Health::Suspended(_)) => Some(Reason::Suspended),
-            Some(Health::NoPaths { .. }) => Some(Reason::NoPaths),
-            Some(_) => Some(Reason::PathsUnknown),
-            None if filesystems().any(|found| found.frozen) => Some(Reason::Frozen),
+        let whole = match held.sickness() {
+            _ if held.is_on_node() => Some(Reason::NodeMounted),
+            Some(reason) => Some(reason),
+            None if held.filesystems().any(|(_, found)| found.frozen) => Some(Reason::Frozen),
             None if mounts.is_empty() && census.gaps.is_empty() => Some(Reason::NoCopies),
             None if mounts.len() > MAX_STEPS => Some(Reason::TooMany),
             None if !gaps.is_empty() || census.covers_unknown => Some(Reason::Incomplete),
@@ -204,6 +185,13 @@ impl Snapshot {
         };
         match whole {
             Some(Reason::Incomplete) => plan.refusals.push(Refusal::incomplete(gaps)),
+            Some(Reason::NoPaths)
+                if held
+                    .device()
+                    .is_some_and(|it| census.returned_as(it).is_some()) =>
+            {
+                plan.refusals.push(Refusal::returned());
+            }
             Some(reason) => plan.refusals.push(Refusal::new(reason)),
             None => self.add_steps(&mut plan, mounts, Goal::Free),
         }

@@ -47,6 +47,7 @@ pub enum Reason {
     NodeUnmounted,
     Inferred,
     Interrupted,
+    Unresponsive,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -81,6 +82,14 @@ impl Refusal {
             summary: "the snapshot does not say what uses or covers the copies".to_owned(),
             instead: "take a new one, with this version of busymount",
             ..Self::new(Reason::Incomplete)
+        }
+    }
+
+    /// For a map that queues its I/O, where a path that came back would write over the volume.
+    pub(super) fn returned() -> Self {
+        Self {
+            instead: "the volume seems to be back under another name. If so, stop the old map's queueing as `busymount why` shows, and run the command again",
+            ..Self::new(Reason::NoPaths)
         }
     }
 
@@ -199,6 +208,10 @@ impl Reason {
             Self::Inferred => (
                 "it is only inferred that the mount is a copy, and it may be the workload's own",
                 "ask the workload's owner whether it uses this disk; if not, release the device by name",
+            ),
+            Self::Unresponsive => (
+                "its server or daemon does not answer, so the last unmount would hang",
+                "bring that back, or give it up as `busymount why` shows",
             ),
             Self::Interrupted => (
                 "a signal stopped the release",

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{DiskCheck, Goal, Plan, Reason, Refusal, Step};
-use crate::census::Device;
-use crate::{Basis, Detail, DeviceKey, Report, Snapshot, Subject, diagnose, report};
+use super::{DiskCheck, Goal, Held, Plan, Reason, Refusal, Step};
+use crate::{Basis, Detail, Printable, Report, Snapshot, Subject, diagnose, report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
@@ -61,12 +60,14 @@ impl Action {
     }
 }
 
-/// A release of one device, exactly as `--json` prints it.
+/// A release of one device or filesystem, exactly as `--json` prints it.
 #[derive(Debug, Serialize)]
 #[expect(clippy::struct_excessive_bools, reason = "these are independent facts")]
 pub struct Release {
     schema: u32,
-    pub device: report::Device,
+    pub subject: report::Subject,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<report::Device>,
     pub outcome: Outcome,
     /// Whether it removes the copies of a volume that the node still has mounted.
     pub at_risk: bool,
@@ -88,7 +89,7 @@ pub struct Release {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub report: Option<Report>,
     #[serde(skip)]
-    pub key: DeviceKey,
+    pub key: Subject,
     /// Whether something other than copies holds the device too.
     #[serde(skip)]
     pub other_holders: bool,
@@ -101,8 +102,10 @@ pub struct Release {
 
 impl Release {
     /// Planned or refused, with nothing done yet.
-    pub fn new(snapshot: &Snapshot, device: &Device, goal: Goal) -> Self {
-        let (plan, free) = (super::plan(snapshot, device, goal), device.open_count == 0);
+    /// `None` if the snapshot has no such device or filesystem.
+    pub fn new(snapshot: &Snapshot, subject: Subject, goal: Goal) -> Option<Self> {
+        let held = Held::of(&snapshot.census, subject)?;
+        let (plan, free) = (super::plan(snapshot, held, goal), held.is_free());
         let (outcome, result) = match (free, plan.refusals.is_empty(), plan.steps.is_empty()) {
             (true, ..) => (Outcome::Free, StepResult::NotTried),
             (false, true, true) => (Outcome::NotAtRisk, StepResult::NotTried),
@@ -111,9 +114,10 @@ impl Release {
         };
         let bases = plan.steps.iter().map(|step| step.basis);
         let action = |step| Action { step, result };
-        Self {
+        Some(Self {
             schema: report::SCHEMA,
-            device: device.into(),
+            subject: snapshot.describe(held.subject())?,
+            device: held.device().map(Into::into),
             outcome,
             at_risk: goal == Goal::AtRisk,
             basis: bases.min().unwrap_or(Basis::Proven),
@@ -125,11 +129,16 @@ impl Release {
             error: None,
             free,
             report: None,
-            key: device.info.key,
+            key: held.subject(),
             other_holders: plan.other_holders,
             is_doubtful: plan.is_doubtful,
             has_shut_down: false,
-        }
+        })
+    }
+
+    /// The device's, or the filesystem's `MAJOR:MINOR`.
+    pub fn name(&self) -> &Printable {
+        self.subject.name()
     }
 
     pub fn is_planned(&self) -> bool {
@@ -163,9 +172,9 @@ impl Release {
     pub fn confirm_by(&mut self, snapshot: &Snapshot) {
         let census = &snapshot.census;
         let is_shown = |mount| self.steps.iter().any(|it| it.step.is(census, mount));
-        let (goal, now) = match census.devices.get(&self.key) {
-            Some(device) if self.at_risk => (Goal::AtRisk, snapshot.plan_at_risk(device, is_shown)),
-            Some(device) => (Goal::Free, super::plan(snapshot, device, Goal::Free)),
+        let (goal, now) = match Held::of(census, self.key) {
+            Some(held) if self.at_risk => (Goal::AtRisk, snapshot.plan_at_risk(held, is_shown)),
+            Some(held) => (Goal::Free, super::plan(snapshot, held, Goal::Free)),
             None => (Goal::Free, Plan::default()),
         };
         let (mut now_steps, mut is_same) = (now.steps, now.refusals.is_empty());
@@ -209,10 +218,9 @@ impl Release {
         } else {
             Outcome::Failed
         };
-        self.report = diagnose(after, Subject::Device(self.key), Detail::Grouped);
+        self.report = diagnose(after, self.key, Detail::Grouped);
         // Only a census without gaps shows that a device has gone.
-        let device = census.devices.get(&self.key);
-        self.free = device.map_or(census.gaps.is_empty(), |device| device.open_count == 0);
+        self.free = Held::of(census, self.key).map_or(census.gaps.is_empty(), Held::is_free);
     }
 
     /// How many copies it has unmounted itself.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Actor, Cause, Device, Via};
+use crate::census::{Failure, KernelUser};
 use crate::snapshot::stored::is_default;
 use crate::{Bind, DeviceInfo, MountId, NamespaceInode, Pid, Printable, Workload};
 
@@ -32,13 +33,13 @@ pub enum Kind {
     Swap {
         path: Printable,
     },
-    /// A reference that the kernel holds, for something that could not be found.
-    Kernel {
-        description: Printable,
-    },
+    Kernel(Kernel),
     Unexplained {
         #[serde(default, skip_serializing_if = "is_default")]
         opens: u32,
+        /// How many of a mount's references it stands for.
+        #[serde(default, skip_serializing_if = "is_default")]
+        references: u32,
         #[serde(skip_serializing_if = "Option::is_none")]
         opened: Option<Actor>,
         /// Whether it keeps a filesystem whose last mount has gone.
@@ -61,6 +62,20 @@ pub struct Filesystem {
     pub unmounted: Option<Actor>,
 }
 
+/// A reference that the kernel holds. Where it is not known for what, there is only a description.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Kernel {
+    pub description: Printable,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subsystem: Option<Printable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<Printable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<Printable>,
+    #[serde(skip)]
+    pub user: Option<Arc<KernelUser>>,
+}
+
 /// One mount, or several of one namespace and cause.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Mount {
@@ -80,6 +95,9 @@ pub struct Mount {
     /// For the node's mounts: how many copies will go when they do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub followers: usize,
+    /// The namespace, for a copy that is shown because its users are in the way of an unmount.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<NamespaceInode>,
     /// For a copy, while the node has the filesystem mounted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub survives_unmount: Option<bool>,
@@ -88,6 +106,9 @@ pub struct Mount {
     /// The workload asked for this mount; it did not come along with a parent directory.
     #[serde(default, skip_serializing_if = "is_default")]
     pub own: bool,
+    /// The failure of its filesystem, which decides how it can be unmounted.
+    #[serde(skip)]
+    pub failure: Option<Failure>,
     /// Whether the node is known to have had the filesystem mounted.
     #[serde(skip)]
     pub was_on_node: bool,
@@ -126,6 +147,12 @@ pub struct Process {
     pub fd: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<Printable>,
+    /// Whether it has that file open for writing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub writes: bool,
+    /// Whether it is the oldest in its cgroup, as a service's main process is.
+    #[serde(skip)]
+    pub is_main: bool,
     /// Whether it is a container's first process, which SIGTERM may not end.
     #[serde(skip)]
     pub is_init: bool,
@@ -164,6 +191,11 @@ impl Holder {
     /// This holder and all below it, each before its own holders.
     pub fn walk(&self) -> Box<dyn Iterator<Item = &Self> + '_> {
         Box::new(std::iter::once(self).chain(self.held_by.iter().flat_map(Self::walk)))
+    }
+
+    /// Whether it is a FUSE daemon, which is shown although it is in the way of nothing.
+    pub fn is_daemon(&self) -> bool {
+        matches!(&self.kind, Kind::Process(process) if process.via == Via::Serving)
     }
 
     /// The first process at or below it.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::holder::{Filesystem, Holder, Kind, Mount, Namespace, Process, Upper};
-pub use self::words::{Basis, Cause, HistoryKind, State, Topic, Via};
+pub use self::holder::{Filesystem, Holder, Kernel, Kind, Mount, Namespace, Process, Upper};
+pub use self::words::{Basis, Cause, FaultKind, HistoryKind, State, Topic, Via};
 use crate::history::{self, Tool};
 use crate::printable::{sentence, sentences};
 use crate::snapshot::stored::is_default;
@@ -21,7 +21,7 @@ pub const SCHEMA: u32 = 1;
 pub struct Report {
     pub schema: u32,
     pub subject: Subject,
-    /// For a subject that is one.
+    /// For a subject that is one, or is on one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<Device>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,9 +37,14 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Printable>,
     pub time: Timestamp,
+    #[serde(default)]
+    pub faults: Vec<Fault>,
     pub holders: Vec<Holder>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub omitted: usize,
+    /// What is not in the way, and would keep a filesystem alive once the subject had gone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub afterwards: Vec<Holder>,
     /// For a mount, some of the mounts below it. Any of them stops its unmount.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mounts_below: Vec<Printable>,
@@ -68,15 +73,61 @@ pub enum Subject {
     Device {
         name: Printable,
     },
-    /// `filesystem` is its `MAJOR:MINOR`.
-    Filesystem {
-        filesystem: Printable,
-        fs_type: Printable,
-    },
+    Filesystem(FilesystemName),
     Mount {
         path: Printable,
         mount_id: MountId,
+        #[serde(flatten)]
+        of: FilesystemName,
     },
+    Directory {
+        path: Printable,
+        /// Where the mount that it is in is mounted.
+        on: Printable,
+    },
+    File {
+        path: Printable,
+    },
+}
+
+impl Subject {
+    /// What `why` and `release` take for it.
+    pub fn name(&self) -> &Printable {
+        match self {
+            Self::Device { name } => name,
+            Self::Filesystem(name) => &name.filesystem,
+            Self::Mount { path, .. } | Self::Directory { path, .. } | Self::File { path } => path,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FilesystemName {
+    /// Its `MAJOR:MINOR`.
+    pub filesystem: Printable,
+    pub fs_type: Printable,
+    pub source: Printable,
+}
+
+/// Something that is broken, whoever holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    pub kind: FaultKind,
+    #[serde(deserialize_with = "sentence")]
+    pub summary: String,
+    /// The device that has it. For a duplicate UUID, that of the filesystem which is mounted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Printable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filesystem: Option<Printable>,
+    /// Where the node has that mounted, or the path of a storm.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<Printable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<Printable>,
+    /// How many mounts a storm has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mounts: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -177,12 +228,27 @@ impl std::fmt::Display for Actor {
 impl Report {
     /// The subject's name.
     pub fn name(&self) -> &Printable {
-        match &self.subject {
-            Subject::Device { name }
-            | Subject::Filesystem {
-                filesystem: name, ..
+        self.subject.name()
+    }
+
+    /// Whether `why` exits 0: a device is free, or nothing is in the way of another subject and
+    /// nothing is broken.
+    pub fn is_clear(&self) -> bool {
+        let is_idle = |mount: &Holder| {
+            let has_obstacle = matches!(&mount.kind, Kind::Mount(it) if it.obstacle.is_some());
+            mount.cause != Some(Cause::NodeMount) || mount.held_by.is_empty() && !has_obstacle
+        };
+        let is_mounted_and_idle = |holder: &Holder| {
+            matches!(&holder.kind, Kind::Filesystem(it) if it.on_node)
+                && holder.held_by.iter().all(is_idle)
+        };
+        match self.subject {
+            Subject::Device { .. } => self.state == State::Free,
+            _ if !self.faults.is_empty() => false,
+            Subject::Filesystem(_) => {
+                self.state < State::Leaked && self.holders.iter().all(is_mounted_and_idle)
             }
-            | Subject::Mount { path: name, .. } => name,
+            _ => self.state == State::Free,
         }
     }
 

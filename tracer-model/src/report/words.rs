@@ -64,6 +64,22 @@ pub enum Cause {
     StuckUnmount,
     Transient,
     Unexplained,
+    MountBelow,
+    InKernel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultKind {
+    NoPaths,
+    Suspended,
+    Detached,
+    ShutDown,
+    Disconnected,
+    Unresponsive,
+    Stale,
+    DuplicateUuid,
+    MountStorm,
 }
 
 /// What a verdict rests on, the weakest first.
@@ -94,6 +110,8 @@ pub enum Via {
     IoUring,
     Unmounting,
     Mounting,
+    Waiting,
+    Serving,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -103,6 +121,7 @@ pub enum Topic {
     Retry,
     First,
     Now,
+    Later,
     ForGood,
 }
 

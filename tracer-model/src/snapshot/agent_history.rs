@@ -18,9 +18,14 @@ struct SameMount {
     id: MountId,
 }
 
-/// The filesystems' mounts that are in a namespace other than the node's.
+/// The mounts that are in a namespace other than the node's, of the filesystems on devices. The
+/// probes see no others.
 fn copies(census: &Census) -> impl Iterator<Item = (SameMount, (ObjectId, &Mount))> {
-    let mounts = census.filesystems.values().flat_map(|found| &found.mounts);
+    let filesystems = census
+        .devices
+        .values()
+        .flat_map(|it| census.filesystems_on(it));
+    let mounts = filesystems.flat_map(|(_, found)| &found.mounts);
     mounts
         .filter(|&&id| !census.is_on_node(id))
         .filter_map(|&id| {

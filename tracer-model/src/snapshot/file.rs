@@ -8,8 +8,8 @@ use super::Snapshot;
 use crate::{ObjectId, Printable};
 
 const FORMAT: &str = "busymount-snapshot";
-/// Raised when an older busymount would draw a wrong conclusion from a new file.
-pub const VERSION: u64 = 1;
+/// Raised when an older busymount would draw a wrong conclusion from a new file, or call it damaged.
+pub const VERSION: u64 = 2;
 /// Room for over 100,000 mounts, and for the agent to write it within its pod's memory limit.
 pub const MAX_BYTES: usize = 32 << 20;
 

@@ -5,6 +5,7 @@
 
 mod agent_history;
 pub mod file;
+mod lookup;
 pub(crate) mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,8 +18,7 @@ use self::stored::{entries, workloads};
 use crate::census::{Census, Device, Task};
 use crate::history::History;
 use crate::{
-    BootTime, Clock, Detail, DeviceKey, DeviceQuery, Gap, ObjectId, Pid, Printable, Subject,
-    Unknown, Volume, Workload,
+    BootTime, Clock, Detail, DeviceKey, Gap, ObjectId, Pid, Printable, Subject, Volume, Workload,
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -32,6 +32,9 @@ pub struct Snapshot {
     /// The words by which subjects were asked for. Some, such as a link, mean nothing elsewhere.
     #[serde(with = "entries")]
     pub asked_as: BTreeMap<Printable, DeviceKey>,
+    /// The same for the subjects that are no devices.
+    #[serde(default, with = "entries")]
+    pub others_asked_as: BTreeMap<Printable, Subject>,
     /// Those besides the census's own.
     pub gaps: BTreeSet<Gap>,
     /// Directories whose mounts count as volumes, besides kubelet's and Nomad's.
@@ -40,6 +43,9 @@ pub struct Snapshot {
     pub grace: Option<Grace>,
     #[serde(with = "entries")]
     pub volumes: BTreeMap<DeviceKey, Volume>,
+    /// Of the mounts of filesystems that are on no device. Several volumes can share one of those.
+    #[serde(default, with = "entries")]
+    pub mount_volumes: BTreeMap<ObjectId, Volume>,
     /// By `css_set`, for the tasks that a report can show.
     #[serde(with = "workloads")]
     pub workloads: BTreeMap<ObjectId, Arc<Workload>>,
@@ -107,29 +113,14 @@ impl Snapshot {
         self.subjects.iter().filter_map(|subject| subject.device())
     }
 
-    /// The device that an operator means, among those that the snapshot has.
-    pub fn find(&self, query: &DeviceQuery) -> Result<DeviceKey, Unknown> {
-        if let Some(&key) = self.asked_as.get(&query.text) {
-            return Ok(key);
-        }
-        let devices = self.census.devices.values().map(|device| &device.info);
-        let mut found = query.best(&devices);
-        if found.is_empty() {
-            found.extend(
-                devices
-                    .clone()
-                    .filter(|info| query.fits(info, self.volumes.get(&info.key))),
-            );
-        }
-        let names = || devices.map(|info| info.name.clone()).collect();
-        query
-            .only(&found)?
-            .map(|info| info.key)
-            .ok_or_else(|| Unknown::NotInSnapshot(query.text.clone(), names()))
-    }
-
     pub fn workload_of(&self, task: &Task) -> Option<Arc<Workload>> {
         self.workloads.get(&task.cgroups).cloned()
+    }
+
+    /// The volume of a filesystem on no device, if all its mounts that have a name agree.
+    pub(crate) fn volume_of_filesystem(&self, id: ObjectId) -> Option<Volume> {
+        let mounts = self.census.filesystems.get(&id)?.mounts.iter();
+        Volume::common_to(mounts.filter_map(|mount| self.mount_volumes.get(mount)))
     }
 
     /// The first volume in a stack: a multipath map's may be on its partition or its crypt device.

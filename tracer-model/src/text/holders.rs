@@ -4,15 +4,42 @@ use jiff::Timestamp;
 
 use super::report::device;
 use super::{clock_time, counted, some_of};
-use crate::report::{Filesystem, Holder, Kind, Mount, Process, Via};
+use crate::report::{Filesystem, Holder, Kind, Mount, Process, Subject, Via};
 use crate::{Basis, Cause, Report};
 
 pub(super) fn tree(report: &Report) -> Vec<String> {
+    match &report.subject {
+        Subject::Device { .. } | Subject::Filesystem(_) => {
+            draw(report, &report.holders, report.omitted, None)
+        }
+        _ if report.holders.is_empty() => Vec::new(),
+        _ => under(
+            report.name(),
+            draw(report, &report.holders, report.omitted, Some("")),
+        ),
+    }
+}
+
+pub(super) fn afterwards(report: &Report) -> Vec<String> {
+    let title = match report.subject {
+        _ if report.afterwards.is_empty() => return Vec::new(),
+        Subject::Mount { .. } => "Not in the way, but keeping the filesystem afterwards:",
+        _ => "Not in the way, and gone with the directory:",
+    };
+    under(title, draw(report, &report.afterwards, 0, None))
+}
+
+fn under(title: &str, mut lines: Vec<String>) -> Vec<String> {
+    lines.insert(0, title.to_owned());
+    lines
+}
+
+fn draw(report: &Report, holders: &[Holder], omitted: usize, indent: Option<&str>) -> Vec<String> {
     let mut drawing = Drawing {
         lines: Vec::new(),
         report,
     };
-    drawing.list(&report.holders, report.omitted, None);
+    drawing.list(holders, omitted, indent);
     drawing.lines
 }
 
@@ -108,10 +135,21 @@ fn line(holder: &Holder, fellows: usize, report: &Report) -> String {
                     .unwrap_or_default()
         }
         Kind::Swap { path } => format!("swap area {path}"),
-        Kind::Kernel { description } => description.to_string(),
-        Kind::Unexplained { opens, opened, .. } => {
+        Kind::Kernel(kernel) => {
+            let file = kernel.file.as_ref().filter(|_| kernel.file != kernel.name);
+            let file = file.map(|file| format!(" has {file} open"));
+            format!("{}{}", kernel.description, file.unwrap_or_default())
+        }
+        Kind::Unexplained {
+            opens,
+            references,
+            opened,
+            ..
+        } => {
             let what = if *opens > 0 {
                 counted(*opens as usize, "open", "opens")
+            } else if *references > 1 {
+                format!("{references} references")
             } else {
                 "a reference".to_owned()
             };
@@ -162,6 +200,7 @@ fn mount(mount: &Mount, cause: Option<Cause>, basis: Basis, now: Timestamp) -> S
         Some(Cause::LazyUnmount) => "lazily unmounted mount",
         Some(Cause::DetachedTree) => "detached mount",
         Some(Cause::OverlayLayer) => "overlay layer",
+        Some(Cause::MountBelow) => "mount",
         Some(_) => "mount inside the kernel",
         None if mount.survives_unmount == Some(false) => "copy that follows the node",
         None => "bind of its file",
@@ -175,6 +214,9 @@ fn mount(mount: &Mount, cause: Option<Cause>, basis: Basis, now: Timestamp) -> S
         mount
             .node_namespace
             .map(|inode| format!("in its namespace {inode}")),
+        mount
+            .namespace
+            .map(|inode| format!("in mount namespace {inode}")),
         mount
             .made
             .as_ref()
@@ -226,7 +268,10 @@ fn process(process: &Process, fellows: usize) -> String {
     let file = process.file.as_deref().unwrap_or("it");
     let how = match process.via {
         Via::Member => return who,
+        Via::Fd if process.writes => format!("has {file} open{fd} for writing"),
         Via::Fd => format!("has {file} open{fd}"),
+        Via::Waiting => "waits for it to answer".to_owned(),
+        Via::Serving => "is its FUSE daemon".to_owned(),
         Via::Cwd => format!("has {file} as its working directory"),
         Via::Root => format!("has {file} as its root directory"),
         Via::Executable => format!("runs {file}"),

@@ -6,8 +6,10 @@ mod holders;
 pub mod release;
 mod report;
 mod words;
+mod wrap;
 
 pub use self::check::{caveats, check};
 pub use self::history::{history, lasted};
 pub use self::report::report;
 pub use self::words::{clock_time, counted, roughly, shortened, some_of};
+pub use self::wrap::wrap;

@@ -3,6 +3,7 @@
 use super::counted;
 use super::report::present;
 use crate::plan::{DiskCheck, DiskResult, Outcome, Refusal, Release, Step, StepResult};
+use crate::report::Subject;
 use crate::{Basis, State};
 
 const MAX_REFUSALS: usize = 20;
@@ -90,7 +91,7 @@ pub fn disk_checks(name: &str, checks: &[DiskCheck], refused: &[Refusal]) -> Str
 
 /// The steps for one device.
 fn steps(release: &Release) -> String {
-    let (name, count) = (&release.device.name, copies(release.steps.len()));
+    let (name, count) = (release.name(), copies(release.steps.len()));
     let mut lines = vec![if release.at_risk {
         format!("To keep {name} from sticking, unmount {count}:")
     } else {
@@ -119,6 +120,10 @@ fn steps(release: &Release) -> String {
 /// What holds for any of the planned releases, said once.
 fn warnings(planned: &[&Release]) -> impl Iterator<Item = String> {
     let is_unchecked = |check: &DiskCheck| check.result != DiskResult::Unchanged && !check.shutdown;
+    let ends_tmpfs = |release: &&Release| {
+        !release.at_risk
+            && matches!(&release.subject, Subject::Filesystem(it) if it.fs_type == "tmpfs")
+    };
     let warnings = [
         (
             planned.iter().any(|release| release.is_doubtful),
@@ -129,6 +134,10 @@ fn warnings(planned: &[&Release]) -> impl Iterator<Item = String> {
             (planned.iter()).any(|release| release.disk_checks.iter().any(is_unchecked)),
             "The last unmount writes to the device. The volume must not have been force-attached to \
              another node:\nif another node has mounted it since, that write can destroy its data.\n",
+        ),
+        (
+            planned.iter().any(ends_tmpfs),
+            "A tmpfs has its files in memory alone. They are lost with its last mount.\n",
         ),
         (
             planned.iter().any(|release| release.at_risk),
@@ -180,7 +189,7 @@ fn summary(releases: &[Release]) -> Option<String> {
     ];
     let counts = outcomes.into_iter().filter_map(|(outcome, words)| {
         let of_outcome = releases.iter().filter(|release| release.outcome == outcome);
-        let names: Vec<_> = of_outcome.map(|release| &release.device.name).collect();
+        let names: Vec<_> = of_outcome.map(|release| release.name()).collect();
         let needs_attention = matches!(outcome, Outcome::Refused | Outcome::Failed);
         let which = needs_attention.then(|| format!(" ({})", super::some_of(&names, 10)));
         (!names.is_empty()).then(|| format!("{} {words}{}", names.len(), which.unwrap_or_default()))
@@ -196,7 +205,7 @@ fn summary(releases: &[Release]) -> Option<String> {
 }
 
 fn result(release: &Release) -> String {
-    let name = &release.device.name;
+    let name = release.name();
     let done = release.steps.iter().filter(|action| action.is_done());
     let (done, all) = (done.count(), copies(release.steps.len()));
     let state = release.report.as_ref().map(|report| report.state);

@@ -30,6 +30,12 @@ pub(super) fn present(report: &Report) -> String {
             .and_then(|device| device.wwid.as_ref())
             .map(|wwid| format!("WWID {wwid}")),
     );
+    head.extend(
+        report
+            .faults
+            .iter()
+            .map(|fault| format!("Fault: {}.", fault.summary)),
+    );
     head.extend(basis(report).map(str::to_owned));
     head.extend(
         report
@@ -37,13 +43,12 @@ pub(super) fn present(report: &Report) -> String {
             .iter()
             .map(|gap| format!("This report is incomplete: {gap}.")),
     );
-    head.extend(
-        report
-            .mounts_below
-            .iter()
-            .map(|path| format!("{path} is mounted below it")),
-    );
-    let paragraphs = [head, holders::tree(report), advice(&report.advice)];
+    let paragraphs = [
+        head,
+        holders::tree(report),
+        advice(&report.advice),
+        holders::afterwards(report),
+    ];
     let paragraphs = paragraphs
         .iter()
         .filter(|lines| !lines.is_empty())
@@ -96,6 +101,33 @@ pub(super) fn device(device: &Device) -> String {
 }
 
 fn headline(report: &Report) -> String {
+    let (is_free, is_broken) = (report.state == State::Free, !report.faults.is_empty());
+    let but = if is_broken { ", but it is broken" } else { "" };
+    match &report.subject {
+        Subject::Mount { of, .. } => {
+            let source = report
+                .device
+                .as_ref()
+                .map_or(&of.source, |device| &device.name);
+            let verdict = match (is_free, report.complete) {
+                (true, true) => format!("has nothing in the way of its unmount{but}"),
+                (true, false) => "may have something in the way of its unmount".to_owned(),
+                (false, _) => "cannot be unmounted".to_owned(),
+            };
+            format!("{} ({source}, {}) {verdict}", report.name(), of.fs_type)
+        }
+        Subject::Directory { path, .. } if is_free => {
+            format!("{path} has no mount at or below it that is in the way")
+        }
+        Subject::Directory { path, .. } => format!("{path} has mounts at or below it"),
+        Subject::File { path } if is_free => format!("{path} is not in use"),
+        Subject::File { path } => format!("{path} is in use"),
+        Subject::Device { .. } | Subject::Filesystem(_) => state(report),
+    }
+}
+
+/// Of a device or a filesystem.
+fn state(report: &Report) -> String {
     let found = report.device.as_ref();
     let failures = || {
         let (noun, nouns) = if found.is_some_and(|device| device.kind == DeviceKind::Multipath) {
@@ -117,7 +149,8 @@ fn headline(report: &Report) -> String {
         }
     };
     let verdict = match report.state {
-        State::Free => "is free".to_owned(),
+        State::Free if report.faults.is_empty() => "is free".to_owned(),
+        State::Free => "cannot be used, though nothing holds it".to_owned(),
         State::InUse if let Some(upper) = &report.leaked_above => {
             format!("is in use by {upper}, which is leaked")
         }
@@ -139,13 +172,12 @@ fn headline(report: &Report) -> String {
     };
     match (found, &report.subject) {
         (Some(found), _) => format!("{} {verdict}", device(found)),
-        (
-            None,
-            Subject::Filesystem {
-                filesystem,
-                fs_type,
-            },
-        ) => format!("{filesystem} ({fs_type}) {verdict}"),
+        (None, Subject::Filesystem(it)) => {
+            format!(
+                "{} ({}, {}) {verdict}",
+                it.source, it.filesystem, it.fs_type
+            )
+        }
         (None, _) => format!("{} {verdict}", report.name()),
     }
 }
@@ -161,6 +193,7 @@ pub(super) fn advice(advice: &[Advice]) -> Vec<String> {
             Topic::Retry => "Retry",
             Topic::First => "First",
             Topic::Now => "Now",
+            Topic::Later => "Later",
             Topic::ForGood => "For good",
         };
         lines.push(format!(
@@ -179,6 +212,9 @@ pub(super) fn advice(advice: &[Advice]) -> Vec<String> {
 }
 
 fn history(report: &Report) -> Vec<String> {
+    if report.device.is_none() || matches!(report.subject, Subject::Mount { .. }) {
+        return Vec::new();
+    }
     if report.history_since.is_none() && report.history.is_empty() && report.attempts.is_empty() {
         return vec![
             "No agent answered, so history is missing: failed flushes, and who did what when."

@@ -5,6 +5,7 @@
 
 mod block;
 mod directory;
+mod ephemeral;
 mod nomad;
 mod pod;
 mod staging;
@@ -14,6 +15,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use self::directory::VolumeDirectory;
+pub use self::ephemeral::is_ephemeral;
 use crate::Printable;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,13 +32,28 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// Takes what `newer` knows and keeps what it lacks, unless it is another volume altogether.
-    pub fn merge(&mut self, newer: Self) {
+    fn is_another_than(&self, other: &Self) -> bool {
         let differ =
             |a: &Option<Printable>, b: &Option<Printable>| a.is_some() && b.is_some() && a != b;
-        if differ(&self.volume_handle, &newer.volume_handle)
-            || differ(&self.persistentvolume, &newer.persistentvolume)
-        {
+        differ(&self.volume_handle, &other.volume_handle)
+            || differ(&self.persistentvolume, &other.persistentvolume)
+    }
+
+    /// All that these say, if they are of one volume.
+    pub fn common_to<'a>(all: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+        let mut all = all.into_iter();
+        let first = all.next()?.clone();
+        all.try_fold(first, |mut known, next| {
+            (!known.is_another_than(next)).then(|| {
+                known.merge(next.clone());
+                known
+            })
+        })
+    }
+
+    /// Takes what `newer` knows and keeps what it lacks, unless it is another volume altogether.
+    pub fn merge(&mut self, newer: Self) {
+        if self.is_another_than(&newer) {
             *self = newer;
         } else {
             self.driver = newer.driver.or(self.driver.take());
@@ -51,8 +68,14 @@ impl Volume {
         names.map(Printable::as_str)
     }
 
-    /// Whether this is its PV name, also as `kubectl get -o name` prints it, or its handle.
+    /// Whether this is its PV name, also as `kubectl get -o name` prints it, or its handle, also as
+    /// kubelet's messages and a node's `volumesInUse` have it.
     pub fn answers_to(&self, name: &str) -> bool {
+        let unique = name.strip_prefix("kubernetes.io/csi/");
+        if let Some((driver, handle)) = unique.and_then(|it| it.split_once('^')) {
+            return self.driver.as_deref() == Some(driver)
+                && self.volume_handle.as_deref() == Some(handle);
+        }
         let bare = ["pv/", "persistentvolume/"]
             .iter()
             .find_map(|kind| name.strip_prefix(kind));

@@ -5,8 +5,12 @@ use crate::workload::name;
 
 const CSI: &[u8] = b"kubernetes.io~csi";
 
-/// The in-tree plugins whose volume is a whole device. A local volume may be a mere directory.
-const DEVICE_PLUGINS: [&str; 9] = [
+/// The in-tree plugins whose volume is a whole device or share. A local volume may be a mere directory.
+const PLUGINS: [&str; 13] = [
+    "azure-file",
+    "cephfs",
+    "glusterfs",
+    "nfs",
     "aws-ebs",
     "azure-disk",
     "cinder",
@@ -47,7 +51,7 @@ pub fn parse(path: &[&[u8]]) -> Option<VolumeDirectory> {
         }
         [.., b"pods", _, b"volumes", plugin, pv] => {
             let (vendor, plugin) = str::from_utf8(plugin).ok()?.split_once('~')?;
-            Some(if DEVICE_PLUGINS.contains(&plugin) {
+            Some(if PLUGINS.contains(&plugin) {
                 place(name(pv), name(format!("{vendor}/{plugin}")))
             } else {
                 place(None, None)

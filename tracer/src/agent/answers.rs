@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracer_model::history::Loss;
 use tracer_model::plan::StepResult;
-use tracer_model::{BootTime, Snapshot, snapshot_file};
+use tracer_model::{BootTime, DeviceKey, Query, Snapshot, snapshot_file};
 
 use super::protocol::{Answer, Request};
 use super::record::Record;
@@ -57,15 +57,15 @@ pub(super) fn look<T>(
 pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
     let clock = agent.reader.host.clock();
     match request {
-        Request::Why { device, detail } => {
-            let report = look(agent, |node, known| node.why(&device, detail, known));
+        Request::Why { target, detail } => {
+            let report = look(agent, |node, known| node.why(&target, detail, known));
             report.map_or_else(Answer::Unknown, |report| Answer::Report(report.into()))
         }
         Request::Check { at_risk } => {
             Answer::Check(look(agent, |node, known| node.check(at_risk, known)))
         }
-        Request::Snapshot { devices } => {
-            let snapshot = look(agent, |node, known| node.snapshot_of(&devices, known));
+        Request::Snapshot { targets } => {
+            let snapshot = look(agent, |node, known| node.snapshot_of(&targets, known));
             snapshot.map_or_else(Answer::Unknown, |snapshot| as_file(agent, snapshot))
         }
         Request::Mounts(devices) => {
@@ -74,12 +74,18 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
             });
             as_file(agent, snapshot)
         }
-        Request::Find(query) => {
-            let found = (agent.reader.collector).without_learning(|node| node.find(&query));
-            found.map_or_else(Answer::Unknown, |info| Answer::Device(info.key))
-        }
-        Request::History { device } => Answer::History {
-            episodes: agent.devices.episodes.list(device.as_ref(), clock),
+        Request::Find(query) => Answer::Devices(devices_meant(agent, &query)),
+        Request::History { target } => Answer::History {
+            episodes: {
+                let devices = target
+                    .as_ref()
+                    .map(|it| devices_meant(agent, it))
+                    .unwrap_or_default();
+                agent
+                    .devices
+                    .episodes
+                    .list(target.as_ref(), &devices, clock)
+            },
             since: clock.at(agent.reader.history.since.unwrap_or_default()),
             now: clock.wall,
             state_problem: agent.status.state_problem.clone(),
@@ -101,6 +107,13 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
             Answer::Noted
         }
     }
+}
+
+fn devices_meant(agent: &mut Agent<impl Host>, query: &Query) -> Vec<DeviceKey> {
+    let EventReader {
+        collector, history, ..
+    } = &mut agent.reader;
+    collector.without_learning(|node| node.devices_meant(query, history))
 }
 
 /// `release` lifts a refusal only if every mount in a namespace has been seen.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustc_hash::FxBuildHasher;
 use tracer_model::diagnosis::summarise;
 use tracer_model::history::Actor;
-use tracer_model::{BootTime, Detail, Printable, Subject, diagnose};
+use tracer_model::{BootTime, Cause, Detail, Printable, Subject, diagnose};
 
 use super::record::Record;
 use crate::events::{EventReader, Host};
@@ -81,7 +81,11 @@ impl FailedUnmounts {
             // There is none if the mount has gone since.
             let report = diagnose(&snapshot, subject(&mount), Detail::Grouped);
             let (path, holders, mounts_below): (Printable, _, _) = report
-                .map(|report| {
+                .map(|mut report| {
+                    // The record has these apart.
+                    report
+                        .holders
+                        .retain(|holder| holder.cause != Some(Cause::MountBelow));
                     (
                         report.name().clone(),
                         summarise(&report),

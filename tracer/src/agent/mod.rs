@@ -154,7 +154,10 @@ async fn trace(
         let (options, inbox, shared) = (options.clone(), inbox.clone(), shared.clone());
         move || -> Result<Infallible> {
             heartbeat.measure_by(kernel::thread_timer());
-            let reader = EventReader::attach(options.settings.clone(), kernel::Options::default())?;
+            let reader = EventReader::attach(
+                crate::collect::Collector::open(options.settings.clone())?,
+                kernel::Options::default(),
+            )?;
             privileges::keep_for_tracing();
             // Nobody listens if the process is exiting.
             let _ = attachment.send(());

@@ -13,13 +13,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracer_model::census::NodeNamespace;
 use tracer_model::episode::Episode;
-use tracer_model::{Check, Detail, DeviceKey, DeviceQuery, Gap, Printable, Report, Unknown};
+use tracer_model::{Check, Detail, DeviceKey, Gap, Printable, Query, Report, Unknown};
 
 use crate::release::Act;
 use crate::{deadline, json, trust};
 
 pub const DEFAULT_SOCKET: &str = "/run/busymount/agent.sock";
-pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), " protocol 4\n");
+pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), " protocol 5\n");
 pub(super) const MAX_REQUEST: u64 = 1 << 20;
 const MAX_ANSWER: u64 = 256 << 20;
 /// The greeting waits for no census, so an agent that misses this is stopped or starved.
@@ -29,23 +29,24 @@ pub(super) const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Why {
-        device: DeviceQuery,
+        target: Query,
         detail: Detail,
     },
     Check {
         at_risk: bool,
     },
     Snapshot {
-        devices: Vec<DeviceQuery>,
+        targets: Vec<Query>,
     },
     History {
-        device: Option<DeviceQuery>,
+        target: Option<Query>,
     },
     /// Which namespaces are the node, and whether the state is being saved.
     Node,
     /// Has the agent log what `release` did, where it outlives the terminal.
     Released(Box<Act>),
-    Find(DeviceQuery),
+    /// The devices that are meant.
+    Find(Query),
     /// A snapshot with the history of each of these devices' mounts.
     Mounts(Vec<DeviceKey>),
 }
@@ -70,7 +71,7 @@ pub enum Answer {
         namespaces: Vec<NodeNamespace>,
         state_problem: Option<Printable>,
     },
-    Device(DeviceKey),
+    Devices(Vec<DeviceKey>),
     Noted,
     Unknown(Unknown),
     BadRequest(Printable),

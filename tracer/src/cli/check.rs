@@ -7,7 +7,7 @@ use tracer_model::{Check, text};
 
 use super::flags::{FromFile, NodeFlags, Socket, StateDirectory};
 use super::typed_settings::TypedSettings;
-use super::{note, print, source};
+use super::{fitted, note, print, source};
 use crate::agent::protocol::{Answer, Request};
 use crate::json;
 
@@ -42,7 +42,10 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     }
     let found_trouble = check.found_trouble();
     if !arguments.json {
-        print(text::check(&check))?;
+        let text = text::check(&check);
+        // node-problem-detector keeps the first line.
+        let (verdict, rest) = text.split_once('\n').unwrap_or_default();
+        print(format!("{verdict}\n{}", fitted(rest.to_owned())))?;
     } else if found_trouble.is_ok() {
         // An empty array would be an "all clear".
         print(json::pretty(&check.reports().collect::<Vec<_>>()))?;

@@ -3,10 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
-use tracer_model::plan::{DiskCheck, DiskResult};
+use tracer_model::plan::{DiskCheck, DiskResult, Goal};
 use tracer_model::{Subject, Unknown, text};
 
-use super::flags::{Device, NodeFlags, Socket};
+use super::flags::{NodeFlags, Socket, Target};
 use super::typed_settings::TypedSettings;
 use super::{print, source};
 use crate::collect::census::Scope;
@@ -16,7 +16,7 @@ use crate::{collect, json};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    device: Device,
+    target: Target,
     /// Print an array of findings as JSON
     #[arg(long)]
     json: bool,
@@ -28,8 +28,12 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     let mut collector = arguments.node.collector()?;
-    let query = collect::query(arguments.device.device.as_bytes());
-    let key = source::find(&arguments.socket.socket, &mut collector, &query)?;
+    let query = collect::query(arguments.target.target.as_bytes());
+    let (_, held) =
+        source::find_held(&arguments.socket.socket, &mut collector, &query, Goal::Free)?;
+    let [Subject::Device(key)] = held[..] else {
+        return Err(Unknown::NoDevice(query.text).into());
+    };
     let census = collector.census(&[Subject::Device(key)], Scope::Holders);
     let device = census.devices.get(&key);
     let device = device.ok_or_else(|| Unknown::missed(&query, &census.gaps))?;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use jiff::SignedDuration;
 use regex_lite::Regex;
 use tracer_model::{NamespaceInode, Printable, printable};
@@ -19,13 +20,18 @@ use crate::store::DEFAULT_DIRECTORY;
 
 const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
 
-pub const DEVICE: &str =
-    "A map's name, a path, dm-N, MAJOR:MINOR, a WWID, VG/LV, a disk, a PV name or a volume handle";
+pub const TARGET: &str = "A device (a map's name, dm-N, MAJOR:MINOR, a WWID, VG/LV, a disk), any path, \
+                          a mount's source, a pod's UID, or a volume's name or handle";
 
 #[derive(clap::Args)]
-pub struct Device {
-    #[arg(value_name = "DEVICE", help = DEVICE)]
-    pub device: OsString,
+pub struct Target {
+    #[arg(value_name = "TARGET", help = TARGET)]
+    pub target: OsString,
+}
+
+/// A path stays the same when the command [leaves](super::source::leave_directory) its directory.
+fn absolute() -> impl TypedValueParser<Value = OsString> {
+    OsStringValueParser::new().map(|path| std::path::absolute(&path).map_or(path, Into::into))
 }
 
 #[derive(clap::Args)]
@@ -38,14 +44,14 @@ pub struct FromFile {
 #[derive(clap::Args)]
 pub struct Socket {
     /// The agent's socket
-    #[arg(long, value_name = "PATH", env = "BUSYMOUNT_SOCKET", default_value = DEFAULT_SOCKET)]
+    #[arg(long, value_name = "PATH", env = "BUSYMOUNT_SOCKET", default_value = DEFAULT_SOCKET, value_parser = absolute().map(PathBuf::from))]
     pub socket: PathBuf,
 }
 
 #[derive(clap::Args)]
 pub struct StateDirectory {
     /// Where the agent keeps its history, so that it outlives a restart
-    #[arg(long = "state.directory", value_name = "DIR", env = "BUSYMOUNT_STATE_DIRECTORY", default_value = DEFAULT_DIRECTORY)]
+    #[arg(long = "state.directory", value_name = "DIR", env = "BUSYMOUNT_STATE_DIRECTORY", default_value = DEFAULT_DIRECTORY, value_parser = absolute())]
     state_directory: OsString,
 }
 
@@ -128,6 +134,13 @@ impl NodeFlags {
                 .clone()
                 .filter(|pattern| !pattern.as_str().is_empty()),
         })
+    }
+
+    /// Whether a setting depends on the working directory.
+    pub fn has_relative_path(&self) -> bool {
+        self.node_namespace
+            .as_ref()
+            .is_some_and(|it| !it.is_empty() && !it.as_bytes().starts_with(b"/"))
     }
 
     pub fn collector(&self) -> Result<Collector> {

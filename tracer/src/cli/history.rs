@@ -6,17 +6,18 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tracer_model::episode::Episode;
-use tracer_model::{DeviceQuery, printable, text};
+use tracer_model::{Query, printable, text};
 
 use super::flags::{Socket, StateDirectory};
 use super::{note, print, source};
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
-use crate::{collect, store};
+use crate::collect::{self, Collector, NodeSettings};
+use crate::store;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Only this device or volume, by any name that it had
-    device: Option<OsString>,
+    /// Only the devices of this target, by any name or path that they had
+    target: Option<OsString>,
     /// Print an array of episodes as JSON
     #[arg(long)]
     json: bool,
@@ -27,12 +28,12 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
-    let device = arguments
-        .device
+    let target = arguments
+        .target
         .as_ref()
         .map(|word| collect::query(word.as_bytes()));
     let request = Request::History {
-        device: device.clone(),
+        target: target.clone(),
     };
     let (episodes, since, now) = match protocol::ask(&arguments.socket.socket, &request) {
         Ok(Answer::History {
@@ -50,7 +51,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         }
         Ok(other) => return Err(source::refusal(other)),
         Err(problem) => (
-            from_file(arguments, device.as_ref(), &problem)?,
+            from_file(arguments, target.as_ref(), &problem)?,
             None,
             Timestamp::now(),
         ),
@@ -65,7 +66,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
 
 fn from_file(
     arguments: &Arguments,
-    device: Option<&DeviceQuery>,
+    target: Option<&Query>,
     problem: &NoAgent,
 ) -> Result<Vec<Episode>> {
     let directory = arguments.state.path();
@@ -80,9 +81,15 @@ fn from_file(
         "{no_agent}; this is what one last wrote to {shown}, at {}",
         written.wall.strftime("%F %T UTC")
     ));
-    Ok(saved
-        .resume(&store::stamp())
-        .0
+    let now = store::stamp();
+    let (mut state, _) = saved.resume(&now);
+    // Without privileges, the names and paths in the file must do.
+    let on_node = target.and_then(|target| {
+        let mut collector = Collector::open(NodeSettings::default()).ok()?;
+        collector.resume(&mut state.live, now.clock.boot);
+        Some(collector.devices_meant(target, &state.live.history))
+    });
+    Ok(state
         .episodes
-        .list(device, written))
+        .list(target, &on_node.unwrap_or_default(), written))
 }

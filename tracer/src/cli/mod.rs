@@ -27,6 +27,7 @@ use crate::sinks::log;
 
 const EXAMPLES: &str = "Examples:
   busymount why mpatha          who holds a device, and what to do
+  busymount why /mnt/data       what stops an unmount
   busymount check --at-risk     before a drain: which workloads can block it
   busymount release mpatha      the plan for removing left-behind copies
   busymount release --at-risk   the plan for removing those that can block a drain";
@@ -36,8 +37,8 @@ const EXAMPLES: &str = "Examples:
 enum Command {
     /// Watch the node for failed flushes and leaked mounts, and export them to Prometheus
     Run(run::Arguments),
-    /// Say who holds a block device, why, and what to do
-    #[command(after_help = "Exit code: 0 free, 1 held, 2 error")]
+    /// Say who holds a device, a mount or a file, why, and what to do
+    #[command(after_help = "Exit code: 0 free, 1 held (or for what is no device, broken), 2 error")]
     Why(why::Arguments),
     /// Report every device that is blocked or leaked
     #[command(after_help = "Exit code: 0 none, 1 some, 2 error or cannot tell")]
@@ -52,7 +53,7 @@ enum Command {
     /// Read a device's disk, and say whether another node has mounted it since this one did
     #[command(after_help = "Exit code: 0 no sign of that, 1 it has, 2 error or cannot tell")]
     CheckDisk(check_disk::Arguments),
-    /// Unmount the left-behind copies of devices, and nothing else
+    /// Unmount the left-behind copies of devices and filesystems, and nothing else
     #[command(after_help = "Exit code: 0 done or possible, 1 refused, 2 error")]
     Release(release::Arguments),
     /// Check what busymount needs of this node, and say how to fix what is missing
@@ -111,6 +112,16 @@ fn print(text: impl AsRef<[u8]>) -> Result<()> {
             bail!("cannot write the output: {error}")
         }
         _ => Ok(()),
+    }
+}
+
+/// Wrapped to `COLUMNS`, or else to the terminal, if the output is one.
+fn fitted(text: String) -> String {
+    let asked = std::env::var("COLUMNS").ok().and_then(|it| it.parse().ok());
+    let terminal = || Some(rustix::termios::tcgetwinsize(io::stdout()).ok()?.ws_col);
+    match asked.or_else(terminal) {
+        Some(width @ 1..) => tracer_model::text::wrap(&text, width.into()),
+        _ => text,
     }
 }
 

@@ -13,9 +13,9 @@ use crate::collect;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Devices, by any name that `why` takes [default: all that are blocked, leaked or at risk]
-    #[arg(value_name = "DEVICE")]
-    devices: Vec<OsString>,
+    /// Anything that `why` takes [default: all devices that are blocked, leaked or at risk]
+    #[arg(value_name = "TARGET")]
+    targets: Vec<OsString>,
     #[command(flatten)]
     socket: Socket,
     #[command(flatten)]
@@ -25,13 +25,14 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
-    let devices: Vec<_> = arguments
-        .devices
+    let targets: Vec<_> = arguments
+        .targets
         .iter()
         .map(|word| collect::query(word.as_bytes()))
         .collect();
+    source::leave_directory(&arguments.node);
     let request = Request::Snapshot {
-        devices: devices.clone(),
+        targets: targets.clone(),
     };
     let (snapshot, file) = match source::ask_agent(&arguments.socket.socket, &request) {
         // Reading it shows that all of it has come.
@@ -44,7 +45,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
             let mut collector = arguments.node.collector()?;
             let history = source::saved_history(&arguments.state, &mut collector);
             let snapshot =
-                collector.snapshot_of(&devices, &source::without_agent(&problem, &history))?;
+                collector.snapshot_of(&targets, &source::without_agent(&problem, &history))?;
             let file = snapshot_file::write(&snapshot).map_err(|_| source::too_large())?;
             (snapshot, file)
         }

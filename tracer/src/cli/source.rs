@@ -6,13 +6,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use tracer_model::history::History;
-use tracer_model::{DeviceKey, DeviceQuery, Report, Snapshot, Unknown, printable, snapshot_file};
+use tracer_model::plan::Goal;
+use tracer_model::{Query, Report, Snapshot, Subject, Unknown, printable, snapshot_file};
 
-use super::flags::StateDirectory;
+use super::flags::{NodeFlags, StateDirectory};
 use super::note;
 use super::typed_settings::TypedSettings;
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
-use crate::collect::{Background, Collector};
+use crate::collect::{Background, Collector, subjects};
 use crate::kernel::privileges;
 use crate::{kernel, release, store};
 
@@ -52,19 +53,31 @@ pub fn ask_agent(socket: &Path, request: &Request) -> Result<Answer, NoAgent> {
     })
 }
 
-/// The device that is meant. Only the agent may still know a volume's name.
-pub fn find(
+/// A command that is run in the mount that it asks about must not be in the way itself.
+pub fn leave_directory(node: &NodeFlags) {
+    if !node.has_relative_path() {
+        // If it cannot, it is reported like any other holder.
+        let _ = std::env::set_current_dir("/");
+    }
+}
+
+/// What is meant, and the devices and filesystems that a release of that is for. Only the agent may
+/// still know a volume's name, or where the node had it mounted.
+pub fn find_held(
     socket: &Path,
     collector: &mut Collector,
-    query: &DeviceQuery,
-) -> Result<DeviceKey, Unknown> {
-    let found = collector.find(query).map(|info| info.key);
-    found.or_else(
-        |unknown| match protocol::ask(socket, &Request::Find(query.clone())) {
-            Ok(Answer::Device(key)) => Ok(key),
-            _ => Err(unknown),
-        },
-    )
+    query: &Query,
+    goal: Goal,
+) -> Result<(Option<Subject>, Vec<Subject>), Unknown> {
+    let found = collector.find(query, &History::default());
+    let found = found.map(|subject| (Some(subject), collector.held_in(subject, goal)));
+    if found.as_ref().is_ok_and(|(_, held)| !held.is_empty()) {
+        return found;
+    }
+    match protocol::ask(socket, &Request::Find(query.clone())) {
+        Ok(Answer::Devices(keys)) if !keys.is_empty() => Ok((None, subjects(&keys))),
+        _ => found,
+    }
 }
 
 /// Fits the advice to this process: its commands get the settings that were typed, and it says up
@@ -118,7 +131,7 @@ pub fn refusal(answer: Answer) -> anyhow::Error {
 
 pub fn too_large() -> anyhow::Error {
     anyhow!(
-        "the snapshot would be larger than {} MiB. Name fewer devices",
+        "the snapshot would be larger than {} MiB. Name fewer targets",
         snapshot_file::MAX_BYTES >> 20
     )
 }

@@ -9,18 +9,18 @@ use anyhow::{Context, Result};
 use tracer_model::BootTime;
 
 use super::flags::NodeFlags;
-use super::note;
+use super::{note, source};
 use crate::events::{EventReader, Host};
-use crate::trace::Trace;
+use crate::trace::{Filter, Trace};
 use crate::{collect, json, kernel};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Only what concerns this device, by any name that `why` takes
-    #[arg(long, value_name = "DEVICE")]
+    /// Only what concerns this target, which is anything that `why` takes
+    #[arg(long, value_name = "TARGET")]
     device: Option<OsString>,
     /// The same as --device
-    #[arg(value_name = "DEVICE", conflicts_with = "device")]
+    #[arg(value_name = "TARGET", conflicts_with = "device")]
     operand: Option<OsString>,
     /// Print each event as a line of JSON
     #[arg(long)]
@@ -30,12 +30,17 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
-    let mut reader =
-        EventReader::attach(arguments.node.settings()?, kernel::Options { paths: true })?;
-    let only = match arguments.device.as_ref().or(arguments.operand.as_ref()) {
-        Some(word) => Some(reader.collector.find(&collect::query(word.as_bytes()))?),
-        None => None,
+    let mut collector = arguments.node.collector()?;
+    let word = arguments.device.as_ref().or(arguments.operand.as_ref());
+    let only = word
+        .map(|it| Filter::of(&mut collector, &collect::query(it.as_bytes())))
+        .transpose()?;
+    source::leave_directory(&arguments.node);
+    let options = kernel::Options {
+        paths: true,
+        all_filesystems: only.as_ref().is_some_and(Filter::needs_all_filesystems),
     };
+    let reader = EventReader::attach(collector, options)?;
     let missing = reader
         .host
         .probes()

@@ -3,18 +3,18 @@
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
-use tracer_model::{Detail, DeviceQuery, State, Subject, Unknown, diagnose, text};
+use tracer_model::{Detail, Query, Unknown, diagnose, text};
 
-use super::flags::{Device, FromFile, NodeFlags, Socket, StateDirectory};
+use super::flags::{FromFile, NodeFlags, Socket, StateDirectory, Target};
 use super::typed_settings::TypedSettings;
-use super::{print, source};
+use super::{fitted, print, source};
 use crate::agent::protocol::{Answer, Request};
 use crate::{collect, json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    device: Device,
+    target: Target,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -32,23 +32,24 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
-    let word = arguments.device.device.as_bytes();
+    let word = arguments.target.target.as_bytes();
     let detail = if arguments.all {
         Detail::All
     } else {
         Detail::Grouped
     };
     let report = if let Some(path) = &arguments.file.from {
-        let (snapshot, query) = (source::read_file(path)?, DeviceQuery::new(word));
-        let subject = Subject::Device(snapshot.find(&query)?);
+        let (snapshot, query) = (source::read_file(path)?, Query::new(word));
+        let subject = snapshot.find(&query)?;
         diagnose(&snapshot, subject, detail)
             .ok_or_else(|| Unknown::missed(&query, &snapshot.census.gaps))?
     } else {
         let query = collect::query(word);
+        source::leave_directory(&arguments.node);
         let mut report = match source::ask_agent(
             &arguments.socket.socket,
             &Request::Why {
-                device: query.clone(),
+                target: query.clone(),
                 detail,
             },
         ) {
@@ -66,7 +67,7 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     print(if arguments.json {
         json::pretty(&report)
     } else {
-        text::report(&report)
+        fitted(text::report(&report))
     })?;
-    Ok((report.state != State::Free).into())
+    Ok((!report.is_clear()).into())
 }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `census/` | reads who holds what from the kernel's lists |
 //! | `identity/`, `names`, `volumes` | name workloads and volumes, from cgroups and the runtimes' files |
-//! | `lookup` | finds the device that an operator means |
+//! | `lookup` | finds the subject that an operator means |
 //! | `suspects` | picks the devices that may be in trouble |
 //! | `resumption` | ties a state file to the kernel's objects, and back |
 //! | `questions` | answers `why`, `check` and `snapshot`, for the agent and for a lone command |
@@ -69,6 +69,8 @@ pub enum Error {
 pub struct Collector {
     pub kernel: Kernel,
     pub sysfs: Sysfs,
+    /// The node's root directory.
+    root: PathBuf,
     names: Names,
     learnt: Learnt,
     settings: NodeSettings,
@@ -113,7 +115,8 @@ impl Collector {
         Self {
             kernel,
             sysfs,
-            names: Names::new(node_root),
+            names: Names::new(node_root.clone()),
+            root: node_root,
             learnt: Learnt::default(),
             settings,
         }
@@ -158,6 +161,7 @@ impl Collector {
             kernel: &self.kernel,
             sysfs: &self.sysfs,
             node,
+            root: &self.root,
         }
     }
 

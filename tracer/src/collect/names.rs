@@ -119,6 +119,7 @@ impl Collector {
         snapshot.volumes = devices
             .filter_map(|device| Some((device.info.key, self.volume_of(&device.info)?.clone())))
             .collect();
+        self.name_mounts(&mut snapshot);
         snapshot.gaps.extend(self.names.take_gaps());
         if (snapshot.census.devices.keys()).any(|key| self.learnt.unread.contains_key(key)) {
             snapshot.gaps.insert(Gap::VolumeName);

@@ -89,6 +89,30 @@ pub fn device_at(candidates: Vec<(Option<PathBuf>, Vec<u8>)>) -> Option<DeviceNu
     in_time(look)
 }
 
+/// Names what is at `path` below `root`, and follows no link. `Ok(None)` if there is nothing.
+pub fn open_name(root: &Path, path: Vec<u8>) -> Result<Option<OwnedFd>, deadline::Late> {
+    let root = root.to_owned();
+    let open = move || match open_in_root(
+        &root,
+        &path,
+        NAME_ONLY | OFlags::NOFOLLOW,
+        ResolveFlags::NO_SYMLINKS,
+    ) {
+        Ok(file) => Some(Some(file)),
+        Err(rustix::io::Errno::NOENT | rustix::io::Errno::NAMETOOLONG) => Some(None),
+        Err(error) => {
+            tracing::debug!(path = %printable(&path), %error, "cannot follow a path");
+            None
+        }
+    };
+    in_time(open).ok_or(deadline::Late)
+}
+
+/// The text of the symbolic link that `open_name` has named.
+pub fn read_link(link: OwnedFd) -> Option<Vec<u8>> {
+    in_time(move || Some(fs::readlinkat(link, "", Vec::new()).ok()?.into_bytes()))
+}
+
 /// Tries what reading any of the node's files begins with.
 pub fn reach_node_root() -> std::io::Result<()> {
     open_in_root(Path::new(NODE_ROOT), b"/", NAME_ONLY, ResolveFlags::empty())?;

@@ -1,11 +1,13 @@
 //! `why`, `check` and `snapshot`. The agent and a lone command answer them with this same code.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use tracer_model::census::{Census, Health};
 use tracer_model::history::History;
 use tracer_model::{
-    Check, Clock, Detail, DeviceKey, DeviceQuery, Gap, Grace, Report, Snapshot, Source, Subject,
-    Unknown, diagnose, printable,
+    Check, Clock, Detail, DeviceKey, Gap, Grace, Query, Report, Snapshot, Source, Subject, Unknown,
+    diagnose, printable,
 };
 
 use super::census::{Scope, host_name};
@@ -13,6 +15,9 @@ use super::{BATCH, Collector, subjects};
 
 /// How often the node is summarised before a gap is accepted.
 const SUMMARIES: usize = 5;
+/// A map counts as suspended if it is so at each of these looks, which take a second.
+const RELOAD_LOOKS: usize = 100;
+const RELOAD_PAUSE: Duration = Duration::from_millis(10);
 
 /// What an answer rests on, besides the kernel. A question can change none of it.
 pub struct Background<'a> {
@@ -26,14 +31,42 @@ pub struct Background<'a> {
 impl Collector {
     pub fn why(
         &mut self,
-        query: &DeviceQuery,
+        query: &Query,
         detail: Detail,
         background: &Background,
     ) -> Result<Report, Unknown> {
-        let key = self.find(query)?.key;
-        let snapshot = self.answer_with(&[key], detail, background);
-        diagnose(&snapshot, Subject::Device(key), detail)
+        let subject = self.find(query, background.history)?;
+        let mut snapshot = self.answer_in(Scope::Users, vec![subject], detail, background);
+        self.wait_out_reloads(&mut snapshot.census);
+        diagnose(&snapshot, subject, detail)
             .ok_or_else(|| Unknown::missed(query, &snapshot.census.gaps))
+    }
+
+    /// A map is suspended for a moment whenever its table is replaced. That is no fault.
+    fn wait_out_reloads(&self, census: &mut Census) {
+        let devices = census.devices.values_mut().map(|it| &mut it.health);
+        let mut all: Vec<_> = devices
+            .chain(census.filesystems.values_mut().map(|it| &mut it.health))
+            .collect();
+        for _ in 0..RELOAD_LOOKS {
+            all.retain_mut(|health| {
+                let Health::Suspended(info) = health else {
+                    return false;
+                };
+                let is_over = self
+                    .sysfs
+                    .attribute(info, "dm/suspended")
+                    .is_some_and(|it| it == "0");
+                if is_over {
+                    **health = Health::Usable;
+                }
+                !is_over
+            });
+            if all.is_empty() {
+                return;
+            }
+            self.kernel.wait(RELOAD_PAUSE);
+        }
     }
 
     pub fn check(&mut self, at_risk: bool, background: &Background) -> Check {
@@ -41,28 +74,35 @@ impl Collector {
         gaps.extend(background.gap);
         let mut check = Check::new(at_risk, background.history.since.is_some(), gaps);
         for batch in suspects.chunks(BATCH) {
-            check.add(&self.answer_with(batch, Detail::Grouped, background));
+            check.add(&self.answer_in(Scope::Users, subjects(batch), Detail::Grouped, background));
         }
         check
     }
 
-    /// Of these devices, or with none, of all that may be in trouble.
+    /// Of these subjects, or with none, of all devices that may be in trouble.
     pub fn snapshot_of(
         &mut self,
-        queries: &[DeviceQuery],
+        queries: &[Query],
         background: &Background,
     ) -> Result<Snapshot, Unknown> {
-        let asked_as = queries
+        let asked = queries
             .iter()
-            .map(|query| Ok((query.text.clone(), self.find(query)?.key)));
-        let asked_as: BTreeMap<_, _> = asked_as.collect::<Result<_, _>>()?;
-        let (devices, gaps) = if queries.is_empty() {
-            self.suspects(true, background.history)
+            .map(|it| Ok((it.text.clone(), self.find(it, background.history)?)));
+        let mut asked: BTreeMap<_, _> = asked.collect::<Result<_, _>>()?;
+        let (all, gaps) = if queries.is_empty() {
+            let (devices, gaps) = self.suspects(true, background.history);
+            (subjects(&devices), gaps)
         } else {
-            let keys: BTreeSet<_> = asked_as.values().copied().collect();
-            (keys.into_iter().collect(), BTreeSet::new())
+            let all: BTreeSet<_> = asked.values().copied().collect();
+            (all.into_iter().collect(), BTreeSet::new())
         };
-        let mut snapshot = self.answer_in(Scope::Release, &devices, Detail::All, background);
+        let devices = asked
+            .iter()
+            .filter_map(|(word, it)| Some((word.clone(), it.device()?)));
+        let asked_as = devices.collect();
+        asked.retain(|_, subject| subject.device().is_none());
+        let mut snapshot = self.answer_in(Scope::Release, all, Detail::All, background);
+        self.wait_out_reloads(&mut snapshot.census);
         snapshot.gaps.extend(gaps);
         let system = rustix::system::uname();
         let source = Source {
@@ -76,18 +116,19 @@ impl Collector {
             source,
             whole_node: queries.is_empty(),
             asked_as,
+            others_asked_as: asked,
             ..snapshot
         })
     }
 
-    /// All that a plan needs to know of these devices.
+    /// All that a plan needs to know of these devices and filesystems.
     pub fn snapshot_for_release(
         &mut self,
-        devices: &[DeviceKey],
+        subjects: Vec<Subject>,
         background: &Background,
     ) -> Snapshot {
         self.sysfs.refresh();
-        self.answer_in(Scope::Release, devices, Detail::Grouped, background)
+        self.answer_in(Scope::Release, subjects, Detail::Grouped, background)
     }
 
     /// What the agent knows of each of these devices' mounts, for a release's own census.
@@ -97,26 +138,17 @@ impl Collector {
         background: &Background,
     ) -> Snapshot {
         self.sysfs.refresh();
-        self.answer_with(devices, Detail::All, background)
-    }
-
-    fn answer_with(
-        &mut self,
-        devices: &[DeviceKey],
-        detail: Detail,
-        background: &Background,
-    ) -> Snapshot {
-        self.answer_in(Scope::Holders, devices, detail, background)
+        self.answer_in(Scope::Holders, subjects(devices), Detail::All, background)
     }
 
     fn answer_in(
         &mut self,
         scope: Scope,
-        devices: &[DeviceKey],
+        subjects: Vec<Subject>,
         detail: Detail,
         background: &Background,
     ) -> Snapshot {
-        let subjects = subjects(devices);
+        let devices: Vec<_> = subjects.iter().filter_map(|it| it.device()).collect();
         let census = self.census(&subjects, scope);
         // A block volume's name is in the path of a bind of its node, which only a summary reads.
         // An agent has taken one already.

@@ -2,7 +2,7 @@
 
 use tracer_model::census::{Census, Device};
 use tracer_model::volume::volume_path;
-use tracer_model::{DeviceInfo, DeviceKey, Volume};
+use tracer_model::{DeviceInfo, DeviceKey, Gap, Snapshot, Subject, Volume};
 
 use super::Collector;
 use super::census::DeviceSummary;
@@ -79,6 +79,36 @@ impl Collector {
                 .map(|&mount| census.mounts.path(mount).bytes)
                 .collect();
             self.learn_volume(key, &paths);
+        }
+    }
+
+    /// Names the volumes of the filesystems that are on no device.
+    pub(super) fn name_mounts(&mut self, snapshot: &mut Snapshot) {
+        let census = &snapshot.census;
+        let asked = snapshot
+            .subjects
+            .iter()
+            .filter_map(|&subject| match subject {
+                Subject::Mount { filesystem, id } => census.mount_by_id(filesystem, id),
+                _ => None,
+            });
+        let sample = census.filesystems.iter().flat_map(|(&id, found)| {
+            let on_node = Some(census.node.mounts_of(id)).filter(|it| !it.is_empty());
+            on_node
+                .unwrap_or(&found.mounts)
+                .iter()
+                .copied()
+                .take(SAMPLE)
+        });
+        for mount in asked.chain(sample) {
+            let filesystem = census.mounts.get(mount).map(|found| found.filesystem);
+            if filesystem.and_then(|id| census.device_of(id)).is_none() {
+                let (volume, is_read) = self.names.volume(&[census.mounts.path(mount).bytes]);
+                snapshot
+                    .mount_volumes
+                    .extend(volume.map(|volume| (mount, volume)));
+                snapshot.gaps.extend((!is_read).then_some(Gap::VolumeName));
+            }
         }
     }
 

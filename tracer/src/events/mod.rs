@@ -13,7 +13,7 @@ use self::cgroups::RecentCgroups;
 pub use self::host::{Host, LiveHost};
 use self::mount_paths::MountPaths;
 use crate::collect::census::{directory_path, running_processes};
-use crate::collect::{self, Collector, NodeSettings};
+use crate::collect::{self, Collector};
 use crate::kernel::event::{Event, EventKind, Mount};
 use crate::kernel::{self, Address, Probes};
 use crate::removals::{Commands, Judge, Verdicts};
@@ -32,11 +32,7 @@ pub struct EventReader<H> {
 }
 
 impl EventReader<LiveHost> {
-    pub fn attach(
-        settings: NodeSettings,
-        options: kernel::Options,
-    ) -> Result<Self, collect::Error> {
-        let collector = Collector::open(settings)?;
+    pub fn attach(collector: Collector, options: kernel::Options) -> Result<Self, collect::Error> {
         let probes = Probes::attach(&collector.kernel.layout, options)?;
         crate::heap::trim();
         Ok(Self::new(LiveHost(probes), collector))

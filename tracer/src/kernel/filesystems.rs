@@ -1,7 +1,5 @@
-//! What a mounted filesystem has in memory, to be held against what its disk has.
+//! What a mounted filesystem has in memory: its identity, its state, and what it has yet to write.
 
-use super::btf::Btf;
-use super::layout::Types;
 use super::{Address, Kernel, Pointer};
 
 /// An xarray's nodes have 64 slots. A slot with these low bits holds a node, or if it is as small
@@ -11,6 +9,11 @@ const SLOTS: u64 = 64;
 const INTERNAL: u64 = 2;
 const MAX_DEPTH: usize = 11;
 const PAGE: u64 = 4096;
+// <https://github.com/torvalds/linux/blob/v6.12/fs/ext4/ext4.h>
+const EXT4_FLAGS_SHUTDOWN: u64 = 1 << 1;
+// <https://github.com/torvalds/linux/blob/v6.12/fs/xfs/xfs_mount.h>
+const XFS_OPSTATE_SHUTDOWN: u64 = 1 << 2;
+const XFS_FEAT_NOUUID: u64 = 1 << 63;
 
 impl Kernel {
     /// Whether a filesystem that a census found has ended since. Its memory then says nothing more.
@@ -25,14 +28,47 @@ impl Kernel {
 
     /// The id by which the kernel knows a btrfs filesystem. `None` without BTF for its module.
     pub fn btrfs_uuid(&self, superblock: Address) -> Option<[u8; 16]> {
-        let members = self.btrfs.get_or_init(|| {
-            let kernel = Btf::of_kernel().ok()?;
-            let btrfs = kernel.with_module("btrfs");
-            (btrfs.offset("btrfs_fs_info.fs_devices")).zip(btrfs.offset("btrfs_fs_devices.fsid"))
-        });
-        let (devices, id) = (*members)?;
-        let devices = self.pointer(superblock, &[self.layout.superblock_info, devices])?;
-        self.uuid_at(devices.member(id))
+        let btrfs = self.modules.btrfs();
+        let devices = self.pointer(superblock, &[self.layout.superblock_info, btrfs.devices?])?;
+        self.uuid_at(devices.member(btrfs.id?))
+    }
+
+    /// `None`, as for the next two, without BTF for its module.
+    pub fn is_ext4_shut_down(&self, superblock: Address) -> Option<bool> {
+        self.has_flag(superblock, self.modules.ext4().flags?, EXT4_FLAGS_SHUTDOWN)
+    }
+
+    pub fn is_xfs_shut_down(&self, superblock: Address) -> Option<bool> {
+        self.has_flag(superblock, self.modules.xfs().state?, XFS_OPSTATE_SHUTDOWN)
+    }
+
+    /// Whether it was mounted with `nouuid`, so that it keeps no other from being mounted.
+    pub fn xfs_ignores_uuid(&self, superblock: Address) -> Option<bool> {
+        self.has_flag(superblock, self.modules.xfs().features?, XFS_FEAT_NOUUID)
+    }
+
+    /// What a FUSE filesystem shares with its daemon's descriptor. Where there is no BTF for the
+    /// module, that is the first member of both: <https://github.com/torvalds/linux/blob/v5.10/fs/fuse/fuse_i.h>.
+    pub fn fuse_connection(&self, superblock: Address) -> Option<Address> {
+        let connection = self.pointer(superblock, &[self.layout.superblock_info, 0])?;
+        self.pointer(connection, self.modules.fuse().channel.as_slice())
+    }
+
+    /// `None` without BTF for the module.
+    pub fn is_fuse_connected(&self, superblock: Address) -> Option<bool> {
+        let [connected] = self.row(
+            self.fuse_connection(superblock)?,
+            [self.modules.fuse().connected?],
+        )?;
+        Some(connected.u32() != 0)
+    }
+
+    fn has_flag(&self, superblock: Address, member: u32, flag: u64) -> Option<bool> {
+        let [flags] = self.row(
+            self.pointer(superblock, &[self.layout.superblock_info])?,
+            [member],
+        )?;
+        Some(flags.0 & flag != 0)
     }
 
     fn uuid_at(&self, address: Address) -> Option<[u8; 16]> {

@@ -11,7 +11,7 @@ pub trait Types {
 }
 
 /// The offset of the first of `a.b|a.c` that exists.
-fn first(types: &dyn Types, paths: &str) -> Option<u32> {
+pub(super) fn first(types: &dyn Types, paths: &str) -> Option<u32> {
     paths.split('|').find_map(|path| types.offset(path))
 }
 
@@ -106,6 +106,7 @@ layout! {
         mount_parent = "mount.mnt_parent",
         mount_root = "mount.mnt.mnt_root",
         mount_serial = "mount.mnt_id_unique|mount.mnt_id",
+        mount_source = "mount.mnt_devname",
         mount_superblock = "mount.mnt.mnt_sb",
         mount_superblock_link = "mount.mnt_instance|mount.mnt_next_for_sb",
         mount_vfsmount = "mount.mnt",
@@ -123,6 +124,7 @@ layout! {
         superblock_magic = "super_block.s_magic",
         superblock_mounts = "super_block.s_mounts",
         superblock_name = "super_block.s_id",
+        superblock_root = "super_block.s_root",
         superblock_type = "super_block.s_type",
         fs_type_flags = "file_system_type.fs_flags",
         fs_type_name = "file_system_type.name",
@@ -131,6 +133,8 @@ layout! {
         fs_context_type = "fs_context.fs_type",
 
         dentry_alias = "dentry.d_u.d_alias|dentry.d_alias",
+        dentry_children = "dentry.d_subdirs|dentry.d_children",
+        dentry_sibling = "dentry.d_child|dentry.d_sib",
         dentry_hashed = "dentry.d_hash.pprev",
         dentry_inode = "dentry.d_inode",
         dentry_name = "dentry.d_name.name",
@@ -142,6 +146,7 @@ layout! {
         inode_flags = "inode.i_flags",
         inode_hashed = "inode.i_hash.pprev",
         inode_link = "inode.i_sb_list",
+        inode_link_text = "inode.i_link",
         inode_mode = "inode.i_mode",
         inode_number = "inode.i_ino",
         inode_private = "inode.i_private",
@@ -210,5 +215,29 @@ layout! {
         node_slots = "xa_node.slots",
         node_marks = "xa_node.marks",
         registered_rings = "io_uring_task.registered_rings",
+
+        mount_counts = "mount.mnt_pcp",
+        count_taken = "mnt_pcp.mnt_count|mnt_pcp.mnt_gets",
+        /// Present where the references that were dropped are counted apart.
+        count_dropped = "mnt_pcp.mnt_puts",
+        /// Present where a mount takes no reference on its parent (6.17).
+        mount_cover = "mount.overmount",
+        task_queue = "task_struct.se.cfs_rq",
+        queue_processor = "cfs_rq.rq",
+        processor_number = "rq.cpu",
+        map_values = "bpf_array.pptrs",
+
+        task_state = "task_struct.__state|task_struct.state",
+        task_stack = "task_struct.stack",
+        task_stack_pointer = "task_struct.thread.sp",
+        task_last_ran = "task_struct.sched_info.last_arrival",
+        wait_task = "wait_queue_entry.private",
+        wait_link = "wait_queue_entry.entry",
+
+        superblock_subtype = "super_block.s_subtype",
+        superblock_quota_files = "super_block.s_dquot.files",
+        superblock_pins = "super_block.s_pins",
+        pin_link = "bsd_acct_struct.pin.s_list",
+        accounting_file = "bsd_acct_struct.file",
     }
 }

@@ -3,6 +3,7 @@
 //! A list that will not hold still, and a read that the kernel refuses, are noted as gaps. A fault
 //! at one address is not: live objects are always mapped, so nothing is there.
 
+use std::os::fd::RawFd;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
@@ -42,10 +43,23 @@ pub trait Memory: Send {
 
     fn current_task(&self) -> Option<Address>;
 
+    fn processor(&self) -> Option<Processor> {
+        None
+    }
+
     /// Gives the kernel time to finish what it is doing.
     fn wait(&self, duration: Duration) {
         std::thread::sleep(duration);
     }
+}
+
+/// The processor on which a request was run.
+pub struct Processor {
+    pub number: u32,
+    /// A per-CPU array of this process's, and where that processor has its value.
+    pub map: RawFd,
+    pub value: Address,
+    pub jiffies: u64,
 }
 
 /// Nothing at all could be read.
@@ -91,6 +105,18 @@ impl Word {
 impl Kernel {
     pub fn current_task(&self) -> Option<Address> {
         self.memory.current_task()
+    }
+
+    /// The `struct file` of one of this process's descriptors.
+    pub fn own_file(&self, fd: RawFd) -> Option<Address> {
+        let (layout, slot) = (&self.layout, u32::try_from(fd).ok()?.checked_mul(8)?);
+        let way = [
+            layout.task_files,
+            layout.files_table,
+            layout.fd_table_files,
+            slot,
+        ];
+        self.pointer(self.current_task()?, &way)
     }
 
     pub fn wait(&self, duration: Duration) {
@@ -297,14 +323,31 @@ impl Kernel {
     /// The last structures of a list, which are its oldest where new ones go to the front. There
     /// may be more, unless the second value is true.
     pub fn list_tail(&self, head: Address, link: u32, limit: usize) -> (Vec<Address>, bool) {
+        self.part_of_list(head, 8, link, limit)
+    }
+
+    /// The same for the first of a `list_head` or an `hlist_head`. None is checked.
+    pub fn list_front(&self, head: Address, link: u32, limit: usize) -> (Vec<Address>, bool) {
+        self.part_of_list(head, 0, link, limit)
+    }
+
+    fn part_of_list(
+        &self,
+        head: Address,
+        step: u32,
+        link: u32,
+        limit: usize,
+    ) -> (Vec<Address>, bool) {
         let (mut links, mut last) = (Vec::new(), head);
-        while links.len() < limit && self.memory.follow(last, 8, head, &mut links).is_ok() {
+        while links.len() < limit && self.memory.follow(last, step, head, &mut links).is_ok() {
             match links.last() {
                 Some(&next) if next != head && next != Address::NULL => last = next,
                 _ => break,
             }
         }
-        let is_whole = links.last() == Some(&head);
+        let is_whole = links
+            .last()
+            .is_some_and(|&last| last == head || step == 0 && last == Address::NULL);
         links.retain(|&at| at != head && at.is_plausible());
         (
             links.into_iter().map(|at| at.container(link)).collect(),

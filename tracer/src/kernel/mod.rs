@@ -11,6 +11,9 @@ mod filesystems;
 mod hooks;
 pub mod layout;
 mod memory;
+mod modules;
+mod mount_counts;
+mod nfs;
 pub mod privileges;
 mod probes;
 mod reader;
@@ -38,8 +41,7 @@ pub struct Kernel {
     pub layout: Layout,
     /// Device-mapper's types, which can be read only once its modules are loaded.
     dm: OnceCell<Option<dm::Layout>>,
-    /// The same for the two members of btrfs's that lead to a filesystem's id.
-    btrfs: OnceCell<Option<(u32, u32)>>,
+    pub modules: modules::Modules,
     /// What could not be read since [`Self::take_gaps`].
     gaps: RefCell<BTreeSet<Gap>>,
 }
@@ -50,11 +52,13 @@ impl Kernel {
         privileges::prepare()?;
         let btf = btf::Btf::of_kernel()?;
         let (layout, dm) = (Layout::resolve(&btf)?, dm::Layout::resolve(&btf));
+        let modules = modules::Modules::new(&btf);
         // aya parses its own, and the two together would set the peak of memory.
         drop(btf);
         let dm = dm.map(Some).map(OnceCell::from).unwrap_or_default();
         Ok(Self {
             dm,
+            modules,
             ..Self::new(Box::new(reader::Reader::load()?), layout)
         })
     }
@@ -104,7 +108,7 @@ impl Kernel {
             memory,
             layout,
             dm: OnceCell::new(),
-            btrfs: OnceCell::new(),
+            modules: modules::Modules::default(),
             gaps: RefCell::default(),
         }
     }

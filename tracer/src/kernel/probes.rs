@@ -35,6 +35,8 @@ const MAX_DRAIN: usize = 16_384;
 pub struct Options {
     /// Report the path of each mount and unmount.
     pub paths: bool,
+    /// Report the filesystems that are on no block device too.
+    pub all_filesystems: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,15 +1,16 @@
 //! The real [`Memory`]: an eBPF program that is run on request and never attached or pinned.
 
 use std::cell::Cell;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::{self, NonNull};
 
 use aya::maps::Map;
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun as _};
 use aya::{EbpfLoader, include_bytes_aligned};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
-use tracer_ebpf::reader::{BATCH, CURRENT_TASK, FAULT, FOLLOW, GATHER, SLOT, Window};
+use tracer_ebpf::reader::{BATCH, CURRENT_TASK, FAULT, FOLLOW, GATHER, PROCESSOR, SLOT, Window};
 
+use super::memory::Processor;
 use super::{Address, Error, ListChanged, Memory, Refused};
 
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64/reader.o");
@@ -140,6 +141,20 @@ impl Memory for Reader {
     fn current_task(&self) -> Option<Address> {
         self.run(&[], [CURRENT_TASK, 0, 0, 0], |window| {
             Address(window.addresses[0])
+        })
+    }
+
+    fn processor(&self) -> Option<Processor> {
+        let Some(Map::PerCpuArray(map)) = self.object.map("PER_CPU") else {
+            unreachable!("the embedded object has this map");
+        };
+        let [number, value, jiffies, ..] =
+            self.run(&[], [PROCESSOR, 0, 0, 0], |it| it.addresses)?;
+        Some(Processor {
+            number: number.try_into().ok()?,
+            map: map.fd().as_fd().as_raw_fd(),
+            value: Address(value),
+            jiffies,
         })
     }
 }

@@ -16,6 +16,7 @@ pub(super) fn of(layout: &Layout, task_exec_id: u32, options: Options, verbose: 
     Global(Settings {
         verbose: verbose.into(),
         paths: options.paths.into(),
+        all_filesystems: options.all_filesystems.into(),
         task_cgroups: layout.task_cgroups,
         task_cred: layout.task_cred,
         task_exec_id,

@@ -70,7 +70,7 @@ impl Applier<'_> {
         if release.is_planned()
             && let Err(error) = self.run(release, log)
         {
-            log.write(Act::on_device(&release.device.name, &error.to_string()));
+            log.write(Act::on_device(release.name(), &error.to_string()));
             release.error = Some(error.to_string());
         }
     }
@@ -129,7 +129,7 @@ fn shut_down(helper: &mut Helper, release: &mut Release, log: &mut impl Log) -> 
         if is_down {
             release.has_shut_down = true;
             let message = format!("shut down the XFS filesystem on {}", check.device);
-            log.write(Act::on_device(&release.device.name, &message));
+            log.write(Act::on_device(release.name(), &message));
         }
         is_down
     })
@@ -142,7 +142,7 @@ fn unmount(helper: &mut Helper, release: &mut Release, log: &mut impl Log) {
         }
         let step = &release.steps[index].step;
         let attempt = Attempt::unmount(helper, step);
-        log.write(attempt.act(&release.device.name, step));
+        log.write(attempt.act(release.name(), step));
         let may_go_on = take_in(release, index, attempt) || release.at_risk;
         if !may_go_on || release.error.is_some() {
             return;

@@ -1,5 +1,6 @@
 //! The events of `busymount trace`, which has probes of its own and needs no agent.
 
+mod filter;
 mod line;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use tracer_model::{
     printable,
 };
 
+pub use self::filter::Filter;
 use self::line::{Details, Line};
 use crate::collect::census::Scope;
 use crate::events::{EventReader, Host};
@@ -26,8 +28,7 @@ const MAX_PATHS: usize = 4096;
 
 pub struct Trace<H> {
     pub reader: EventReader<H>,
-    /// Followed by its name, so that it is still traced when it has been made again.
-    only: Option<Arc<DeviceInfo>>,
+    only: Option<Filter>,
     /// Also those that have gone, until their number is used again.
     devices: BTreeMap<DeviceNumber, Arc<DeviceInfo>>,
     /// The device and path of each thread's mount or unmount under way.
@@ -38,7 +39,7 @@ pub struct Trace<H> {
 }
 
 impl<H: Host> Trace<H> {
-    pub fn new(reader: EventReader<H>, only: Option<Arc<DeviceInfo>>) -> Self {
+    pub fn new(reader: EventReader<H>, only: Option<Filter>) -> Self {
         let mut trace = Self {
             reader,
             only,
@@ -93,11 +94,7 @@ impl<H: Host> Trace<H> {
         for verdict in &verdicts {
             lines.extend(self.removal(verdict, &snapshot));
         }
-        lines.retain(|line| {
-            self.only
-                .as_ref()
-                .is_none_or(|only| line.device.as_ref() == Some(&only.name))
-        });
+        lines.retain(|line| self.only.as_ref().is_none_or(|only| only.passes(line)));
         lines.sort_by_key(|line| line.actor.time);
         let lost = self.reader.lost() - std::mem::replace(&mut self.lost, self.reader.lost());
         if lost > 0 {
@@ -113,7 +110,7 @@ impl<H: Host> Trace<H> {
         lines
     }
 
-    /// The namespaces that have a mount of the one traced device.
+    /// The namespaces that have a mount of the one traced device or filesystem.
     fn homes(&mut self) -> FxHashSet<NamespaceInode> {
         let Some(only) = &self.only else {
             return FxHashSet::default();
@@ -121,8 +118,9 @@ impl<H: Host> Trace<H> {
         let subjects: Vec<_> = self
             .devices
             .values()
-            .filter(|info| info.name == only.name)
+            .filter(|info| Some(&info.name) == only.name.as_ref())
             .map(|info| Subject::Device(info.key))
+            .chain(only.filesystem.map(Subject::Filesystem))
             .collect();
         let census = self.reader.collector.census(&subjects, Scope::Holders);
         let mounts = census
@@ -136,6 +134,15 @@ impl<H: Host> Trace<H> {
 
     fn name(&self, number: DeviceNumber) -> Option<Printable> {
         self.devices.get(&number).map(|info| info.name.clone())
+    }
+
+    /// What stands for the device of a filesystem that is on none.
+    fn number_if_traced(&self, number: DeviceNumber) -> Option<Printable> {
+        let is_traced = self
+            .only
+            .as_ref()
+            .is_some_and(Filter::needs_all_filesystems);
+        (is_traced && number.major == 0).then(|| printable(number.to_string()))
     }
 
     fn name_in_sysfs(&self, sysfs_name: &str) -> Option<Printable> {
@@ -155,6 +162,7 @@ impl<H: Host> Trace<H> {
             let device = trace
                 .name(mount.device?)
                 .or_else(|| trace.name_in_sysfs(on.as_ref()?))
+                .or_else(|| trace.number_if_traced(mount.device?))
                 .or(on);
             Some(Line {
                 device,
@@ -201,7 +209,7 @@ impl<H: Host> Trace<H> {
                         .only
                         .as_ref()
                         .filter(|_| has_it)
-                        .map(|only| only.name.clone()),
+                        .and_then(|only| only.name.clone()),
                     namespace: Some(copy.inode).filter(|_| copy.result == 0),
                     details: Details::Copy {
                         parent_namespace: copy.parent,
@@ -211,7 +219,10 @@ impl<H: Host> Trace<H> {
                 })
             }
             EventKind::Released { device, .. } => Some(Line {
-                device: Some(self.name(*device)?),
+                device: Some(
+                    self.name(*device)
+                        .or_else(|| self.number_if_traced(*device))?,
+                ),
                 ..new(self, "released", 0)
             }),
             EventKind::DeviceGone(device) => Some(Line {

@@ -8,7 +8,7 @@ pub const ALL: &[&Image] = &[&BASE, &NODE];
 pub const BASE: Image = Image {
     name: "base",
     init: Init::Script,
-    packages: &[STORAGE, TOOLS],
+    packages: &[STORAGE, SERVERS, TOOLS],
     chroots: &[
         Chroot {
             path: "/opt/multipath-tools/0.8.5",
@@ -23,7 +23,11 @@ pub const BASE: Image = Image {
     ],
     conda: &[],
     files: &[MULTIPATH_CONF, HOSTS],
-    setup: &[BLANK_FILESYSTEMS],
+    setup: &[
+        BLANK_FILESYSTEMS,
+        // These would run a program for every disk of every scenario.
+        "rm -f /lib/udev/rules.d/*bcache*",
+    ],
 };
 
 /// A node as clusters have them: systemd, and the real runtimes.
@@ -77,6 +81,17 @@ const STORAGE: &[&str] = &[
     "squashfs-tools",
     "udev",
     "xfsprogs",
+];
+
+/// What serves a filesystem, or has the kernel hold one.
+const SERVERS: &[&str] = &[
+    "acct",
+    "autofs",
+    "bcache-tools",
+    "bindfs",
+    "netbase",
+    "nfs-kernel-server",
+    "quota",
 ];
 
 const TOOLS: &[&str] = &[

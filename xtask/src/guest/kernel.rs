@@ -51,6 +51,7 @@ const MODULES: &[&str] = &[
     "fs/fat/",
     "fs/fuse/",
     "fs/isofs/",
+    "fs/nfs/",
     "fs/nfsd/",
     "fs/nls/",
     "fs/overlayfs/",

@@ -86,6 +86,12 @@ pub const SUITES: &[Suite] = &[
         ..EVERY_KERNEL
     },
     Suite {
+        name: "busy",
+        heavy: &[],
+        seconds: 200,
+        ..EVERY_KERNEL
+    },
+    Suite {
         name: "risk",
         heavy: &[
             "at_risk::a_leak_is_exported",

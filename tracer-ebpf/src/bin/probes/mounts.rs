@@ -53,7 +53,7 @@ fn needs_device<R: Read>(fs_type: u64) -> bool {
     R::field::<u32>(fs_type, setting!(fs_type_flags)) & FS_REQUIRES_DEV != 0
 }
 
-/// The filesystem's device number, or zero if it is on no block device.
+/// The filesystem's device number, or zero if it is on no block device and so not reported.
 /// The major is above `MINORBITS`:
 /// <https://github.com/torvalds/linux/blob/v6.12/include/linux/kdev_t.h>.
 fn device_of<R: Read>(filesystem: u64) -> u32 {
@@ -61,7 +61,11 @@ fn device_of<R: Read>(filesystem: u64) -> u32 {
     // btrfs has an anonymous number, with major 0, like tmpfs.
     let on_device =
         device >> 20 != 0 || needs_device::<R>(R::field(filesystem, setting!(superblock_type)));
-    if on_device { device } else { 0 }
+    if on_device || setting!(all_filesystems) != 0 {
+        device
+    } else {
+        0
+    }
 }
 
 /// `real_mount` in <https://github.com/torvalds/linux/blob/v6.12/fs/mount.h>.

@@ -8,17 +8,23 @@
 )]
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
-use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_probe_read_kernel};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_task, bpf_get_smp_processor_id, bpf_jiffies64, bpf_probe_read_kernel,
+};
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::Array;
+use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
-use tracer_ebpf::reader::{BATCH, CURRENT_TASK, FAULT, FOLLOW, GATHER, SLOT, Window};
+use tracer_ebpf::reader::{BATCH, CURRENT_TASK, FAULT, FOLLOW, GATHER, PROCESSOR, SLOT, Window};
 
 #[path = "../../runtime.rs"]
 mod runtime;
 
 #[map]
 static WINDOW: Array<Window> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Only its address is of use: it shows where a processor has its per-CPU data.
+#[map]
+static PER_CPU: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 #[raw_tracepoint]
 fn read_memory(context: RawTracePointContext) {
@@ -41,6 +47,14 @@ fn read_memory(context: RawTracePointContext) {
         CURRENT_TASK => {
             // SAFETY: the helper takes no arguments and cannot fail.
             window.addresses[0] = unsafe { bpf_get_current_task() };
+            0
+        }
+        PROCESSOR => {
+            // SAFETY: the helpers take no arguments and cannot fail.
+            let (number, jiffies) = unsafe { (bpf_get_smp_processor_id(), bpf_jiffies64()) };
+            window.addresses[0] = number.into();
+            window.addresses[1] = PER_CPU.get_ptr(0).map_or(0, |value| value as u64);
+            window.addresses[2] = jiffies;
             0
         }
         _ => FAULT,

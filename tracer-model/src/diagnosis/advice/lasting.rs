@@ -149,7 +149,7 @@ fn is_static(pod: &Workload) -> bool {
 }
 
 /// The unit, if it has a file to edit and can be restarted. A login session or PID 1 has neither.
-fn service(workload: &Workload) -> Option<&Printable> {
+pub fn service(workload: &Workload) -> Option<&Printable> {
     let unit = workload.unit.as_ref()?;
     (unit.ends_with(".service") && !workload.is_rootless()).then_some(unit)
 }

@@ -1,16 +1,21 @@
 //! What to tell an operator: why it is held, whether to retry, what to do now, and for good.
 
+pub(super) mod cures;
+mod in_kernel;
 mod lasting;
+mod paths;
 mod reasons;
 mod steps;
 
-pub(super) use self::steps::{in_doubt, is_daemon, of as steps};
+pub(super) use self::in_kernel::describe as describe_kernel_user;
+pub(super) use self::paths::{on_directory, on_file, on_mount};
+pub(super) use self::steps::is_daemon;
+use super::faults::Faults;
 use super::summarise;
-use crate::census::Health;
 use crate::plan::{DiskFormat, writes_as_it_ends};
 use crate::report::{Advice, Holder, Kind, Report, Topic};
 use crate::text::{self, clock_time};
-use crate::{Cause, DeviceInfo, DeviceKind, State};
+use crate::{Cause, DeviceInfo, DeviceKind, Printable, State};
 
 /// The most sentences on one topic. Many holders repeat a few stories.
 const MAX_PER_TOPIC: usize = 4;
@@ -32,44 +37,62 @@ impl Advice {
     }
 }
 
-/// `steps` would free the device, if I/O got through to it.
-pub(super) fn of(
-    report: &Report,
-    device: &DeviceInfo,
-    health: &Health,
-    steps: Vec<Advice>,
-) -> Vec<Advice> {
+/// A device or a filesystem, and what `release` can do for it.
+pub(super) struct Remedy<'a> {
+    /// What `release` takes for it.
+    pub name: Printable,
+    pub device: Option<&'a DeviceInfo>,
+    /// Whether `release` would remove every mount of it.
+    pub releasable: bool,
+    /// Whether it is only inferred whose its mounts are.
+    pub is_doubtful: bool,
+}
+
+pub(super) fn of(report: &Report, remedy: &Remedy, faults: &Faults) -> Vec<Advice> {
     let mut advice = passing(report);
     if report.state == State::Free {
+        advice.extend_from_slice(&faults.cures);
         return advice;
     }
-    advice.extend(sickness(health));
+    if faults.is_sick && faults.come_first {
+        advice.push(Advice::new(Topic::Why, NO_IO));
+    }
     advice.extend(for_each_holder(report, Topic::Why, reasons::why));
+    let is_used = |it: &Holder| it.cause == Some(Cause::NodeMount) && !it.held_by.is_empty();
+    // A volume that is only at risk is in use, and nothing is stuck yet.
+    let is_stuck = report.state != State::AtRisk
+        || report.all_holders().any(is_used)
+        || !faults.found.is_empty();
+    if is_stuck {
+        advice
+            .extend((remedy.device).map(|it| Advice::new(Topic::Retry, retry(report, it, faults))));
+        advice.extend((remedy.device).and_then(|device| warning(report, device, faults)));
+        advice.extend(after_cures(faults, || steps::of(report, remedy)));
+    }
     if report.state == State::AtRisk {
-        // It is in use, and nothing is stuck yet, so there is nothing to run at once.
-        let name = device.name.shell_word();
-        let summary = format!(
-            "before a drain, remove the copies while that is safe: busymount release --at-risk {name}"
-        );
-        advice.push(Advice::now(summary, []));
-    } else {
-        advice.push(Advice::new(Topic::Retry, retry(report, device, health)));
-        advice.extend(warning(report, device, health));
-        advice.extend(if health.is_sick() {
-            cures(health)
-        } else {
-            steps
-        });
+        let topic = if is_stuck { Topic::Later } else { Topic::Now };
+        advice.push(Advice::new(topic, before_a_drain(&remedy.name)));
     }
     advice.extend(for_each_holder(report, Topic::ForGood, reasons::for_good));
     advice
 }
 
-/// For a subject that is no device: why each holder is there, and what prevents it.
-pub(super) fn on_causes(report: &Report) -> Vec<Advice> {
-    let mut advice = for_each_holder(report, Topic::Why, reasons::why);
-    advice.extend(for_each_holder(report, Topic::ForGood, reasons::for_good));
-    advice
+const NO_IO: &str = "I/O does not get through, so ending its holders will not help";
+
+fn before_a_drain(name: &Printable) -> String {
+    let name = name.shell_word();
+    format!(
+        "before a drain, remove the copies while that is safe: busymount release --at-risk {name}"
+    )
+}
+
+fn after_cures(faults: &Faults, steps: impl FnOnce() -> Vec<Advice>) -> Vec<Advice> {
+    let steps = if faults.come_first {
+        Vec::new()
+    } else {
+        steps()
+    };
+    [faults.cures.clone(), steps].concat()
 }
 
 fn for_each_holder(
@@ -125,13 +148,13 @@ fn passing(report: &Report) -> Vec<Advice> {
     ]
 }
 
-fn retry(report: &Report, device: &DeviceInfo, health: &Health) -> &'static str {
+fn retry(report: &Report, device: &DeviceInfo, faults: &Faults) -> &'static str {
     let is_ending = |holder: &Holder| holder.cause == Some(Cause::StuckUnmount);
     let is_idle_partition = |holder: &Holder| {
         let is_partition = matches!(&holder.kind, Kind::Device(upper) if upper.info.kind == DeviceKind::MappedPartition);
         is_partition && holder.held_by.is_empty() && device.kind == DeviceKind::Multipath
     };
-    if health.is_sick() {
+    if faults.is_sick && !faults.is_cut_off {
         "will not help while I/O cannot get through"
     } else if report.holders.iter().all(is_ending) {
         "will help once the unmount has finished"
@@ -143,7 +166,10 @@ fn retry(report: &Report, device: &DeviceInfo, health: &Health) -> &'static str 
 }
 
 /// Ending a read-write filesystem writes its journal, over whatever another node has written since.
-fn warning(report: &Report, device: &DeviceInfo, health: &Health) -> Option<Advice> {
+fn warning(report: &Report, device: &DeviceInfo, faults: &Faults) -> Option<Advice> {
+    if faults.is_cut_off {
+        return None;
+    }
     let (holder, left) = report.all_holders().find_map(|holder| match &holder.kind {
         Kind::Filesystem(found)
             if !found.on_node
@@ -163,7 +189,7 @@ fn warning(report: &Report, device: &DeviceInfo, health: &Health) -> Option<Advi
         "make sure that no other node has mounted this volume {since}: freeing it writes to the disk"
     );
     let can_be_read = DiskFormat::of(&left.fs_type).is_some()
-        && !health.is_sick()
+        && !faults.is_sick
         && holder.cause != Some(Cause::StuckUnmount);
     let check = can_be_read.then(|| format!("busymount check-disk {}", device.name.shell_word()));
     Some(Advice {
@@ -185,69 +211,5 @@ impl Report {
         let first = self.advice.iter().position(is_step).unwrap_or(0);
         let note = Advice::new(Topic::First, text::release::missing_privileges(missing));
         self.advice.insert(first, note);
-    }
-}
-
-fn sickness(health: &Health) -> Option<Advice> {
-    let summary = match health {
-        Health::NoPaths { device, .. } if device.is_detached() => {
-            format!("{} was detached from under its filesystem", device.name)
-        }
-        Health::NoPaths {
-            device,
-            queueing: true,
-        } => {
-            format!(
-                "{} has no usable path and queues all I/O, so killing its holders will not help",
-                device.name
-            )
-        }
-        Health::NoPaths {
-            device,
-            queueing: false,
-        } => format!(
-            "{} has no usable path, or has been given an error table, and its I/O fails",
-            device.name
-        ),
-        Health::Suspended(device) => {
-            format!(
-                "{} is suspended and holds back all I/O, so killing its holders will not help",
-                device.name
-            )
-        }
-        Health::Usable | Health::Unknown(_) => return None,
-    };
-    Some(Advice::new(Topic::Why, summary))
-}
-
-fn cures(health: &Health) -> Vec<Advice> {
-    // A path that comes back lets this node's old writes through.
-    const RESTORE: &str =
-        "unless another node has had the volume, restore a path to the storage, then ask again";
-    match health {
-        Health::Suspended(device) => vec![Advice::now(
-            "find out who suspended it; if they have gone, resume it and ask again",
-            [format!("dmsetup resume {}", device.name.shell_word())],
-        )],
-        Health::NoPaths {
-            device,
-            queueing: true,
-        } if device.kind == DeviceKind::Multipath => vec![
-            Advice::now(RESTORE, []),
-            Advice::now(
-                "if one has, or the storage is gone for good, stop queueing, which loses unwritten data",
-                [format!(
-                    "dmsetup message {} 0 fail_if_no_path",
-                    device.name.shell_word()
-                )],
-            ),
-        ],
-        Health::NoPaths { queueing: true, .. } => vec![Advice::now(RESTORE, [])],
-        _ => vec![Advice::now(
-            format!(
-                "{RESTORE}. If one has, or the storage is gone for good, unwritten data is lost, and the holders above can be unmounted or ended"
-            ),
-            [],
-        )],
     }
 }

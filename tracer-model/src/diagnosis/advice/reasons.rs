@@ -51,7 +51,8 @@ pub(super) fn why(holder: &Holder) -> Option<String> {
                 "the node still has its directory {root} bound, as for a subPath"
             ));
         }
-        (Cause::NodeMount, _) => "the node has it mounted",
+        (Cause::NodeMount, _) if holder.held_by.is_empty() => "the node has it mounted",
+        (Cause::NodeMount, _) => "the node has it mounted, and that mount is in use",
         (Cause::LazyUnmount, _) => {
             "a mount was detached while in use, and lives on in no mount table until its last user lets go"
         }
@@ -76,8 +77,20 @@ pub(super) fn why(holder: &Holder) -> Option<String> {
         ) => {
             "its last mount is gone, and its unmount has not begun. A process that ends does one unmount at a time, and may be stuck in another volume's"
         }
+        (Cause::InKernel, Kind::Kernel(kernel)) => {
+            return Some(format!(
+                "the kernel holds it for the {}",
+                kernel.description
+            ));
+        }
+        (
+            _,
+            Kind::Unexplained {
+                references: 1.., ..
+            },
+        ) => "the kernel counts more references to its mount than were found",
         (Cause::Unexplained, _) => {
-            "something inside the kernel holds it, such as an iSCSI or NVMe target, DRBD or ZFS"
+            "something inside the kernel holds it, such as DRBD, ZFS or a mount that is under way"
         }
         _ => return None,
     };
@@ -159,6 +172,9 @@ pub(super) fn for_good(holder: &Holder) -> Option<String> {
         (Cause::OverlayLayer, _) => "unmount an overlay before the volumes that its layers are on",
         (Cause::Frozen, _) => {
             "have the backup or snapshot hook thaw the filesystem also when it fails"
+        }
+        (Cause::InKernel, Kind::Kernel(_)) => {
+            "take it out of that service's configuration before the volume is detached"
         }
         (Cause::RawOpen, _) => "stop that program before the volume is detached",
         (Cause::LoopDevice, _) => "detach the loop device before the volume",

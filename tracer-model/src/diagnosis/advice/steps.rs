@@ -1,13 +1,17 @@
-//! The smallest steps that free a device, from the top of its stack down.
+//! The smallest steps that free a device or a mount, from the top of its stack down.
 //!
-//! None of them is lazy or forced, and none ends a daemon that the node needs.
+//! None of them is lazy, and none ends a daemon that the node needs. An unmount is forced only
+//! where its server does not answer.
 
-use super::lasting::stop_command;
-use crate::report::{Advice, Holder, Kind, Mount, Namespace, Process, Report, Upper, Via};
+use super::lasting::{service, stop_command};
+use super::{Remedy, in_kernel};
+use crate::census::Failure;
+use crate::report::{Advice, Holder, Kernel, Kind, Mount, Namespace, Process, Report, Upper, Via};
 use crate::text::counted;
-use crate::{Cause, DeviceInfo, DeviceKind, Pid, Workload};
+use crate::{Cause, DeviceInfo, DeviceKind, Pid, Printable, Workload};
 
 const MAX_STEPS: usize = 12;
+const ROOT: &str = "none: this is the node's root filesystem";
 /// The storage daemons, and those that run the node's workloads, as their processes are named.
 const DAEMONS: [&str; 16] = [
     "multipathd",
@@ -36,56 +40,85 @@ const DAEMON_UNITS: [&str; 5] = [
     "snap.microk8s.daemon-kubelite",
 ];
 
+/// An interactive one ignores SIGTERM.
+const SHELLS: [&str; 8] = ["ash", "bash", "csh", "dash", "fish", "ksh", "sh", "zsh"];
+/// Those whose main process is only the parent of what other people run.
+const SHARED_UNITS: [&str; 5] = ["atd", "cron", "crond", "ssh", "sshd"];
+
 /// Where it is only inferred whose mount it is, nobody is to be ended.
-pub(in crate::diagnosis) fn in_doubt(device: &DeviceInfo, releasable: bool) -> Vec<Advice> {
-    let ask = "ask the workload's owner whether it uses this disk, and end nothing before that";
-    let plan = format!("busymount release {}", device.name.shell_word());
-    let release = releasable.then(|| Advice::now("if it does not, read the plan", [plan]));
+fn in_doubt(remedy: &Remedy) -> Vec<Advice> {
+    let what = if remedy.device.is_some() {
+        "disk"
+    } else {
+        "mount"
+    };
+    let ask = format!(
+        "ask the workload's owner whether it uses this {what}, and end nothing before that"
+    );
+    let plan = format!("busymount release {}", remedy.name.shell_word());
+    let release = (remedy.releasable).then(|| Advice::now("if it does not, read the plan", [plan]));
     [Advice::now(ask, [])].into_iter().chain(release).collect()
 }
 
-/// `releasable` if `busymount release` would remove every mount on the device's stack.
-pub(in crate::diagnosis) fn of(
-    report: &Report,
-    device: &DeviceInfo,
-    releasable: bool,
-) -> Vec<Advice> {
+pub(super) fn of(report: &Report, remedy: &Remedy) -> Vec<Advice> {
+    if remedy.is_doubtful {
+        return in_doubt(remedy);
+    }
     let mut steps = Steps {
-        list: Vec::new(),
-        releasable,
+        releasable: remedy.releasable,
+        ..Steps::default()
     };
-    if releasable {
-        let release = format!("busymount release {}", device.name.shell_word());
-        steps.add(
-            "read the plan, then unmount just the copies",
-            [release.clone(), format!("{release} --apply")],
-        );
+    if remedy.releasable {
+        steps.release(std::slice::from_ref(&remedy.name));
         steps.add("(ending the holders works too, but one that starts again copies every volume still mounted here)", []);
     }
-    steps.holders(&report.holders, device);
-    let mut list = steps.list;
-    if list.len() > MAX_STEPS {
-        let rest = counted(list.len() - MAX_STEPS, "more step", "more steps");
-        list.truncate(MAX_STEPS);
-        list.push(Advice::now(format!("then ask again, for {rest}"), []));
-    }
-    list
+    steps.holders(&report.holders, remedy.device);
+    steps.finish()
 }
 
-struct Steps {
+#[derive(Default)]
+pub(super) struct Steps {
     list: Vec<Advice>,
     releasable: bool,
 }
 
 /// Runs `action` with the filesystem mounted at `"$d"`, which reaches one that has no mount.
-fn remounted(device: &DeviceInfo, action: &str) -> String {
-    let node = device.node().shell_word();
-    format!(r#"d=$(mktemp -d) && mount {node} "$d" && {action} && umount "$d" && rmdir "$d""#)
+fn remounted(device: Option<&DeviceInfo>, action: &str) -> Option<String> {
+    let node = device?.node().shell_word();
+    Some(format!(
+        r#"d=$(mktemp -d) && mount {node} "$d" && {action} && umount "$d" && rmdir "$d""#
+    ))
+}
+
+/// `umount` looks at a path before it unmounts it, which fails or hangs on a broken mount.
+fn unmount_command(path: &Printable, failure: Option<Failure>) -> String {
+    let path = path.shell_word();
+    match failure {
+        None => format!("umount {path}"),
+        // The mount goes at once. An NFSv4 client then waits for ever to tell its server.
+        Some(Failure::Unresponsive(_)) => {
+            format!("timeout 10 umount --force --no-canonicalize {path} || ! findmnt -C -M {path}")
+        }
+        Some(_) => format!("umount --no-canonicalize {path}"),
+    }
 }
 
 impl Steps {
+    pub fn finish(self) -> Vec<Advice> {
+        let mut list = self.list;
+        if list.len() > MAX_STEPS {
+            let rest = counted(list.len() - MAX_STEPS, "more step", "more steps");
+            list.truncate(MAX_STEPS);
+            list.push(Advice::now(format!("then ask again, for {rest}"), []));
+        }
+        list
+    }
+
     fn add(&mut self, summary: impl Into<String>, commands: impl IntoIterator<Item = String>) {
-        let step = Advice::now(summary, commands);
+        self.push(Advice::now(summary, commands));
+    }
+
+    fn push(&mut self, step: Advice) {
         let is_known = |known: &Advice| {
             *known == step || !step.commands.is_empty() && known.commands == step.commands
         };
@@ -94,31 +127,63 @@ impl Steps {
         }
     }
 
-    fn holders(&mut self, holders: &[Holder], device: &DeviceInfo) {
+    pub fn release(&mut self, names: &[Printable]) {
+        let words: Vec<_> = names.iter().map(Printable::shell_word).collect();
+        if !words.is_empty() {
+            let release = format!("busymount release {}", words.join(" "));
+            self.add(
+                "read the plan, then unmount just the copies",
+                [release.clone(), format!("{release} --apply")],
+            );
+        }
+    }
+
+    /// For one mount, with `holders` in its way.
+    pub fn clear_and_unmount(&mut self, holders: &[Holder], mount: &Mount) {
+        let Some(path) = mount.path.as_ref().filter(|path| **path != "/") else {
+            return self.add(ROOT, []);
+        };
+        self.holders(holders, None);
+        // Each of the mounts on one path takes an unmount of its own, so none is left out as known.
+        self.list.push(match mount.node_namespace {
+            Some(inode) => Advice::now(format!("unmount {path} in mount namespace {inode}"), []),
+            None => Advice::now("unmount it", [unmount_command(path, mount.failure)]),
+        });
+    }
+
+    pub fn holders(&mut self, holders: &[Holder], device: Option<&DeviceInfo>) {
         for holder in holders {
             match &holder.kind {
                 Kind::Filesystem(_) => self.filesystem(holder, device),
+                Kind::Mount(mount) if holder.cause == Some(Cause::MountBelow) => {
+                    self.clear_and_unmount(&holder.held_by, mount);
+                }
                 Kind::Mount(mount) => self.mount(holder, mount, device),
                 Kind::Namespace(namespace) => self.namespace(holder, namespace, device),
                 Kind::Process(process) => self.process(process),
                 Kind::Device(upper) => {
-                    self.holders(&holder.held_by, &upper.info);
+                    self.holders(&holder.held_by, Some(&upper.info));
                     self.take_down(upper);
                 }
                 Kind::Swap { path } => self.add("turn off the swap area", [format!("swapoff {}", path.shell_word())]),
+                Kind::Kernel(Kernel { user: Some(user), .. }) => self.push(in_kernel::step(user)),
                 Kind::Unexplained { after_last_mount: true, .. } => self.add(
                     "see whether busymount check lists a volume whose unmount is stuck, and deal with that one first",
                     [],
                 ),
-                Kind::Kernel { .. } | Kind::Unexplained { .. } => self.add(
-                    "look for a user in the kernel: /sys/kernel/config/target, /sys/kernel/config/nvmet, exportfs -v, drbdadm status, zpool status",
+                Kind::Unexplained { references: 1.., .. } => self.add(
+                    "ask again, in case it was a system call under way. Otherwise look for an eCryptfs or cachefiles on it, or for an NFS client that has a file open",
+                    [],
+                ),
+                Kind::Kernel(_) | Kind::Unexplained { .. } => self.add(
+                    "look for a user in the kernel: drbdadm status, zpool status, exportfs -v, and with configfs mounted, /sys/kernel/config",
                     [],
                 ),
             }
         }
     }
 
-    fn filesystem(&mut self, holder: &Holder, device: &DeviceInfo) {
+    fn filesystem(&mut self, holder: &Holder, device: Option<&DeviceInfo>) {
         let Kind::Filesystem(filesystem) = &holder.kind else {
             return;
         };
@@ -136,7 +201,7 @@ impl Steps {
             ),
             (Some(Cause::Frozen), None) => self.add(
                 "mount the filesystem to thaw it",
-                [remounted(device, r#"fsfreeze --unfreeze "$d""#)],
+                remounted(device, r#"fsfreeze --unfreeze "$d""#),
             ),
             _ => {}
         }
@@ -151,15 +216,22 @@ impl Steps {
                         && mount.cause != Some(Cause::NodeMount)
                         && found.path.is_some() => {}
                 Kind::Mount(found) if mount.cause == Some(Cause::NodeMount) => {
-                    self.holders(&mount.held_by, device);
-                    self.unmount(found, (filesystem.fs_type != "overlay").then_some(device));
+                    if found
+                        .path
+                        .iter()
+                        .chain(&found.other_paths)
+                        .all(|path| *path != "/")
+                    {
+                        self.holders(&mount.held_by, device);
+                    }
+                    self.unmount(found, device.filter(|_| filesystem.fs_type != "overlay"));
                 }
                 _ => self.holders(std::slice::from_ref(mount), device),
             }
         }
     }
 
-    fn mount(&mut self, holder: &Holder, mount: &Mount, device: &DeviceInfo) {
+    fn mount(&mut self, holder: &Holder, mount: &Mount, device: Option<&DeviceInfo>) {
         // A bind of a namespace's file, on the node.
         if mount.path.is_some() && holder.held_by.is_empty() {
             return self.unmount(mount, None);
@@ -170,7 +242,7 @@ impl Steps {
                     let swapoff = format!(r#"swapoff "$d"{}"#, path.shell_word());
                     self.add(
                         "mount the filesystem to turn off its swap file",
-                        [remounted(device, &swapoff)],
+                        remounted(device, &swapoff),
                     );
                 }
                 _ => self.holders(std::slice::from_ref(keeper), device),
@@ -181,11 +253,11 @@ impl Steps {
     fn unmount(&mut self, mount: &Mount, device: Option<&DeviceInfo>) {
         let paths: Vec<_> = mount.path.iter().chain(&mount.other_paths).collect();
         if paths.iter().any(|path| **path == "/") {
-            return self.add("none: this is the node's root filesystem", []);
+            return self.add(ROOT, []);
         }
         // By that path, `umount` would fail, or would take the other filesystem away.
         if let Some(other) = &mount.obstacle {
-            return self.add(format!("another filesystem is mounted at {other}, in the way of its unmount: deal with that first, then ask again"), []);
+            return self.add(format!("another filesystem is mounted at {other}, in the way of its unmount: see busymount why {}, then ask again", other.shell_word()), []);
         }
         if let Some(inode) = mount.node_namespace {
             return self.add(
@@ -194,19 +266,18 @@ impl Steps {
             );
         }
         let commands = match device {
-            Some(device) if mount.count > 1 => vec![format!(
+            Some(device) if mount.count > 1 && !device.is_detached() => vec![format!(
                 "umount --all-targets {}",
                 device.node().shell_word()
             )],
-            _ => paths
-                .iter()
-                .map(|path| format!("umount {}", path.shell_word()))
+            _ => (paths.iter().rev())
+                .map(|path| unmount_command(path, mount.failure))
                 .collect(),
         };
         self.add("unmount it on the node, once nothing uses it", commands);
     }
 
-    fn namespace(&mut self, holder: &Holder, namespace: &Namespace, device: &DeviceInfo) {
+    fn namespace(&mut self, holder: &Holder, namespace: &Namespace, device: Option<&DeviceInfo>) {
         let mut members = Vec::new();
         for keeper in &holder.held_by {
             match &keeper.kind {
@@ -259,7 +330,12 @@ impl Steps {
     fn process(&mut self, process: &Process) {
         let Process { pid, command, .. } = process;
         let kill = format!("kill{} {pid}", signal(&[process]));
+        let unit = process
+            .workload
+            .as_deref()
+            .filter(|it| process.is_main && is_own_service(it));
         match process.via {
+            Via::Serving => {}
             Via::Mounting | Via::Unmounting => {
                 self.add(format!("wait for {command} (pid {pid})"), []);
             }
@@ -268,6 +344,16 @@ impl Steps {
                 [],
             ),
             Via::Member => self.add(format!("end {command}"), [kill]),
+            // The cure of a fault may have ended its wait, and so the process, by now.
+            Via::Waiting => self.add(
+                format!("let {command} finish, or end it"),
+                [format!("kill -KILL {pid} || true")],
+            ),
+            // systemd would start it again.
+            _ if let Some(unit) = unit.and_then(service) => self.add(
+                format!("have {command} let go, or stop its service"),
+                [format!("systemctl stop {}", unit.shell_word())],
+            ),
             _ => self.add(format!("have {command} let go, or end it"), [kill]),
         }
     }
@@ -275,16 +361,7 @@ impl Steps {
     fn take_down(&mut self, upper: &Upper) {
         let (name, node) = (upper.info.name.shell_word(), upper.info.node().shell_word());
         let command = match (upper.info.kind, upper.info.owning_volume()) {
-            (_, Some(volume)) => {
-                // LVM takes a volume's inner layers down with it, so that goes where the last of them is.
-
-                let step = Advice::now(
-                    format!("deactivate {volume}"),
-                    [format!("lvchange -an -y {}", volume.shell_word())],
-                );
-                self.list.retain(|known| *known != step);
-                return self.list.push(step);
-            }
+            (_, Some(volume)) => return self.deactivate(&volume, &node),
             (DeviceKind::Multipath, _) => format!("multipath -f {node}"),
             (DeviceKind::Crypt, _) => format!("cryptsetup close {name}"),
             (DeviceKind::Lvm | DeviceKind::Dm | DeviceKind::MappedPartition, _) => {
@@ -298,12 +375,49 @@ impl Steps {
         };
         self.add(format!("take down {}", upper.info.name), [command]);
     }
+
+    /// LVM takes a volume's inner layers down with it, so the step goes where the last of them is.
+    /// It needs the group's metadata for that, and device-mapper does not.
+    fn deactivate(&mut self, volume: &Printable, layer: &str) {
+        let summary =
+            format!("deactivate {volume}, or remove its map if LVM cannot read the group");
+        let earlier = self.list.iter().position(|known| known.summary == summary);
+        let mut command = earlier
+            .and_then(|index| self.list.remove(index).commands.pop())
+            .unwrap_or_else(|| {
+                format!(
+                    "lvchange -an -y {} || dmsetup remove --retry",
+                    volume.shell_word()
+                )
+            });
+        if command.split(' ').all(|word| word != layer) {
+            command.extend([" ", layer]);
+        }
+        self.list.push(Advice::now(summary, [command]));
+    }
+}
+
+/// Whether stopping its unit ends nothing but one program.
+fn is_own_service(workload: &Workload) -> bool {
+    let unit = workload
+        .unit
+        .as_ref()
+        .filter(|unit| !unit.starts_with('-') && !unit.is_cut());
+    let name = unit.and_then(|unit| unit.strip_suffix(".service"));
+    workload.container_id.is_none()
+        && !is_daemons_unit(workload)
+        && name.is_some_and(|name| !SHARED_UNITS.contains(&name) && !name.starts_with("user@"))
 }
 
 /// A container's first process gets no SIGTERM that it has not asked for.
 fn signal(processes: &[&Process]) -> &'static str {
     if processes.iter().any(|process| process.is_init) {
         " -KILL"
+    } else if processes
+        .iter()
+        .any(|it| SHELLS.contains(&it.command.as_str()))
+    {
+        " -HUP"
     } else {
         ""
     }

@@ -13,7 +13,7 @@ impl<H: Host> Agent<H> {
             return None;
         }
         let mut snapshot = look(self, |node, known| {
-            node.snapshot_for_release(&devices, known)
+            node.snapshot_for_release(crate::collect::subjects(&devices), known)
         });
         admit_skipped_mounts(self, &mut snapshot);
         let now = self.reader.host.now();

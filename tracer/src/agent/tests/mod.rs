@@ -153,9 +153,9 @@ fn questions_change_nothing_that_is_exported() {
                 why(),
                 Request::Check { at_risk: true },
                 Request::Snapshot {
-                    devices: Vec::new(),
+                    targets: Vec::new(),
                 },
-                Request::History { device: None },
+                Request::History { target: None },
             ];
             for request in requests
                 .into_iter()
@@ -255,7 +255,7 @@ fn a_skipped_mount_probe_ends_the_claim_to_have_seen_every_mount() {
     let node = FakeNode::leaked();
     let mut agent = Running::on(&node);
     let whole_since = |agent: &mut Running| match agent.ask(Request::Snapshot {
-        devices: Vec::new(),
+        targets: Vec::new(),
     }) {
         Answer::Snapshot { file } => {
             let history = tracer_model::snapshot_file::read(&file).unwrap().history;

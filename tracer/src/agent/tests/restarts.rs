@@ -7,7 +7,7 @@ use tracer_model::episode::Ending;
 use tracer_model::history::Loss;
 use tracer_model::plan::{Goal, Reason, plan};
 use tracer_model::report::HistoryKind;
-use tracer_model::{Basis, DeviceQuery, Pid, State, text};
+use tracer_model::{Basis, Pid, Query, State, text};
 
 use super::running::{BOOT, GRACE, MOMENT, Running, SETTLE, after, watch};
 use super::world::Step::{
@@ -15,7 +15,7 @@ use super::world::Step::{
 };
 use super::world::{BLOCKED, World, steps};
 use crate::collect::census::fake::Directory::{Plain, Staging};
-use crate::collect::census::fake::{NUMBER, device};
+use crate::collect::census::fake::{NUMBER, held};
 use crate::events::Host;
 
 /// Stops the agent, takes the steps, and starts the next a minute later.
@@ -35,7 +35,7 @@ fn verdict(agent: &mut Running) -> (State, Basis) {
 
 fn refusals(agent: &mut Running) -> Vec<Reason> {
     let snapshot = agent.snapshot();
-    let refusals = plan(&snapshot, device(&snapshot.census), Goal::Free).refusals;
+    let refusals = plan(&snapshot, held(&snapshot.census), Goal::Free).refusals;
     refusals.iter().map(|refusal| refusal.reason).collect()
 }
 
@@ -198,8 +198,8 @@ fn an_episode_is_found_by_a_name_that_its_map_has_lost() {
     std::fs::write(world.node.in_sysfs().join("dm/name"), "renamed\n").unwrap();
     agent.run_for(GRACE);
 
-    let (device, clock) = (DeviceQuery::new(b"data"), agent.host().clock());
-    let found = agent.agent.devices.episodes.list(Some(&device), clock);
+    let (device, clock) = (Query::new(b"data"), agent.host().clock());
+    let found = agent.agent.devices.episodes.list(Some(&device), &[], clock);
     assert_eq!(found[0].device.name, "renamed");
 }
 
@@ -393,7 +393,7 @@ fn with_no_history_a_proof_is_kept_and_an_inference_raises_nothing() {
         assert_eq!(agent.status.devices.maybe_leaked.is_empty(), is_raised);
         assert_eq!(text::report(&agent.report()).contains("--apply"), is_raised);
         assert_eq!(
-            plan(&snapshot, device(&snapshot.census), Goal::Free).is_doubtful,
+            plan(&snapshot, held(&snapshot.census), Goal::Free).is_doubtful,
             !is_raised
         );
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracer_model::episode::Episode;
 use tracer_model::state::file::{self, Body, Stamp};
-use tracer_model::{Check, Detail, DeviceQuery, Report, Snapshot, State, snapshot_file, state};
+use tracer_model::{Check, Detail, Query, Report, Snapshot, State, snapshot_file, state};
 
 use super::world::{Step, World};
 use crate::agent::answers::answer;
@@ -146,7 +146,7 @@ impl Running {
 
     pub fn snapshot(&mut self) -> Snapshot {
         match self.ask(Request::Snapshot {
-            devices: vec![DeviceQuery::new(b"data")],
+            targets: vec![Query::new(b"data")],
         }) {
             Answer::Snapshot { file } => snapshot_file::read(&file).unwrap(),
             other => panic!("{other:?}"),
@@ -154,7 +154,7 @@ impl Running {
     }
 
     pub fn episodes(&mut self) -> Vec<Episode> {
-        match self.ask(Request::History { device: None }) {
+        match self.ask(Request::History { target: None }) {
             Answer::History { episodes, .. } => episodes,
             other => panic!("{other:?}"),
         }
@@ -170,7 +170,7 @@ impl Running {
 
 pub fn why() -> Request {
     Request::Why {
-        device: DeviceQuery::new(b"data"),
+        target: Query::new(b"data"),
         detail: Detail::Grouped,
     }
 }

@@ -24,10 +24,10 @@ use crate::release::{self, Applier};
 #[derive(clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "these are flags")]
 pub struct Arguments {
-    #[arg(value_name = "DEVICE", help = flags::DEVICE, required_unless_present_any = ["all", "at_risk"])]
-    devices: Vec<OsString>,
+    #[arg(value_name = "TARGET", help = flags::TARGET, required_unless_present_any = ["all", "at_risk"])]
+    targets: Vec<OsString>,
     /// Every device that is leaked or blocked, or with --at-risk, every volume at risk
-    #[arg(long, conflicts_with = "devices")]
+    #[arg(long, conflicts_with = "targets")]
     all: bool,
     /// Remove the copies of a volume that the node still has mounted, which writes nothing
     #[arg(long)]
@@ -42,7 +42,7 @@ pub struct Arguments {
     /// without a write. This node's unwritten changes are lost
     #[arg(long, requires = "apply", conflicts_with = "at_risk")]
     shutdown: bool,
-    /// Print the plan and its result as JSON: an object for one DEVICE, and otherwise an array
+    /// Print the plan and its result as JSON: an object for one TARGET, and otherwise an array
     #[arg(long)]
     json: bool,
     /// How long one device's unmounts may take in all
@@ -68,7 +68,7 @@ impl Arguments {
     }
 
     fn words(&self) -> impl Iterator<Item = &[u8]> {
-        self.devices.iter().map(|word| word.as_bytes())
+        self.targets.iter().map(|word| word.as_bytes())
     }
 
     /// The command that applies the plan.
@@ -143,7 +143,7 @@ fn confirm(releases: &mut [Release], arguments: &Arguments) -> Result<()> {
     if in_doubt.is_empty() || arguments.yes || !io::stdin().is_terminal() {
         return Ok(());
     }
-    let names = text::some_of(in_doubt.iter().map(|release| &release.device.name), 10);
+    let names = text::some_of(in_doubt.iter().map(|release| release.name()), 10);
     let mut answer = String::new();
     write!(io::stderr(), "Release {names} all the same? [y/N] ")
         .and_then(|()| io::stdin().read_line(&mut answer))
@@ -175,7 +175,7 @@ fn apply(releases: &mut [Release], planner: &mut Planner, arguments: &Arguments)
             applier.apply(release, &mut log);
         }
         if keys.len() > 1 {
-            let (name, removed) = (&release.device.name, release.removed());
+            let (name, removed) = (release.name(), release.removed());
             let (devices, copies) = (keys.len(), release.steps.len());
             note(format_args!(
                 "[{number}/{devices}] {name}: unmounted {removed} of {copies}"
@@ -197,7 +197,7 @@ fn finish(plans: &Plans, text: String, arguments: &Arguments) -> Result<u8> {
         // An empty list would be an "all clear".
         _ if is_blind => {}
         _ if !arguments.json => print(text)?,
-        [only] if arguments.devices.len() == 1 => print(json::pretty(only))?,
+        [only] if arguments.targets.len() == 1 => print(json::pretty(only))?,
         all => print(json::pretty(&all))?,
     }
     if !gaps.is_empty() {

@@ -6,13 +6,13 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use tracer_model::diagnosis::assess;
 use tracer_model::history::History;
-use tracer_model::plan::{self, Goal, Reason, Refusal, Release};
-use tracer_model::{Check, Detail, DeviceKey, DeviceQuery, Gap, Snapshot, Unknown, snapshot_file};
+use tracer_model::plan::{self, Goal, Held, Reason, Refusal, Release};
+use tracer_model::{Check, Detail, Gap, Query, Snapshot, Subject, Unknown, snapshot_file};
 
 use super::Arguments;
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
 use crate::cli::{note, source};
-use crate::collect::{self, Collector, subjects};
+use crate::collect::{self, Collector};
 use crate::kernel;
 
 /// How often it is tried to take a census that is whole, and agrees with the agent's.
@@ -24,42 +24,51 @@ pub(super) struct Plans {
     pub gaps: BTreeSet<Gap>,
 }
 
-/// The devices that were asked for, or found.
+/// The devices and filesystems that were asked for, or found.
 #[derive(Default)]
 struct Targets {
     /// With what each was called, if it was named.
-    devices: Vec<(DeviceKey, Option<DeviceQuery>)>,
+    subjects: Vec<(Subject, Option<Query>)>,
     gaps: BTreeSet<Gap>,
 }
 
 impl Targets {
+    /// `find` gives what a query means, and what a release of that is for.
     fn named(
-        queries: impl Iterator<Item = DeviceQuery>,
-        mut find: impl FnMut(&DeviceQuery) -> Result<DeviceKey, Unknown>,
+        queries: impl Iterator<Item = Query>,
+        mut find: impl FnMut(&Query) -> Result<(Option<Subject>, Vec<Subject>), Unknown>,
     ) -> Result<Self, Unknown> {
-        let devices = queries.map(|query| Ok((find(&query)?, Some(query))));
-        Ok(Self {
-            devices: devices.collect::<Result<_, _>>()?,
-            ..Self::default()
-        })
+        let mut targets = Self::default();
+        for query in queries {
+            let (meant, held) = find(&query)?;
+            // What is only below a directory has not been named.
+            let name = Some(query).filter(|_| !matches!(meant, Some(Subject::Directory(_))));
+            targets
+                .subjects
+                .extend(held.into_iter().map(|it| (it, name.clone())));
+        }
+        Ok(targets)
     }
 
     fn found(check: &Check, goal: Goal) -> Self {
         let keys = check.devices_for(goal).into_iter();
         Self {
-            devices: keys.map(|key| (key, None)).collect(),
+            subjects: keys.map(|key| (Subject::Device(key), None)).collect(),
             gaps: check.gaps().clone(),
         }
     }
 
     fn plans(mut self, snapshot: &Snapshot, goal: Goal) -> Result<Plans, Unknown> {
         let (census, mut releases) = (&snapshot.census, Vec::<Release>::new());
+        let device_of = |subject: Subject| census.devices.get(&subject.device()?);
         // A device's plan is for all that is stacked on it, too.
-        let devices = (self.devices.iter()).filter_map(|(key, _)| census.devices.get(key));
+        let devices = self.subjects.iter().filter_map(|&(it, _)| device_of(it));
         let uppers = devices.flat_map(|device| census.stack(device).into_iter().skip(1));
-        let uppers: BTreeSet<_> = uppers.map(|upper| upper.info.key).collect();
-        for (key, query) in &self.devices {
-            let Some(device) = census.devices.get(key) else {
+        let uppers: BTreeSet<_> = uppers
+            .map(|upper| Subject::Device(upper.info.key))
+            .collect();
+        for (key, query) in &self.subjects {
+            let Some(mut release) = Release::new(snapshot, *key, goal) else {
                 match query {
                     Some(query) => return Err(Unknown::missed(query, &census.gaps)),
                     None => self.gaps.extend(&census.gaps),
@@ -70,9 +79,10 @@ impl Targets {
             if is_covered || releases.iter().any(|known| known.key == *key) {
                 continue;
             }
-            let mut release = Release::new(snapshot, device, goal);
+
             // Only a name says that the operator has thought about this very device.
-            let is_doubtful = release.is_doubtful || assess(snapshot, device).is_doubtful;
+            let is_doubtful = release.is_doubtful
+                || device_of(*key).is_some_and(|it| assess(snapshot, it).is_doubtful);
             if query.is_none() && release.is_planned() && is_doubtful {
                 release.refuse([Refusal::new(Reason::Inferred)]);
             }
@@ -86,11 +96,14 @@ impl Targets {
 }
 
 pub(super) fn of_snapshot(snapshot: &Snapshot, arguments: &Arguments) -> Result<Plans, Unknown> {
-    let targets = if arguments.devices.is_empty() {
+    let targets = if arguments.targets.is_empty() {
         Targets::found(&Check::of(snapshot, true), arguments.goal())
     } else {
-        let queries = arguments.words().map(DeviceQuery::new);
-        Targets::named(queries, |query| snapshot.find(query))?
+        let queries = arguments.words().map(Query::new);
+        Targets::named(queries, |query| {
+            let subject = snapshot.find(query)?;
+            Ok((Some(subject), snapshot.held_in(subject, arguments.goal())))
+        })?
     };
     targets.plans(snapshot, arguments.goal())
 }
@@ -111,7 +124,7 @@ impl<'a> Planner<'a> {
     pub fn plan(&mut self) -> Result<Plans> {
         let (arguments, collector) = (self.arguments, &mut self.collector);
         let socket = &arguments.socket.socket;
-        let targets = if arguments.devices.is_empty() {
+        let targets = if arguments.targets.is_empty() {
             let check = match source::ask_agent(socket, &Request::Check { at_risk: true }) {
                 Ok(Answer::Check(check)) => check,
                 Ok(other) => return Err(source::refusal(other)),
@@ -123,20 +136,22 @@ impl<'a> Planner<'a> {
             Targets::found(&check, arguments.goal())
         } else {
             let queries = arguments.words().map(collect::query);
-            Targets::named(queries, |query| source::find(socket, collector, query))?
+            Targets::named(queries, |query| {
+                source::find_held(socket, collector, query, arguments.goal())
+            })?
         };
-        let keys: Vec<_> = targets.devices.iter().map(|&(key, _)| key).collect();
+        let keys: Vec<_> = targets.subjects.iter().map(|&(key, _)| key).collect();
         Ok(targets.plans(&self.snapshot(&keys), arguments.goal())?)
     }
 
     /// What plans are made from.
-    pub fn snapshot(&mut self, keys: &[DeviceKey]) -> Snapshot {
+    pub fn snapshot(&mut self, keys: &[Subject]) -> Snapshot {
         let goal = self.arguments.goal();
         let is_incomplete = |snapshot: &Snapshot| {
-            let devices = keys
+            let all = keys
                 .iter()
-                .filter_map(|key| snapshot.census.devices.get(key));
-            let mut refusals = devices.flat_map(|it| plan::plan(snapshot, it, goal).refusals);
+                .filter_map(|&key| Held::of(&snapshot.census, key));
+            let mut refusals = all.flat_map(|it| plan::plan(snapshot, it, goal).refusals);
             refusals.any(|refusal| refusal.reason == Reason::Incomplete)
         };
         let mut snapshot = self.try_snapshot(keys);
@@ -149,9 +164,10 @@ impl<'a> Planner<'a> {
         snapshot
     }
 
-    fn try_snapshot(&mut self, keys: &[DeviceKey]) -> Snapshot {
+    fn try_snapshot(&mut self, keys: &[Subject]) -> Snapshot {
         let (arguments, collector) = (self.arguments, &mut self.collector);
-        let (request, mut history) = (Request::Mounts(keys.to_vec()), History::default());
+        let devices = keys.iter().filter_map(|key| key.device()).collect();
+        let (request, mut history) = (Request::Mounts(devices), History::default());
         let agents = match protocol::ask(&arguments.socket.socket, &request) {
             Ok(Answer::Snapshot { file }) => snapshot_file::read(&file)
                 .map(Some)
@@ -168,7 +184,7 @@ impl<'a> Planner<'a> {
             collector.add_to_node(&agents.census.node.namespaces);
         }
         let background = source::without_agent(&NoAgent::Absent, &history);
-        let mut snapshot = collector.snapshot_for_release(keys, &background);
+        let mut snapshot = collector.snapshot_for_release(keys.to_vec(), &background);
         match agents {
             Ok(Some(agents)) => snapshot.adopt_history(&agents),
             Ok(None) => {}
@@ -182,9 +198,9 @@ impl<'a> Planner<'a> {
     }
 
     /// What is left of the devices' holders.
-    pub fn snapshot_after(&mut self, keys: &[DeviceKey]) -> Snapshot {
+    pub fn snapshot_after(&mut self, keys: &[Subject]) -> Snapshot {
         self.collector.sysfs.refresh();
         let (history, clock) = (History::default(), kernel::clock());
-        (self.collector).snapshot(subjects(keys), &history, clock, Detail::Grouped)
+        (self.collector).snapshot(keys.to_vec(), &history, clock, Detail::Grouped)
     }
 }

@@ -13,6 +13,8 @@ use crate::kernel::Address;
 pub(super) struct Sightings {
     streaks: FxHashMap<u64, u8>,
     passes: u8,
+    /// The fewest users that each mount has had in any pass.
+    users: FxHashMap<Address, u32>,
     /// Whether the last pass saw a device or filesystem in another state than the one before.
     changed: bool,
     /// Whether any pass has seen a mount or unmount happen in a namespace.
@@ -43,6 +45,7 @@ fn reference_key(target: Target, found: &Reference) -> u64 {
         Referrer::Loop(device) => key(device),
         Referrer::Overlay(address) | Referrer::Bind(address) => key(address),
         Referrer::SwapFile => 0,
+        Referrer::Kernel(user) => key(user),
     };
     key((target, found.file, user))
 }
@@ -83,6 +86,17 @@ impl Sightings {
         for (&target, references) in &mut census.references {
             references.retain(|found| seen_again(reference_key(target, found)));
         }
+        for left in census.left_below.values_mut() {
+            left.retain(|&mount| seen_again(key((mount, "left"))));
+        }
+        for (&mount, count) in &mut census.examined {
+            let fewest =
+                self.users
+                    .entry(mount)
+                    .or_insert(if self.passes == 1 { *count } else { 0 });
+            *fewest = (*fewest).min(*count);
+            *count = *fewest;
+        }
         self.changed = changed;
     }
 
@@ -90,6 +104,10 @@ impl Sightings {
     pub fn leave_doubt(&self, census: &Census) -> bool {
         self.changed
             || !census.gaps.is_empty()
+            || census
+                .examined
+                .keys()
+                .any(|&mount| census.unexplained_users(mount) > 0)
             || census
                 .devices
                 .values()

@@ -1,15 +1,24 @@
 //! What every pass of a census starts from: the tasks, filesystems and devices, and the node.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use tracer_model::census::{Attachment, Census, Task};
 use tracer_model::{DeviceNumber, Gap, Pid};
 
-use super::bdevs::{self, Bdevs};
+use super::bdevs::{self, Bdev, Bdevs};
 use super::mounts::LoadMounts;
-use super::superblocks::Superblocks;
+use super::superblocks::{Superblocks, mounts_of};
 use super::{Scope, Sources, namespaces, tasks};
 use crate::kernel::{Address, Kernel, ListChanged};
+
+/// A mount that has not been read yet.
+#[derive(Clone, Copy)]
+pub(super) struct Placed {
+    pub mount: Address,
+    pub filesystem: Address,
+    pub mountpoint: Address,
+}
 
 pub(super) struct Context<'a> {
     pub sources: &'a Sources<'a>,
@@ -26,6 +35,7 @@ pub(super) struct Context<'a> {
     pub init_namespace: Address,
     /// Read only if needed.
     binds: Option<Vec<(Address, Address)>>,
+    per_cpu_offsets: OnceCell<Option<Vec<u64>>>,
 }
 
 impl<'a> Context<'a> {
@@ -62,6 +72,7 @@ impl<'a> Context<'a> {
             scope,
             init_namespace,
             binds: None,
+            per_cpu_offsets: OnceCell::new(),
         };
         context.find_node(init_namespace);
         context
@@ -89,6 +100,75 @@ impl<'a> Context<'a> {
                 Attachment::Detached | Attachment::Internal => None,
             });
         namespaces::load(self.kernel, namespaces, places);
+    }
+
+    /// How many users each of these mounts has by the kernel's own count.
+    pub fn count_users(&mut self, mounts: &[Address]) -> Option<Vec<u32>> {
+        let (kernel, table) = (self.kernel, &mut self.census.mounts);
+        let offsets = self.per_cpu_offsets.get_or_init(|| {
+            let threads = self
+                .tasks
+                .iter()
+                .filter(|task| task.command.starts_with("ksoftirqd/"));
+            kernel.per_cpu_offsets(&threads.map(|task| task.id).collect::<Vec<_>>())
+        });
+        let counts = kernel.mount_counts(mounts, offsets.as_ref()?)?;
+        table.load_children(kernel, mounts);
+        // A mount that is attached has one reference for that, and on older kernels one for each child.
+        let users = mounts.iter().zip(counts).map(|(&mount, count)| {
+            let is_attached = table
+                .get(mount)
+                .is_some_and(|it| it.attachment != Attachment::Detached);
+            let children = kernel
+                .layout
+                .mount_cover
+                .map_or(table.children_of(mount).len(), |_| 0);
+            count
+                .saturating_sub(u32::try_from(children).unwrap_or(u32::MAX))
+                .saturating_sub(is_attached.into())
+        });
+        Some(users.collect())
+    }
+
+    /// Every mount of every filesystem. Only the directories that they are on are read.
+    pub fn all_mounts(&mut self) -> Vec<Placed> {
+        let (kernel, layout) = (self.kernel, &self.kernel.layout);
+        let all: Vec<_> = self
+            .superblocks
+            .all()
+            .iter()
+            .map(|found| found.address)
+            .collect();
+        // This leaves out the head of their list, and those that are being made or ended.
+        let owners = kernel.pointers(
+            &kernel.pointers(&all, layout.superblock_root),
+            layout.dentry_superblock,
+        );
+        let (mut filesystems, mut mounts) = (Vec::new(), Vec::new());
+        for (filesystem, _) in all.into_iter().zip(owners).filter(|(a, b)| a == b) {
+            match mounts_of(kernel, filesystem) {
+                Ok(found) => mounts.extend(found),
+                Err(ListChanged) if kernel.has_ended(filesystem) => {}
+                Err(ListChanged) => kernel.note(Gap::FilesystemMounts),
+            }
+            filesystems.resize(mounts.len(), filesystem);
+        }
+        let mountpoints = kernel.pointers(&mounts, layout.mount_mountpoint);
+        self.census
+            .mounts
+            .load_dentries(kernel, mountpoints.iter().copied());
+        let rows = mounts.into_iter().zip(filesystems).zip(mountpoints);
+        rows.map(|((mount, filesystem), mountpoint)| Placed {
+            mount,
+            filesystem,
+            mountpoint,
+        })
+        .collect()
+    }
+
+    /// The devices that a filesystem is on.
+    pub fn devices_of(&self, filesystem: Address) -> impl Iterator<Item = &Bdev> {
+        (self.bdevs.values()).filter(move |bdev| bdev.filesystems.contains(&filesystem))
     }
 
     /// Each bind of a namespace's file, with that namespace.

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use tracer_model::Gap;
 use tracer_model::census::{Filesystem, Health, Task};
-use tracer_model::{Gap, printable};
 
 use super::context::Context;
 use super::health;
-use super::superblocks::mounts_of;
+use super::superblocks::{mounts_of, source_of, type_of};
 use crate::kernel::{Address, Pointer};
 
 // <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>
@@ -50,11 +50,16 @@ impl Context<'_> {
             // A new mount waits in the same way, so of several none is known to be the unmount.
             _ => None,
         };
-        let name = kernel.pointer(address, &[layout.superblock_type, layout.fs_type_name]);
         let superblock = self.superblocks.get(address);
+        let on_node = self.census.node.mounts_of(address).first();
+        let oldest = mounts
+            .iter()
+            .min_by_key(|&&it| self.census.mounts.get(it).map(|found| found.serial));
         Some(Filesystem {
-            fs_type: name
-                .map(|name| printable(kernel.string(name, 32)))
+            fs_type: type_of(kernel, address),
+            source: on_node
+                .or(oldest)
+                .map(|&mount| source_of(kernel, mount))
                 .unwrap_or_default(),
             device: superblock.map(|found| found.device).unwrap_or_default(),
             generation: superblock.map_or(0, |found| found.generation(kernel, self.sources.sysfs)),
@@ -93,11 +98,7 @@ impl Context<'_> {
     /// Of a filesystem that has more than one device. That of a lone device is the device's own.
     fn health_of_others(&self, filesystem: Address) -> Health {
         let Context { sources, bdevs, .. } = self;
-        let devices = || {
-            bdevs
-                .values()
-                .filter(|bdev| bdev.filesystems.contains(&filesystem))
-        };
+        let devices = || self.devices_of(filesystem);
         let each = devices()
             .filter(|_| devices().nth(1).is_some())
             .map(|bdev| health::of(sources, bdevs, &bdev.info, 0));

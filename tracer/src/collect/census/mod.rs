@@ -8,9 +8,11 @@ mod bdevs;
 mod cgroups;
 mod confirm;
 mod context;
+mod failures;
 #[cfg(test)]
 pub(crate) mod fake;
 mod filesystems;
+mod finder;
 mod health;
 pub mod marks;
 mod mount_neighbours;
@@ -20,19 +22,25 @@ mod node;
 mod node_summary;
 mod orchestrators;
 mod overlay;
+mod path_walk;
 mod references;
 mod risk_prefilter;
 mod superblocks;
 mod sysfs;
 mod tasks;
+mod users;
+mod uuids;
+mod waiters;
 mod walk;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use tracer_model::Subject;
 use tracer_model::census::Census;
 
 pub use self::cgroups::{cgroups_of, is_still_in_cgroups};
+pub use self::finder::Finder;
 pub use self::mounts::directory_path;
 pub use self::node::{NAMED, NodeChoice};
 pub use self::node_summary::{DeviceSummary, NodeMount, NodeSummary};
@@ -42,22 +50,43 @@ pub use self::risk_prefilter::RiskPrefilter;
 pub use self::superblocks::btrfs_superblocks;
 pub use self::sysfs::Sysfs;
 pub use self::tasks::{host_name, running_processes};
+use super::identity::Files;
+use crate::deadline;
 use crate::kernel::Kernel;
 
 /// The pause before each pass. The later ones are taken only while something is in doubt.
 const PAUSES_MS: [u64; 5] = [0, 0, 2, 10, 40];
+
+const FILE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a census reads from.
 pub struct Sources<'a> {
     pub kernel: &'a Kernel,
     pub sysfs: &'a Sysfs,
     pub node: NodeChoice<'a>,
+    /// The node's root directory, as this process can reach it.
+    pub root: &'a Path,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Sources<'_> {
+    /// Reads files of the node's that the kernel or udev keeps. What is late is missing.
+    fn read<T: Default + Send + 'static>(
+        &self,
+        read: impl FnOnce(&Files) -> T + Send + 'static,
+    ) -> T {
+        let files = Files::new(self.root.to_owned());
+        deadline::before(Instant::now() + FILE_PATIENCE, move || read(&files))
+            .inspect_err(|error| tracing::debug!(%error, "cannot read the node's files"))
+            .unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     /// Whatever keeps the subjects.
     Holders,
+    /// Also who uses the node's own mounts, and what is broken: all that an operator asks.
+    Users,
     /// Also all that a release must know, whatever it costs.
     Release,
 }

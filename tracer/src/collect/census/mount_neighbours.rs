@@ -46,7 +46,7 @@ impl Context<'_> {
         }
     }
 
-    fn load_descendants(&mut self, mut parents: Vec<Address>) {
+    pub(super) fn load_descendants(&mut self, mut parents: Vec<Address>) {
         let mut seen: FxHashSet<_> = parents.iter().copied().collect();
         while !parents.is_empty() {
             parents = self.census.mounts.load_children(self.kernel, &parents);
@@ -77,8 +77,8 @@ impl Context<'_> {
     }
 
     /// Under a shared parent, an unmount also reaches the same directory in other namespaces,
-    /// whatever is mounted there now.
-    pub(super) fn load_neighbours(&mut self, mounts: &[Address]) {
+    /// whatever is mounted there now. Returns all the mounts on those directories.
+    pub(super) fn load_neighbours(&mut self, mounts: &[Address]) -> Vec<Address> {
         let (kernel, layout, table) = (self.kernel, &self.kernel.layout, &self.census.mounts);
         let mut seen = FxHashSet::default();
         let mut neighbours = Vec::new();
@@ -105,5 +105,6 @@ impl Context<'_> {
             }
         }
         self.load_mounts(&neighbours);
+        neighbours
     }
 }

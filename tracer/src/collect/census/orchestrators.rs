@@ -36,7 +36,7 @@ pub(super) fn is_named_like_one(task: &Task) -> bool {
 }
 
 pub(super) fn is_genuine(kernel: &Kernel, task: &Task) -> bool {
-    if !is_root_on_node(kernel, task) {
+    if !(is_root(kernel, task) && is_in_nodes_pid_namespace(kernel, task)) {
         return false;
     }
     // A plain container may be the node's own kubelet, as under RKE and Talos. A pod never is.
@@ -64,6 +64,11 @@ pub(super) fn is_genuine(kernel: &Kernel, task: &Task) -> bool {
     is_its_service
 }
 
+/// Whether it is root's kubelet or Nomad agent in a pid namespace of its own, as in kind.
+pub(super) fn is_nested(kernel: &Kernel, task: &Task) -> bool {
+    is_named_like_one(task) && is_root(kernel, task) && !is_in_nodes_pid_namespace(kernel, task)
+}
+
 fn command_line(kernel: &Kernel, task: &Task) -> Option<Vec<u8>> {
     // In another pid namespace, that number is another process.
     let path = kernel
@@ -80,8 +85,13 @@ fn command_line(kernel: &Kernel, task: &Task) -> Option<Vec<u8>> {
     }
 }
 
-/// Any user can name a program `kubelet`, and any container can run one.
-fn is_root_on_node(kernel: &Kernel, task: &Task) -> bool {
+/// Any container can run a program called `kubelet`.
+fn is_in_nodes_pid_namespace(kernel: &Kernel, task: &Task) -> bool {
+    matches!(kernel.innermost_pids(&[task.id])[..], [Some((0, _))])
+}
+
+/// So can any user.
+fn is_root(kernel: &Kernel, task: &Task) -> bool {
     let layout = &kernel.layout;
     let is_zero = |path: &[u32], member| {
         let value = kernel
@@ -94,5 +104,4 @@ fn is_root_on_node(kernel: &Kernel, task: &Task) -> bool {
             &[layout.task_cred, layout.cred_user_namespace],
             layout.user_namespace_level,
         )
-        && matches!(kernel.innermost_pids(&[task.id])[..], [Some((0, _))])
 }

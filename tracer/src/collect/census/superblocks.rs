@@ -1,7 +1,7 @@
 //! Every live filesystem.
 
 use rustc_hash::FxHashMap;
-use tracer_model::DeviceNumber;
+use tracer_model::{DeviceNumber, Printable, printable};
 use uuid::Uuid;
 
 use super::Sysfs;
@@ -12,14 +12,33 @@ use crate::kernel::{Address, Kernel, ListChanged, Pointer, Word};
 pub(super) mod magic {
     pub const ANON_INODE: u32 = 0x0904_1934;
     pub const BDEV: u32 = 0x6264_6576;
+    pub const BINFMT_MISC: u32 = 0x4249_4e4d;
     pub const BTRFS: u32 = 0x9123_683e;
     pub const EXT4: u32 = 0xef53;
     pub const F2FS: u32 = 0xf2f5_2010;
+    pub const FUSE: u32 = 0x6573_5546;
+    pub const NFS: u32 = 0x6969;
     pub const NSFS: u32 = 0x6e73_6673;
     pub const OVERLAY: u32 = 0x794c_7630;
     pub const PROC: u32 = 0x9fa0;
     pub const SOCKET: u32 = 0x534f_434b;
+    pub const SYSFS: u32 = 0x6265_6572;
+    pub const TMPFS: u32 = 0x0102_1994;
     pub const XFS: u32 = 0x5846_5342;
+    pub const ZFS: u32 = 0x2fc1_2fc1;
+    /// Those that wait for a server or a daemon: after FUSE and NFS come CIFS, SMB2, `CephFS`, 9P,
+    /// `BeeGFS`, Lustre and GPFS.
+    pub const REMOTE: [u32; 9] = [
+        FUSE,
+        NFS,
+        0xff53_4d42,
+        0xfe53_4d42,
+        0x00c3_6400,
+        0x0102_1997,
+        0x1983_0326,
+        0x0bd0_0bd0,
+        0x4750_4653,
+    ];
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +103,10 @@ impl Superblocks {
         place.try_into().ok()
     }
 
+    pub fn magic_of(&self, address: Address) -> u32 {
+        self.get(address).map_or(0, |found| found.magic)
+    }
+
     pub fn all(&self) -> &[Superblock] {
         &self.all
     }
@@ -120,7 +143,39 @@ pub(super) fn name_of(kernel: &Kernel, superblock: Address) -> String {
     String::from_utf8_lossy(&name).into_owned()
 }
 
+/// As `mountinfo` has it, such as `ext4` or `fuse.sshfs`.
+pub(super) fn type_of(kernel: &Kernel, superblock: Address) -> Printable {
+    let layout = &kernel.layout;
+    let name = kernel.pointer(superblock, &[layout.superblock_type, layout.fs_type_name]);
+    let subtype = layout
+        .superblock_subtype
+        .and_then(|it| kernel.pointer(superblock, &[it]));
+    let parts = name
+        .into_iter()
+        .chain(subtype)
+        .map(|part| kernel.string(part, 32));
+    printable(parts.collect::<Vec<_>>().join(&b'.'))
+}
+
+/// What a mount was made from.
+pub(super) fn source_of(kernel: &Kernel, mount: Address) -> Printable {
+    let source = kernel.pointer(mount, &[kernel.layout.mount_source]);
+    printable(
+        source
+            .map(|source| kernel.string(source, 512))
+            .unwrap_or_default(),
+    )
+}
+
 impl Superblock {
+    pub fn is_remote(&self) -> bool {
+        magic::REMOTE.contains(&self.magic)
+    }
+
+    pub fn is_on_device(&self) -> bool {
+        self.bdev.is_plausible() || self.magic == magic::BTRFS
+    }
+
     /// What tells it from the next filesystem on the same device. Zero if nothing does.
     pub fn generation(&self, kernel: &Kernel, sysfs: &Sysfs) -> u64 {
         let name = || Some(name_of(kernel, self.address));

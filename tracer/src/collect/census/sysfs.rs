@@ -122,6 +122,16 @@ impl Sysfs {
         self.read(&self.directory(info), name)
     }
 
+    /// The last name in the path that one of the device's links leads to.
+    pub(super) fn link_name(&self, info: &DeviceInfo, name: &str) -> Option<Printable> {
+        let path = self.directory(info).join(name);
+        Some(printable(
+            self.or_gap(&path, fs::read_link(&path))?
+                .file_name()?
+                .as_encoded_bytes(),
+        ))
+    }
+
     /// The devices that have an entry in `directory`.
     fn listed_in(&self, directory: &Path) -> Vec<Arc<DeviceInfo>> {
         let entries = self

@@ -1,17 +1,19 @@
 //! One pass of a census: from each subject to what holds it, and on to what keeps that.
 
+use std::sync::Arc;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_model::census::{
-    Attachment, Census, Device, Filesystem, Health, Reference, Referrer, Target, Via,
+    Attachment, Census, Device, Filesystem, Health, Reference, Referrer, Target, Task, Via,
 };
-use tracer_model::{DeviceKey, DeviceKind, Gap, MountId, Pid, Subject};
-use tracer_model::{plan, propagation};
+use tracer_model::{DeviceKey, DeviceKind, Gap, Pid, Subject, plan};
 
+use super::bdevs::Bdev;
 use super::context::Context;
-use super::references::{self, References};
-
 use super::mounts::LoadMounts;
-use super::{Scope, health, overlay};
+use super::references::{self, References};
+use super::users::Served;
+use super::{Scope, health, orchestrators, overlay};
 use crate::kernel::Address;
 
 /// With `suspects`, only those processes' files, directories and mappings are looked at.
@@ -30,17 +32,21 @@ pub(super) fn from_subjects(
         of_tasks: None,
         layers: None,
         detached: FxHashSet::default(),
+        in_passing: FxHashSet::default(),
+        served: None,
     };
     walk.run(subjects)
 }
 
-struct Walk<'a> {
-    context: Context<'a>,
+pub(super) struct Walk<'a> {
+    pub context: Context<'a>,
     suspects: Option<FxHashSet<Pid>>,
     queue: Vec<Step>,
     queued: FxHashSet<Step>,
-    /// Members of namespaces and the files behind loop devices, which are cheap to know.
-    known: References,
+    /// Members of namespaces, and the files of loop devices and interpreters, which are cheap to know.
+    pub known: References,
+    /// The filesystems of which only some mounts were asked about.
+    pub in_passing: FxHashSet<Address>,
     /// The cgroups that have tasks in more than one namespace.
     split_cgroups: FxHashSet<Address>,
     /// The mounts in no namespace whose references have been recorded.
@@ -48,6 +54,7 @@ struct Walk<'a> {
     // The rest is read only if the walk comes to need it.
     of_tasks: Option<References>,
     layers: Option<FxHashMap<Address, Address>>,
+    pub served: Option<Vec<Served>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -72,6 +79,9 @@ impl Walk<'_> {
             self.context.sources.sysfs,
             &mut self.context.bdevs,
         );
+        for found in references::interpreters(self.context.kernel, &self.context.superblocks) {
+            self.add_known(found);
+        }
         let (mut members, mut homes) = (FxHashSet::default(), FxHashMap::default());
         let living = self
             .context
@@ -79,14 +89,15 @@ impl Walk<'_> {
             .iter()
             .filter(|task| task.namespace != Address::NULL);
         for task in living.filter(|task| members.insert((task.pid, task.namespace))) {
-            if *homes.entry(task.cgroups).or_insert(task.namespace) != task.namespace {
+            if homes
+                .entry(task.cgroups)
+                .or_insert_with(|| task.clone())
+                .namespace
+                != task.namespace
+            {
                 self.split_cgroups.insert(task.cgroups);
             }
-            let member = Reference {
-                referrer: Referrer::Task(task.clone(), Via::Member),
-                file: Address::NULL,
-                path: None,
-            };
+            let member = Reference::by(Referrer::Task(task.clone(), Via::Member));
             self.known
                 .entry(Target::Namespace(task.namespace))
                 .or_default()
@@ -95,21 +106,18 @@ impl Walk<'_> {
         for &subject in subjects {
             match subject {
                 Subject::Device(key) => self.visit(Step::Device(key)),
-                // One that is not on the list of superblocks has been freed.
-                Subject::Filesystem(filesystem) | Subject::Mount { filesystem, .. } => {
-                    if self.context.superblocks.get(filesystem).is_some() {
-                        self.visit(Step::Filesystem(filesystem));
-                    }
-                }
+                Subject::Filesystem(filesystem) => self.visit_filesystem(filesystem),
+                _ => {}
             }
         }
         self.follow();
         for &subject in subjects {
-            if let Subject::Mount { filesystem, id } = subject {
-                self.users_of_mount(filesystem, id);
-            }
+            self.path(subject);
         }
         self.follow();
+        let referring = self.context.census.referring_processes();
+        let oldest = homes.values().map(|task: &Arc<Task>| task.pid);
+        self.context.census.main_processes = oldest.filter(|pid| referring.contains(pid)).collect();
         let paths: Vec<_> = self
             .context
             .census
@@ -130,7 +138,7 @@ impl Walk<'_> {
         self.context.finish()
     }
 
-    fn follow(&mut self) {
+    pub fn follow(&mut self) {
         while let Some(step) = self.queue.pop() {
             match step {
                 Step::Device(key) => self.device(key),
@@ -147,20 +155,46 @@ impl Walk<'_> {
         }
     }
 
-    /// Whatever uses the mount, or a copy that its unmount would reach.
-    fn users_of_mount(&mut self, filesystem: Address, id: MountId) {
-        let census = &self.context.census;
-        let mounts = census
-            .filesystems
-            .get(&filesystem)
-            .map_or(&[][..], |found| &found.mounts);
-        let victim = census.mount_by_id(mounts, id).into_iter();
-        let reached: Vec<_> = victim
-            .flat_map(|victim| propagation::reached(&census.mounts, victim, mounts))
-            .collect();
-        for mount in reached {
-            self.record(Target::Mount(mount), true);
+    /// For a subject that a path stands for.
+    fn path(&mut self, subject: Subject) {
+        if let Some(at) = subject.location() {
+            self.context.load_mounts(&[at.mount]);
+            self.context
+                .census
+                .mounts
+                .load_dentries(self.context.kernel, [at.dentry]);
         }
+        match subject {
+            Subject::Mount { filesystem, id } => {
+                self.visit_in_passing(vec![filesystem]);
+                self.examine_tree(Vec::from_iter(
+                    self.context.census.mount_by_id(filesystem, id),
+                ));
+            }
+            Subject::Directory(at) => self.examine_directory(at),
+            Subject::File(at) => drop(self.examine_file(at)),
+            Subject::Device(_) | Subject::Filesystem(_) => {}
+        }
+    }
+
+    /// With its devices.
+    pub fn visit_filesystem(&mut self, filesystem: Address) {
+        // One that is not on the list of superblocks has been freed.
+        if self.context.superblocks.get(filesystem).is_some() {
+            self.visit(Step::Filesystem(filesystem));
+        }
+        let devices = self
+            .context
+            .devices_of(filesystem)
+            .map(|bdev| bdev.info.key);
+        for key in devices.collect::<Vec<_>>() {
+            self.visit(Step::Device(key));
+        }
+    }
+
+    fn add_known(&mut self, found: Reference) {
+        let target = Target::Mount(found.path.map(|path| path.mount).unwrap_or_default());
+        self.known.entry(target).or_default().push(found);
     }
 
     fn visit(&mut self, step: Step) {
@@ -191,7 +225,22 @@ impl Walk<'_> {
                 && other.open_count > 0
                 && bdev.is_some_and(|bdev| bdev.disk == other.disk)
         });
-        let device = Device {
+        let is_asked = self.context.scope >= Scope::Users;
+        let health = if open_count > 0 || is_asked {
+            health::of(self.context.sources, &self.context.bdevs, &info, 0)
+        } else {
+            Health::Usable
+        };
+        let is_dead_map = info.kind == DeviceKind::Multipath && health.is_sick();
+        let dead_paths = is_dead_map
+            .then(|| sysfs.below(&info))
+            .into_iter()
+            .flatten();
+        let mut device = Device {
+            dead_paths: dead_paths.map(|path| path.sysfs_name.clone()).collect(),
+            duplicate_of: (is_asked && open_count == 0 && !health.is_sick())
+                .then(|| self.context.duplicate_of(&info))
+                .flatten(),
             open_count,
             filesystems: bdev
                 .map(|bdev| bdev.filesystems.clone())
@@ -210,13 +259,25 @@ impl Walk<'_> {
             },
             swap_opens: bdev.map_or(0, |bdev| bdev.swap_opens(self.context.kernel)),
             claimed: bdev.is_some_and(|bdev| bdev.holder != Address::NULL),
-            health: if open_count > 0 {
-                health::of(self.context.sources, &self.context.bdevs, &info, 0)
-            } else {
-                Health::Usable
-            },
+            health,
             info,
         };
+        let may_be_bcaches = device.claimed && device.filesystems.is_empty();
+        if let Some(claim) = may_be_bcaches
+            .then(|| self.bcache_on(&device.info))
+            .flatten()
+        {
+            // The devices that a cache serves are listed as its holders, and can do without it.
+            device.above.clear();
+            self.known
+                .entry(Target::Device(key))
+                .or_default()
+                .push(claim);
+        }
+        if let Some(owner) = device.duplicate_of {
+            self.in_passing.insert(owner);
+            self.visit_filesystem(owner);
+        }
         for upper in device.uppers() {
             self.visit(Step::Device(upper));
         }
@@ -227,6 +288,15 @@ impl Walk<'_> {
         if self.context.census.unexplained_opens(&device) > 0 {
             self.record(Target::Device(key), true);
         }
+        if self.context.census.unexplained_opens(&device) > 0 {
+            let targets = self.targets_of(&device.info);
+            self.context
+                .census
+                .references
+                .entry(Target::Device(key))
+                .or_default()
+                .extend(targets);
+        }
         self.context.census.devices.insert(key, device);
     }
 
@@ -234,6 +304,13 @@ impl Walk<'_> {
         let Some(mut filesystem) = self.context.read_filesystem(address) else {
             return;
         };
+        for found in references::accounting(self.context.kernel, address).unwrap_or_default() {
+            self.add_known(found);
+        }
+        let is_asked = self.context.scope >= Scope::Users;
+        if is_asked {
+            self.find_failure(address, &mut filesystem);
+        }
         let mounts = &filesystem.mounts;
         let node_unmounted = !self.context.census.node_has_any(mounts);
         self.context
@@ -244,6 +321,16 @@ impl Walk<'_> {
         if node_unmounted {
             filesystem.age = self.context.age_of_filesystem(address);
             self.record(Target::Filesystem(address), true);
+            let Context { sources, bdevs, .. } = &self.context;
+            let is_dead = |it: &Bdev| {
+                matches!(
+                    health::of(sources, bdevs, &it.info, 0),
+                    Health::NoPaths { .. }
+                )
+            };
+            if is_asked && self.context.devices_of(address).any(is_dead) {
+                filesystem.returned_as = self.context.returned_as(address);
+            }
         }
         let census = &mut self.context.census;
         for (mount, swap) in references::swap_files(self.context.kernel, census, address, mounts) {
@@ -252,6 +339,12 @@ impl Walk<'_> {
                 .entry(Target::Mount(mount))
                 .or_default()
                 .push(swap);
+        }
+        if is_asked && !self.in_passing.contains(&address) {
+            let on_node = self.context.census.node.mounts_of(address).to_vec();
+            if !on_node.is_empty() {
+                self.examine(&on_node, false);
+            }
         }
         if !node_unmounted && self.context.scope == Scope::Release {
             self.copies_at_risk(address, &mut filesystem);
@@ -304,11 +397,7 @@ impl Walk<'_> {
                 overlay::layers(self.context.kernel, &self.context.superblocks)
             });
             if let Some(&overlay) = layers.get(&mount) {
-                let layer = Reference {
-                    referrer: Referrer::Overlay(overlay),
-                    file: Address::NULL,
-                    path: None,
-                };
+                let layer = Reference::by(Referrer::Overlay(overlay));
                 self.context
                     .census
                     .references
@@ -327,6 +416,21 @@ impl Walk<'_> {
         for holder in lineage {
             self.record(Target::Mount(holder), true);
         }
+        // With no other user, it may be an export that keeps it.
+        let census = &self.context.census;
+        let is_lazy = census
+            .mounts
+            .get(mount)
+            .is_some_and(|it| it.attachment == Attachment::Detached);
+        if is_lazy && node_unmounted && census.keepers_of(mount).is_empty() {
+            let exports = self.exports_of(mount).unwrap_or_default();
+            self.context
+                .census
+                .references
+                .entry(Target::Mount(mount))
+                .or_default()
+                .extend(exports);
+        }
     }
 
     fn namespace(&mut self, namespace: Address, node_unmounted: bool) {
@@ -342,7 +446,12 @@ impl Walk<'_> {
         };
         let age =
             node_unmounted.then(|| self.context.age_of_namespace(namespace, oldest.as_deref()));
+        let has_orchestrator = node_unmounted
+            && (self.context.census.tasks_of(namespace)).any(|task| {
+                task.namespace == namespace && orchestrators::is_nested(self.context.kernel, task)
+            });
         if let Some(found) = self.context.census.namespaces.get_mut(&namespace) {
+            found.has_orchestrator |= has_orchestrator;
             found.has_whole_cgroup =
                 oldest.is_some_and(|first| !self.split_cgroups.contains(&first.cgroups));
             found.age = age.unwrap_or(found.age);
@@ -368,11 +477,7 @@ impl Walk<'_> {
         self.context.load_mounts(&binds);
         self.context.load_covers(&binds);
         for bind in binds {
-            let pin = Reference {
-                referrer: Referrer::Bind(bind),
-                file: Address::NULL,
-                path: None,
-            };
+            let pin = Reference::by(Referrer::Bind(bind));
             self.context
                 .census
                 .references
@@ -386,27 +491,31 @@ impl Walk<'_> {
         }
     }
 
-    /// Moves the uses of `target` into the census. Being `thorough` costs, the first time, a look
-    /// at every open file and mapping on the node.
-    fn record(&mut self, target: Target, thorough: bool) {
+    /// The first call costs a look at every open file and mapping on the node.
+    pub fn of_tasks(&mut self) -> &mut References {
+        self.of_tasks.get_or_insert_with(|| {
+            let Context {
+                kernel,
+                superblocks,
+                bdevs,
+                init_namespace,
+                ..
+            } = &self.context;
+            let mut tasks = self.context.tasks.clone();
+            tasks.retain(|task| {
+                self.suspects
+                    .as_ref()
+                    .is_none_or(|it| it.contains(&task.pid))
+            });
+            references::of_tasks(kernel, &tasks, superblocks, bdevs, *init_namespace)
+        })
+    }
+
+    /// Moves the uses of `target` into the census: with `thorough`, also those by tasks.
+    pub fn record(&mut self, target: Target, thorough: bool) {
         let mut found = self.known.remove(&target).unwrap_or_default();
         if thorough {
-            let of_tasks = self.of_tasks.get_or_insert_with(|| {
-                let mut tasks = self.context.tasks.clone();
-                tasks.retain(|task| {
-                    self.suspects
-                        .as_ref()
-                        .is_none_or(|suspects| suspects.contains(&task.pid))
-                });
-                references::of_tasks(
-                    self.context.kernel,
-                    &tasks,
-                    &self.context.superblocks,
-                    &self.context.bdevs,
-                    self.context.init_namespace,
-                )
-            });
-            found.extend(of_tasks.remove(&target).unwrap_or_default());
+            found.extend(self.of_tasks().remove(&target).unwrap_or_default());
         }
         for found in found {
             if let Referrer::Loop(key) = found.referrer {

@@ -120,6 +120,17 @@ impl Files {
         self.check(path.as_ref(), read_whole(file))
     }
 
+    /// Where a symlink leads.
+    pub fn link(&self, path: impl AsRef<Path>) -> Option<Vec<u8>> {
+        let handle = self.resolve(path.as_ref(), OFlags::PATH | OFlags::NOFOLLOW)?;
+        // It fails for any other kind of file.
+        Some(
+            rustix::fs::readlinkat(handle, "", Vec::new())
+                .ok()?
+                .into_bytes(),
+        )
+    }
+
     pub fn document(&self, path: impl AsRef<Path>) -> Option<Document<'_>> {
         Some(Document {
             bytes: self.read(&path)?,

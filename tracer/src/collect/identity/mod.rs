@@ -19,7 +19,7 @@ use tracer_model::volume::VolumeDirectory;
 use tracer_model::{Bind, Runtime, Volume, Workload, name, printable};
 
 use self::cache::{Cache, Found};
-use self::files::Files;
+pub use self::files::Files;
 use self::runtime::{Described, Runtimes};
 
 /// A volume's first few mounts say all there is to know; a mount storm adds thousands.

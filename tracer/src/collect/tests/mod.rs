@@ -16,7 +16,7 @@ use tracer_model::{
 };
 
 use super::Background;
-use super::census::fake::{FakeNode, NUMBER, Propagation, device};
+use super::census::fake::{FakeNode, NUMBER, Propagation, device, held};
 use crate::events::Host;
 use crate::events::fake::{FakeHost, actor};
 use crate::json;
@@ -43,7 +43,7 @@ fn replayed(snapshot: &Snapshot) -> Snapshot {
 }
 
 fn refusals(snapshot: &Snapshot) -> Vec<Reason> {
-    let refusals = plan(snapshot, device(&snapshot.census), Goal::Free).refusals;
+    let refusals = plan(snapshot, held(&snapshot.census), Goal::Free).refusals;
     refusals.iter().map(|refusal| refusal.reason).collect()
 }
 

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 pub use life::Directory;
 pub use memory::Pages;
 use tracer_model::census::{Census, Device};
+use tracer_model::plan::Held;
 use tracer_model::{DeviceNumber, Subject};
 
 use super::superblocks::magic;
@@ -413,6 +414,7 @@ impl FakeNode {
             kernel: &self.kernel(),
             sysfs: &sysfs,
             node: NodeChoice::default(),
+            root: self.sysfs.path(),
         })
     }
 
@@ -464,4 +466,9 @@ pub fn device(census: &Census) -> &Device {
         .values()
         .next()
         .expect("the census should have the map")
+}
+
+/// The map, as a plan takes it.
+pub fn held(census: &Census) -> Held<'_> {
+    Held::of(census, Subject::Device(device(census).info.key)).unwrap()
 }

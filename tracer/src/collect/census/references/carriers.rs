@@ -151,7 +151,7 @@ impl<'a> Scan<'a> {
             self.add_path(
                 Held {
                     via: Via::Socket(held.via.fd()),
-                    file: Address::NULL,
+                    file: sock,
                     ..held
                 },
                 path,

@@ -31,19 +31,10 @@ fn disk_of(kernel: &Kernel, sysfs: &Sysfs, bdev: &Bdev) -> Option<Address> {
             |error| tracing::debug!(%error, "cannot find the file behind {}", bdev.info.name),
         )
         .ok()?;
-    let slot = u32::try_from(directory.as_raw_fd()).ok()?.checked_mul(8)?;
-    let way = [
-        layout.task_files,
-        layout.files_table,
-        layout.fd_table_files,
-        slot,
-        layout.file_inode,
-        layout.inode_private,
-        private,
-    ];
+    let way = [layout.file_inode, layout.inode_private, private];
     Some(
         kernel
-            .pointer(kernel.current_task()?, &way)?
+            .pointer(kernel.own_file(directory.as_raw_fd())?, &way)?
             .container(device),
     )
 }
@@ -152,11 +143,11 @@ pub(in crate::collect::census) fn of_loop_devices(
             .flatten()
             .map(|info| Target::Device(info.key));
         for target in targets.chain([Target::Mount(path.mount)]) {
-            index.entry(target).or_default().push(Reference {
-                referrer: Referrer::Loop(device),
+            index.entry(target).or_default().push(Reference::new(
+                Referrer::Loop(device),
                 file,
-                path: Some(path),
-            });
+                Some(path),
+            ));
         }
         let behind = opened
             .or(devices.get(&filesystem))
@@ -232,11 +223,7 @@ pub(in crate::collect::census) fn swap_files(
             .find(|&mount| listed.contains(&path_by(mount).bytes))?;
         Some((
             mount,
-            Reference {
-                referrer: Referrer::SwapFile,
-                file: dentry,
-                path: Some(Location { mount, dentry }),
-            },
+            Reference::new(Referrer::SwapFile, dentry, Some(Location { mount, dentry })),
         ))
     });
     let files: Vec<_> = files.collect();

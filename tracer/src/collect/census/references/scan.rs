@@ -17,6 +17,7 @@ use crate::kernel::{Address, Kernel, Pointer, Word};
 /// Such a file only names its inode, and has not opened the device:
 /// <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>.
 const FMODE_PATH: u32 = 0x4000;
+const FMODE_WRITE: u32 = 2;
 /// A descriptor table's size is always a multiple of this: `alloc_fdtable` in
 /// <https://github.com/torvalds/linux/blob/v6.12/fs/file.c>.
 const FDS_PER_READ: u32 = 64;
@@ -59,6 +60,8 @@ pub(super) struct Scan<'a> {
     pub pending: Vec<Held<'a>>,
     superblocks: &'a Superblocks,
     devices: FxHashMap<Address, DeviceKey>,
+    /// The filesystems of each FUSE connection.
+    connections: FxHashMap<Address, Vec<Address>>,
     kinds: FxHashMap<Address, MountKind>,
     /// The carriers that have been looked into, since sockets can carry each other.
     opened: FxHashSet<(Address, Address)>,
@@ -72,7 +75,14 @@ pub(in crate::collect::census) fn of_tasks(
     bdevs: &Bdevs,
     sample: Address,
 ) -> References {
+    let mut connections: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    for filesystem in superblocks.of_kind(magic::FUSE) {
+        if let Some(connection) = kernel.fuse_connection(filesystem) {
+            connections.entry(connection).or_default().push(filesystem);
+        }
+    }
     let mut scan = Scan {
+        connections,
         kernel,
         sample,
         pending: Vec::new(),
@@ -95,10 +105,13 @@ pub(in crate::collect::census) fn of_tasks(
 
 impl<'a> Scan<'a> {
     pub fn add(&mut self, target: Target, held: Held, path: Option<Location>) {
+        self.add_open(target, held, path, false);
+    }
+
+    fn add_open(&mut self, target: Target, held: Held, path: Option<Location>, writes: bool) {
         let found = Reference {
-            referrer: Referrer::Task(held.task.clone(), held.via),
-            file: held.file,
-            path,
+            writes,
+            ..Reference::new(Referrer::Task(held.task.clone(), held.via), held.file, path)
         };
         self.index.entry(target).or_default().push(found);
     }
@@ -133,26 +146,17 @@ impl<'a> Scan<'a> {
                 layout.fs_root + 8,
             ],
         );
-        for (task, row) in tasks.into_iter().zip(rows) {
+        for ((task, structure), row) in tasks.into_iter().zip(structures).zip(rows) {
             let Some([cwd_mount, cwd, root_mount, root]) = row else {
                 continue;
             };
-            self.add_path(
-                Held {
-                    task,
-                    via: Via::Cwd,
-                    file: Address::NULL,
-                },
-                [cwd_mount, cwd],
-            );
-            self.add_path(
-                Held {
-                    task,
-                    via: Via::Root,
-                    file: Address::NULL,
-                },
-                [root_mount, root],
-            );
+            for (via, member, path) in [
+                (Via::Cwd, layout.fs_cwd, [cwd_mount, cwd]),
+                (Via::Root, layout.fs_root, [root_mount, root]),
+            ] {
+                let file = structure.member(member);
+                self.add_path(Held { task, via, file }, path);
+            }
         }
     }
 
@@ -289,6 +293,7 @@ impl<'a> Scan<'a> {
                 .collect(),
         );
 
+        let mut devices = Vec::new();
         let mut carriers: FxHashMap<u32, Vec<Carrier>> = FxHashMap::default();
         for (&held, row) in files.iter().zip(rows) {
             let Some([vfsmount, dentry, mapping, mode, private]) = row else {
@@ -313,13 +318,38 @@ impl<'a> Scan<'a> {
                 carriers.entry(magic).or_default().push(carrier);
             }
             if attachment != Attachment::Internal {
-                self.add(Target::Mount(path.mount), held, Some(path));
+                let writes = mode.u32() & FMODE_WRITE != 0;
+                self.add_open(Target::Mount(path.mount), held, Some(path), writes);
+                if opened && !self.connections.is_empty() && private.address().is_plausible() {
+                    devices.push((held, private.address()));
+                }
             } else if held.via == Via::Mapping {
                 self.add_overlay_path(held);
             }
         }
         for (magic, carriers) in carriers {
             self.look_into(magic, &carriers);
+        }
+        self.find_daemons(&devices);
+    }
+
+    /// The private data of an open `/dev/fuse` points to its connection.
+    fn find_daemons(&mut self, files: &[(Held, Address)]) {
+        if files.is_empty() {
+            return;
+        }
+        let member = self.kernel.modules.fuse().device_connection.unwrap_or(0);
+        let data: Vec<_> = files.iter().map(|&(_, data)| data).collect();
+        for (&(held, _), connection) in files.iter().zip(self.kernel.pointers(&data, member)) {
+            for filesystem in self
+                .connections
+                .get(&connection)
+                .cloned()
+                .unwrap_or_default()
+            {
+                let via = Via::Serving(held.via.fd());
+                self.add(Target::Connection(filesystem), Held { via, ..held }, None);
+            }
         }
     }
 

@@ -1,0 +1,105 @@
+//! Files that the kernel has been told to keep: interpreters, process accounting and quotas.
+
+use std::sync::Arc;
+
+use tracer_model::census::{KernelUser, Location, Reference, Referrer};
+use tracer_model::{Printable, printable};
+
+use crate::collect::census::superblocks::{Superblocks, magic};
+use crate::kernel::{Address, Kernel, Pointer, Word};
+
+const MAX_ENTRIES: usize = 1024;
+/// How much of an entry of `binfmt_misc` is read.
+const ENTRY_WORDS: usize = 16;
+/// In the order of `s_dquot.files`.
+const QUOTAS: [&str; 3] = ["user", "group", "project"];
+
+/// `None` unless `file` is an open file.
+fn by_file(kernel: &Kernel, user: KernelUser, file: Address) -> Option<Reference> {
+    let layout = &kernel.layout;
+    let members = [layout.file_vfsmount, layout.file_dentry, layout.file_inode];
+    let [vfsmount, dentry, inode] = kernel.row(file, members)?.map(Word::address);
+    let mount = vfsmount.container(layout.mount_vfsmount);
+    (kernel.pointer(dentry, &[layout.dentry_inode]) == Some(inode)).then(|| {
+        Reference::new(
+            Referrer::Kernel(Arc::new(user)),
+            file,
+            Some(Location { mount, dentry }),
+        )
+    })
+}
+
+/// Those of the entries with the flag `F`.
+///
+/// An entry's structure has no name in BTF. It points back to its own dentry, and has the
+/// interpreter's file nearby: `Node` in <https://github.com/torvalds/linux/blob/v6.12/fs/binfmt_misc.c>.
+pub fn interpreters(kernel: &Kernel, superblocks: &Superblocks) -> Vec<Reference> {
+    let layout = &kernel.layout;
+    let roots = superblocks.of_kind(magic::BINFMT_MISC);
+    let roots = roots.filter_map(|it| kernel.pointer(it, &[layout.superblock_root]));
+    let entries = roots.flat_map(|root| {
+        kernel
+            .list_front(
+                root.member(layout.dentry_children),
+                layout.dentry_sibling,
+                MAX_ENTRIES,
+            )
+            .0
+    });
+    let interpreter = |dentry| {
+        let node = kernel.pointer(dentry, &[layout.dentry_inode, layout.inode_private])?;
+        let words = kernel
+            .array(node, ENTRY_WORDS)
+            .into_iter()
+            .map(Word::address);
+        let file = words.skip_while(|&word| word != dentry).nth(1)?;
+        let entry = printable(kernel.string(kernel.pointer(dentry, &[layout.dentry_name])?, 255));
+        by_file(kernel, KernelUser::BinfmtMisc { entry }, file)
+    };
+    entries.filter_map(interpreter).collect()
+}
+
+/// Accounting has a mount of its own, and pins the filesystem with it: `acct_on` in
+/// <https://github.com/torvalds/linux/blob/v6.12/kernel/acct.c>.
+pub fn accounting(kernel: &Kernel, filesystem: Address) -> Option<Vec<Reference>> {
+    let layout = &kernel.layout;
+    let (pins, _) = kernel.list_front(
+        filesystem.member(layout.superblock_pins?),
+        layout.pin_link?,
+        MAX_ENTRIES,
+    );
+    let files = kernel.pointers(&pins, layout.accounting_file?).into_iter();
+    Some(
+        files
+            .filter_map(|file| by_file(kernel, KernelUser::Acct, file))
+            .collect(),
+    )
+}
+
+/// The quotas that are kept in the file at `path`, whose mount is at `mount_point`.
+pub fn quota_files(
+    kernel: &Kernel,
+    path: Location,
+    mount_point: &Printable,
+) -> Option<Vec<Reference>> {
+    let layout = &kernel.layout;
+    let [inode, filesystem] =
+        kernel.row(path.dentry, [layout.dentry_inode, layout.dentry_superblock])?;
+    let files = kernel.array(
+        filesystem.address().member(layout.superblock_quota_files?),
+        QUOTAS.len(),
+    );
+    let kinds = files
+        .into_iter()
+        .zip(QUOTAS)
+        .filter(|&(file, _)| file == inode);
+    let users = kinds.map(|(_, of)| KernelUser::Quota {
+        of: of.into(),
+        mount_point: mount_point.clone(),
+    });
+    Some(
+        users
+            .map(|user| Reference::new(Referrer::Kernel(Arc::new(user)), path.dentry, Some(path)))
+            .collect(),
+    )
+}

@@ -1,0 +1,345 @@
+//! Who uses a mount, a file or what is below a directory, held against the kernel's own count.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use rustix::fs::FileType;
+use tracer_model::census::{KernelUser, Location, Reference, Referrer, Target};
+use tracer_model::propagation::Reach;
+use tracer_model::{DeviceInfo, DeviceNumber, Gap, Pid};
+
+use super::Scope;
+use super::mounts::LoadMounts;
+use super::references::{self, Backing};
+use super::superblocks::magic;
+use super::walk::Walk;
+use crate::kernel::Address;
+
+/// The most mounts below one path whose users are looked for, and the most filesystems.
+const MAX_MOUNTS: usize = 4096;
+const MAX_FILESYSTEMS: usize = 256;
+/// An open file of an overlay can take a reference for each layer too, and one of FUSE for a file
+/// that it passes through to. See `backing_file_open` in
+/// <https://github.com/torvalds/linux/blob/v6.12/fs/backing-file.c>.
+const MAX_PER_STACKED_FILE: u32 = 3;
+
+/// What LIO or the NVMe target has open.
+pub(super) struct Served {
+    device: Option<DeviceNumber>,
+    path: Option<Location>,
+    user: Arc<KernelUser>,
+}
+
+impl Served {
+    fn reference(&self) -> Reference {
+        let dentry = self.path.map(|path| path.dentry).unwrap_or_default();
+        Reference::new(Referrer::Kernel(self.user.clone()), dentry, self.path)
+    }
+}
+
+impl Walk<'_> {
+    /// All that is in the way of unmounting these mounts, and those below them.
+    pub(super) fn examine_tree(&mut self, tops: Vec<Address>) {
+        self.context.load_descendants(tops.clone());
+        let table = &self.context.census.mounts;
+        let mut mounts = table.with_descendants(tops);
+        if mounts.len() > MAX_MOUNTS {
+            self.context.kernel.note(Gap::TooManyMounts);
+            mounts.truncate(MAX_MOUNTS);
+        }
+        // One that is broken cannot be unmounted in the usual way, and a volume may be at risk.
+        let filesystems = mounts
+            .iter()
+            .filter_map(|&it| self.context.superblocks.get(table.get(it)?.filesystem));
+        let storage = filesystems.filter(|it| it.is_remote() || it.is_on_device());
+        self.visit_in_passing(storage.map(|it| it.address).collect());
+        if !self.examine(&mounts, true) && self.context.scope >= Scope::Users {
+            self.context.kernel.note(Gap::MountCount);
+        }
+    }
+
+    /// Takes in filesystems that a path only touches, so without the users of their other mounts.
+    pub(super) fn visit_in_passing(&mut self, filesystems: Vec<Address>) {
+        let mut seen = FxHashSet::default();
+        for filesystem in filesystems
+            .into_iter()
+            .filter(|&it| seen.insert(it))
+            .take(MAX_FILESYSTEMS)
+        {
+            self.in_passing.insert(filesystem);
+            self.visit_filesystem(filesystem);
+        }
+        if seen.len() >= MAX_FILESYSTEMS {
+            self.context.kernel.note(Gap::TooManyMounts);
+        }
+        self.follow();
+    }
+
+    /// Records the users of these mounts and of the copies that their unmounts would reach. Returns
+    /// whether the kernel's counts could be read.
+    pub(super) fn examine(&mut self, mounts: &[Address], count_copies: bool) -> bool {
+        let neighbours = self.context.load_neighbours(mounts);
+        let reached = Reach::new(&self.context.census.mounts, neighbours).reached_by(mounts);
+        let copies: Vec<_> = reached.into_iter().map(|(_, copy)| copy).collect();
+        let counted = [
+            mounts,
+            &copies[..if count_copies { copies.len() } else { 0 }],
+        ]
+        .concat();
+        let counts = self.context.count_users(&counted);
+        let mut counts = counts.map(Vec::into_iter);
+        let mut busy_copies = Vec::new();
+        for (index, &mount) in mounts.iter().chain(&copies).enumerate() {
+            self.record(Target::Mount(mount), true);
+            let count = counts.as_mut().and_then(Iterator::next).unwrap_or(0);
+            let is_copy = index >= mounts.len();
+            if !is_copy || count > 0 || self.context.census.explained_users(mount) > 0 {
+                self.reconcile(mount, count);
+                busy_copies.extend(is_copy.then_some(mount));
+            }
+        }
+        self.context.load_descendants(busy_copies);
+        counts.is_some()
+    }
+
+    /// Where the kernel counts more users than were found, looks for them inside the kernel.
+    fn reconcile(&mut self, mount: Address, mut count: u32) {
+        let census = &mut self.context.census;
+        let (found, filesystem) = (
+            census.explained_users(mount),
+            census.mounts.get(mount).map(|it| it.filesystem),
+        );
+        let magic = self
+            .context
+            .superblocks
+            .magic_of(filesystem.unwrap_or_default());
+        if [magic::OVERLAY, magic::FUSE].contains(&magic)
+            && count <= found.saturating_mul(MAX_PER_STACKED_FILE)
+        {
+            count = count.min(found);
+        }
+        census.examined.insert(mount, count);
+        if count <= found {
+            return;
+        }
+        let served = self
+            .served()
+            .iter()
+            .filter(|it| it.path.is_some_and(|path| path.mount == mount));
+        let mut users: Vec<_> = served.map(Served::reference).collect();
+        if count - found > users.len().try_into().unwrap_or(u32::MAX) {
+            users.extend(self.exports_of(mount).unwrap_or_default());
+        }
+        self.context
+            .census
+            .references
+            .entry(Target::Mount(mount))
+            .or_default()
+            .extend(users);
+    }
+
+    pub(super) fn exports_of(&mut self, mount: Address) -> Option<Vec<Reference>> {
+        let context = &mut self.context;
+        let (census, root) = (&context.census, context.census.mounts.get(mount)?.root);
+        let (home, is_on_node) = (
+            census.attached_to(mount).map(|(id, _)| id),
+            census.is_on_node(mount),
+        );
+        // mountd hands the kernel each path as it is in its own namespace.
+        let servers = context
+            .tasks
+            .iter()
+            .filter(|it| it.command == "rpc.mountd" && it.pid == it.tid);
+        let servers = servers.filter(|it| home.is_none_or(|home| it.namespace == home));
+        let first = (is_on_node || home.is_none()).then_some(Pid(1));
+        let pids: Vec<_> = first.into_iter().chain(servers.map(|it| it.pid)).collect();
+        let top = census
+            .mounts
+            .path(mount)
+            .whole()
+            .filter(|_| !pids.is_empty())?;
+        let mut exports = context
+            .sources
+            .read(move |files| references::exports(files, &pids));
+        exports.retain(|export| {
+            let rest = export
+                .path
+                .strip_prefix(top.strip_suffix(b"/").unwrap_or(&top));
+            let rest = rest.filter(|rest| rest.is_empty() || rest.starts_with(b"/"));
+            let found = rest.and_then(|rest| {
+                context
+                    .follow_path(
+                        Location {
+                            mount,
+                            dentry: root,
+                        },
+                        rest,
+                    )
+                    .ok()
+            });
+            found.is_some_and(|found| found.mount == mount) && (export.is_listed || home.is_some())
+        });
+        // The others go with any `exportfs -u`.
+        if exports.iter().any(|export| export.is_listed) {
+            exports.retain(|export| export.is_listed);
+        }
+        let users = exports
+            .iter()
+            .flat_map(|export| export.users(home.is_some()));
+        Some(
+            users
+                .map(|user| Reference::by(Referrer::Kernel(Arc::new(user))))
+                .collect(),
+        )
+    }
+
+    fn served(&mut self) -> &[Served] {
+        let context = &mut self.context;
+        self.served.get_or_insert_with(|| {
+            let targets = context
+                .sources
+                .read(references::storage_targets)
+                .into_iter();
+            let served = targets.map(|(backing, user)| {
+                let (device, path) = match backing {
+                    Backing::Device(number) => (Some(number), None),
+                    Backing::Path(path) => {
+                        let path = context
+                            .node_root()
+                            .and_then(|root| context.follow_path(root, &path).ok());
+                        let kind = path.and_then(|path| context.kind_of(path.dentry));
+                        (
+                            kind.filter(|it| it.0 == FileType::BlockDevice)
+                                .map(|it| it.1),
+                            path,
+                        )
+                    }
+                };
+                Served {
+                    device,
+                    path,
+                    user: Arc::new(user),
+                }
+            });
+            served.collect()
+        })
+    }
+
+    /// The targets that serve a device.
+    pub(super) fn targets_of(&mut self, info: &DeviceInfo) -> Vec<Reference> {
+        let served = self
+            .served()
+            .iter()
+            .filter(|it| it.device == Some(info.key.number));
+        served
+            .map(|it| Reference::by(Referrer::Kernel(it.user.clone())))
+            .collect()
+    }
+
+    /// bcache's claim, unless it is that of a running device on its backing disk.
+    pub(super) fn bcache_on(&self, info: &DeviceInfo) -> Option<Reference> {
+        let sysfs = self.context.sources.sysfs;
+        let set = sysfs.link_name(info, "bcache/set");
+        let is_waiting = || {
+            info.kind != tracer_model::DeviceKind::Bcache
+                && sysfs
+                    .attribute(info, "bcache/running")
+                    .is_some_and(|it| it == "0")
+        };
+        let disk = info.sysfs_name.clone();
+        (set.is_some() || is_waiting())
+            .then(|| Reference::by(Referrer::Kernel(Arc::new(KernelUser::Bcache { disk, set }))))
+    }
+
+    pub(super) fn examine_directory(&mut self, directory: Location) {
+        let all = self.context.all_mounts();
+        self.context
+            .census
+            .mounts
+            .load_children(self.context.kernel, &[directory.mount]);
+        let (census, table) = (&self.context.census, &self.context.census.mounts);
+        let tops: Vec<_> = table.children_below(directory).collect();
+        // A copy can be left in any filesystem that the node has below it, but for a container's own.
+        let below = table
+            .with_descendants(tops.clone())
+            .into_iter()
+            .filter_map(|it| table.get(it));
+        let below =
+            below.filter(|it| self.context.superblocks.magic_of(it.filesystem) != magic::OVERLAY);
+        let roots: FxHashSet<_> = below.map(|it| it.root).chain([directory.dentry]).collect();
+        let nodes = census
+            .node
+            .mounts
+            .values()
+            .flatten()
+            .filter_map(|&it| table.get(it));
+        let nodes: FxHashSet<_> = nodes.map(|it| (it.filesystem, it.mountpoint)).collect();
+        let left = all.into_iter().filter(|it| {
+            !nodes.contains(&(it.filesystem, it.mountpoint))
+                && !tops.contains(&it.mount)
+                && table
+                    .directories(it.mountpoint)
+                    .any(|at| roots.contains(&at))
+        });
+        let mut left: Vec<_> = left.map(|it| it.mount).collect();
+        self.context.load_mounts(&left);
+        let (census, table) = (&self.context.census, &self.context.census.mounts);
+        left.retain(|&mount| {
+            census.is_attached(mount)
+                && !census.is_at_root(mount)
+                && table
+                    .get(mount)
+                    .is_some_and(|it| !census.is_container_root(it.parent))
+        });
+        let filesystems = left
+            .iter()
+            .filter_map(|&it| Some(table.get(it)?.filesystem))
+            .collect();
+        self.context
+            .census
+            .left_below
+            .insert(directory.dentry, left);
+        self.visit_in_passing(filesystems);
+        self.examine_tree(tops);
+    }
+
+    /// Whoever has the file by any of its names, on any mount.
+    pub(super) fn examine_file(&mut self, file: Location) -> Option<()> {
+        let (kernel, layout) = (self.context.kernel, &self.context.kernel.layout);
+        let filesystem = self.context.census.mounts.get(file.mount)?.filesystem;
+        self.visit_in_passing(vec![filesystem]);
+        let mut all: Vec<_> = self.served().iter().map(Served::reference).collect();
+        for mount in self
+            .context
+            .census
+            .filesystems
+            .get(&filesystem)?
+            .mounts
+            .clone()
+        {
+            let target = Target::Mount(mount);
+            all.extend_from_slice(self.context.census.references_to(target));
+            all.extend(self.known.get(&target).into_iter().flatten().cloned());
+            all.extend(self.of_tasks().get(&target).into_iter().flatten().cloned());
+        }
+        let dentries: Vec<_> = all
+            .iter()
+            .map(|it| it.path.map(|path| path.dentry).unwrap_or_default())
+            .collect();
+        let inode = kernel.pointer(file.dentry, &[layout.dentry_inode])?;
+        let users = all
+            .into_iter()
+            .zip(kernel.pointers(&dentries, layout.dentry_inode));
+        let mut users: Vec<_> = users
+            .filter(|&(_, own)| own == inode)
+            .map(|(user, _)| user)
+            .collect();
+        let mount_point = self.context.census.mounts.path(file.mount).printable();
+        users.extend(references::quota_files(kernel, file, &mount_point).unwrap_or_default());
+        self.context
+            .census
+            .references
+            .insert(Target::File(file.dentry), users);
+        Some(())
+    }
+}

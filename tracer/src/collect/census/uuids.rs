@@ -1,0 +1,78 @@
+//! Two devices with one filesystem's UUID. udev's database has those of the disks, so none is read.
+
+use std::sync::Arc;
+
+use tracer_model::{DeviceInfo, DeviceNumber};
+use uuid::Uuid;
+
+use super::context::Context;
+use super::health;
+use super::superblocks::magic;
+use crate::collect::identity::Files;
+use crate::kernel::Address;
+
+/// The type and UUID of the filesystem that udev last found on a device.
+fn on_disk(files: &Files, number: DeviceNumber) -> Option<(String, [u8; 16])> {
+    let record = files.read(format!("/run/udev/data/b{number}"))?;
+    let record = String::from_utf8_lossy(&record);
+    let property = |name| record.lines().find_map(|line| line.strip_prefix(name));
+    let uuid = Uuid::parse_str(property("E:ID_FS_UUID=")?).ok()?;
+    Some((property("E:ID_FS_TYPE=")?.to_owned(), uuid.into_bytes()))
+}
+
+/// Whether PID 1's `mountinfo` has `nouuid` among the options of this filesystem.
+fn has_nouuid(files: &Files, number: DeviceNumber) -> bool {
+    let (table, number) = (
+        files.read("/proc/1/mountinfo").unwrap_or_default(),
+        number.to_string(),
+    );
+    String::from_utf8_lossy(&table).lines().any(|line| {
+        line.split(' ').nth(2) == Some(&number)
+            && line.split([' ', ',']).any(|word| word == "nouuid")
+    })
+}
+
+impl Context<'_> {
+    /// For a device that nothing has open, the filesystem because of which XFS would refuse it. See
+    /// `xfs_uuid_mount` in <https://github.com/torvalds/linux/blob/v6.12/fs/xfs/xfs_mount.c>.
+    pub(super) fn duplicate_of(&self, info: &DeviceInfo) -> Option<Address> {
+        self.superblocks.of_kind(magic::XFS).next()?;
+        let number = info.key.number;
+        let (_, uuid) = self
+            .sources
+            .read(move |files| on_disk(files, number))
+            .filter(|it| it.0 == "xfs")?;
+        let mut same = self.superblocks.all().iter().filter(|it| {
+            it.magic == magic::XFS && self.kernel.filesystem_uuid(it.address) == Some(uuid)
+        });
+        let owner = same.find(|it| {
+            let number = it.device;
+            let by_options = || self.sources.read(move |files| has_nouuid(files, number));
+            !self
+                .kernel
+                .xfs_ignores_uuid(it.address)
+                .unwrap_or_else(by_options)
+        });
+        owner.map(|found| found.address)
+    }
+
+    /// For a filesystem whose device has no path left, a usable and unused one with its UUID.
+    pub(super) fn returned_as(&self, filesystem: Address) -> Option<Arc<DeviceInfo>> {
+        let (sysfs, uuid) = (self.sources.sysfs, self.kernel.filesystem_uuid(filesystem)?);
+        let own = self.devices_of(filesystem).next()?;
+        let mut others: Vec<_> = sysfs.all().cloned().collect();
+        // A dead map's own paths have its UUID too.
+        let paths = sysfs.below(&own.info);
+        others.retain(|info| info.key != own.info.key && !paths.contains(info));
+        let same: Vec<_> = self.sources.read(move |files| {
+            others.retain(|info| on_disk(files, info.key.number).is_some_and(|it| it.1 == uuid));
+            others
+        });
+        same.into_iter().find(|info| {
+            self.bdevs
+                .get(&info.key)
+                .is_none_or(|bdev| bdev.holder == Address::NULL)
+                && !health::of(self.sources, &self.bdevs, info, 0).is_sick()
+        })
+    }
+}
