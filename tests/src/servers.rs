@@ -35,7 +35,7 @@ impl NfsServer {
 
     #[track_caller]
     pub fn start(&self) {
-        sh("rpc.nfsd 2; echo Y >/proc/fs/nfsd/v4_end_grace");
+        sh("rpc.nfsd 2");
     }
 
     /// Ends its threads, which closes its port.

@@ -92,6 +92,10 @@ impl DeviceNumber {
             minor: packed & 0xf_ffff,
         }
     }
+
+    pub fn to_kernel(self) -> u32 {
+        self.major << 20 | self.minor
+    }
 }
 
 impl fmt::Display for DeviceNumber {

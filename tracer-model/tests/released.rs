@@ -8,7 +8,7 @@ use strum::VariantArray;
 use tracer_model::episode::{Ending, Happened};
 use tracer_model::history::Tool;
 use tracer_model::plan::{DiskResult, Outcome, Reason, StepResult};
-use tracer_model::report::{HistoryKind, Io, Topic, Via};
+use tracer_model::report::{FaultKind, HistoryKind, Io, Topic, Via};
 use tracer_model::{Basis, Cause, DeviceKind, Report, Runtime, State};
 
 /// Asserts that each word is read as a `T`, and written back the same.
@@ -37,10 +37,11 @@ fn every_released_word_is_kept() {
     expect_words::<Cause>(
         "private_copy private_parent child_mount trapped_mount node_mount lazy_unmount detached_tree
          overlay_layer frozen raw_open stacked_device loop_device swap no_paths stuck_unmount
-         transient unexplained",
+         transient unexplained mount_below in_kernel",
     );
     expect_words::<Via>(
-        "member fd cwd root executable mapping socket in_flight io_uring unmounting mounting",
+        "member fd cwd root executable mapping socket in_flight io_uring unmounting mounting
+         waiting serving",
     );
     expect_words::<Io>("usable unknown queued failing suspended detached");
     expect_words::<DeviceKind>(
@@ -50,7 +51,7 @@ fn every_released_word_is_kept() {
         "multipath multipathd dmsetup kpartx cryptsetup lvremove lvchange vgchange vgremove other",
     );
     expect_words::<Runtime>("containerd cri-o docker podman nomad systemd unknown");
-    expect_words::<Topic>("why retry first now for_good");
+    expect_words::<Topic>("why retry first now later for_good");
     expect_words::<HistoryKind>("mounted copied unmounted released");
     expect_words::<Ending>("freed removed in_use rebooted unknown");
     expect_words::<Basis>("observed proven inferred");
@@ -61,7 +62,11 @@ fn every_released_word_is_kept() {
         "node_mounted no_paths paths_unknown suspended frozen no_copies too_many incomplete
          own_volume busy propagates locked covered mounts_below namespace_root overlay_layer
          unreachable changed declined written_elsewhere disk_timed_out node_unmounted inferred
-         interrupted",
+         interrupted unresponsive",
+    );
+    expect_words::<FaultKind>(
+        "no_paths suspended detached shut_down disconnected unresponsive stale duplicate_uuid
+         mount_storm",
     );
     expect_written::<Outcome>("free not_at_risk planned refused released failed");
     expect_written::<DiskResult>("unchanged not_read unknown timed_out written_elsewhere");

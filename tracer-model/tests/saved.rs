@@ -1,7 +1,7 @@
 //! Snapshots of real guests, with no guest.
 //!
-//! In `snapshots/`, `NAME.snapshot.json` is what `busymount snapshot DEVICE` wrote, and
-//! `NAME.report.json` what `busymount why DEVICE --json` printed just before. Users keep such
+//! In `snapshots/`, `NAME.snapshot.json` is what `busymount snapshot TARGET` wrote, and
+//! `NAME.report.json` what `busymount why TARGET --json` makes of that state. Users keep such
 //! files, so a snapshot here is never rewritten: every later version must read it.
 
 #![expect(clippy::disallowed_methods, reason = "the fixtures are files")]
@@ -110,8 +110,8 @@ fn a_file_that_cannot_be_read_says_why() {
         assert!(matches!(error(foreign), Error::Foreign));
     }
     assert!(matches!(
-        edited(r#""version":1"#, r#""version":2,"census":null"#),
-        Error::Newer(2)
+        edited(r#""version":1"#, r#""version":99,"census":null"#),
+        Error::Newer(99)
     ));
     assert!(matches!(
         edited(r#""whole_node":false"#, r#""whole_node":"no""#),

@@ -42,7 +42,7 @@ fn has_all_of(all: &Value, part: &Value) -> bool {
 fn it_gives_the_history_that_it_gave() {
     let episodes = resumed(FILE.as_bytes(), &stamp())
         .episodes
-        .list(None, stamp().clock);
+        .list(None, &[], stamp().clock);
     let then = serde_json::from_str(include_str!("states/1.history.json")).unwrap();
     assert!(
         has_all_of(&serde_json::to_value(&episodes).unwrap(), &then),
@@ -96,7 +96,7 @@ fn in_another_boot_only_its_episodes_hold() {
     ] {
         let State { episodes, live } = resumed(FILE.as_bytes(), &now);
         let outcomes: Vec<_> = episodes
-            .list(None, now.clock)
+            .list(None, &[], now.clock)
             .iter()
             .map(|it| it.outcome)
             .collect();
@@ -119,7 +119,7 @@ fn what_does_not_fit_is_left_out_and_the_episodes_stay() {
     let State { episodes, live } = resumed(&written, &stamp());
     assert_eq!(
         (
-            episodes.list(None, stamp().clock).len(),
+            episodes.list(None, &[], stamp().clock).len(),
             live.history.mounts.len()
         ),
         (3, 0)

@@ -82,13 +82,8 @@ fn a_stopped_fuse_daemon_is_let_go_on() {
 fn a_fuse_daemon_that_hangs_is_ended() {
     let below = Fuse::start("");
     let (fuse, _agent) = (Fuse::showing(&below.to_string(), ""), Agent::start());
-    let reader = Process::spawn(format!(
-        "exec 3<{fuse}/file; kill -STOP {}; exec cat <&3 >/dev/null",
-        below.pid()
-    ));
-    eventually("it to wait", || {
-        reader.pid().command().is_some_and(|it| it == "cat") && reader.pid().is_in("fuse")
-    });
+    let script = format!("exec <{fuse}/file; kill -STOP {}; read -r _", below.pid());
+    let reader = waiting_in("vfs_read", &format!("sh -c '{script}'"));
     let waiter = waiting_in("fuse", &format!("stat {fuse}/new"));
 
     let report = once_broken(&fuse, "unresponsive");
@@ -100,6 +95,7 @@ fn a_fuse_daemon_that_hangs_is_ended() {
     );
     assert!(report.advice().contains("is lost"), "{report}");
     follow(&report, &fuse);
+    below.signal(Signal::CONT);
 }
 
 #[test]
@@ -136,7 +132,7 @@ fn a_directory_that_the_server_has_lost_is_stale() {
             path
         });
         sh(format!(
-            "touch {kept}/a; mv {kept}/a {kept}/b; chmod 700 {kept}; rm {kept}/b; rmdir {exported}/lost"
+            "mkdir {kept}/a; mv {kept}/a {kept}/b; chmod 700 {kept}; rmdir {kept}/b; rmdir {exported}/lost"
         ));
         try_sh(format!("ls {lost}"))
             .expect_failure()

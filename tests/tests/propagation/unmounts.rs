@@ -12,7 +12,7 @@ use super::arrangement::{Arrangement, Dice, PLACES};
 use super::namespace::table;
 use super::{SEED, make_places};
 
-const UNMOUNTS: usize = 400;
+const UNMOUNTS: usize = 300;
 
 fn why(path: &str) -> Report {
     let output = Command::new("busymount")

@@ -239,7 +239,10 @@ impl Faults {
             server,
             ..Fault::new(kind, summary)
         };
-        self.add(fault, cures::failure(failure, &peer, &daemons));
+        self.add(
+            fault,
+            cures::failure(failure, filesystem.device, &peer, &daemons),
+        );
     }
 
     /// The storms that any of these mounts is part of.

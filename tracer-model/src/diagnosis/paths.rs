@@ -155,10 +155,7 @@ impl Snapshot {
         let Some(found) = table.get(mount) else {
             return false;
         };
-        let path = self
-            .path_on_node(mount)
-            .unwrap_or_else(|| table.path(mount))
-            .bytes;
+        let path = table.path(mount).bytes;
         // A subPath of a config map or an emptyDir is a bind from the disk that the pod is on.
         let is_local = table
             .get(found.parent)

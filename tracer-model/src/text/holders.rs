@@ -39,7 +39,12 @@ fn draw(report: &Report, holders: &[Holder], omitted: usize, indent: Option<&str
         lines: Vec::new(),
         report,
     };
-    drawing.list(holders, omitted, indent);
+    drawing.list(
+        holders,
+        omitted,
+        indent,
+        indent.map(|_| report.name().as_str()),
+    );
     drawing.lines
 }
 
@@ -57,7 +62,14 @@ fn member(holder: &Holder) -> Option<&Process> {
 
 impl Drawing<'_> {
     /// `indent` is `None` at the top, where holders stand side by side with no branches.
-    fn list(&mut self, holders: &[Holder], mut omitted: usize, indent: Option<&str>) {
+    /// `base` is the path on the line above, which a process's file need not repeat.
+    fn list(
+        &mut self,
+        holders: &[Holder],
+        mut omitted: usize,
+        indent: Option<&str>,
+        base: Option<&str>,
+    ) {
         // The members of a namespace that belong to one workload share a line.
         let mut entries: Vec<(&Holder, usize)> = Vec::new();
         for holder in holders {
@@ -92,7 +104,7 @@ impl Drawing<'_> {
                     .unwrap_or_default()
             };
             self.lines
-                .push(prefix(branch) + &line(holder, fellows, self.report));
+                .push(prefix(branch) + &line(holder, fellows, base, self.report));
             if let Kind::Mount(mount) = &holder.kind
                 && !mount.other_paths.is_empty()
             {
@@ -107,7 +119,11 @@ impl Drawing<'_> {
                     some_of(&mount.other_paths, 2)
                 ));
             }
-            self.list(&holder.held_by, holder.omitted, Some(&prefix(below)));
+            let base = match &holder.kind {
+                Kind::Mount(mount) if mount.count == 1 => mount.path.as_deref(),
+                _ => None,
+            };
+            self.list(&holder.held_by, holder.omitted, Some(&prefix(below)), base);
         }
         if omitted > 0 {
             let prefix = indent
@@ -119,13 +135,13 @@ impl Drawing<'_> {
     }
 }
 
-fn line(holder: &Holder, fellows: usize, report: &Report) -> String {
+fn line(holder: &Holder, fellows: usize, base: Option<&str>, report: &Report) -> String {
     let now = report.time;
     match &holder.kind {
         Kind::Filesystem(found) => filesystem(found, holder.cause, now),
         Kind::Mount(found) => mount(found, holder.cause, report.basis, now),
         Kind::Namespace(namespace) => format!("mount namespace {}", namespace.inode),
-        Kind::Process(found) => process(found, fellows),
+        Kind::Process(found) => process(found, fellows, base),
         Kind::Device(upper) => {
             device(&upper.device)
                 + &upper
@@ -246,7 +262,7 @@ fn mount(mount: &Mount, cause: Option<Cause>, basis: Basis, now: Timestamp) -> S
         .join(", ")
 }
 
-fn process(process: &Process, fellows: usize) -> String {
+fn process(process: &Process, fellows: usize, base: Option<&str>) -> String {
     let thread = process
         .tid
         .map(|tid| format!(", thread {tid}"))
@@ -265,7 +281,11 @@ fn process(process: &Process, fellows: usize) -> String {
         .fd
         .map(|fd| format!(" at fd {fd}"))
         .unwrap_or_default();
-    let file = process.file.as_deref().unwrap_or("it");
+    let file = process.file.as_deref().filter(|&file| Some(file) != base);
+    let relative = file
+        .zip(base)
+        .and_then(|(file, base)| file.strip_prefix(base)?.strip_prefix('/'));
+    let file = relative.or(file).unwrap_or("it");
     let how = match process.via {
         Via::Member => return who,
         Via::Fd if process.writes => format!("has {file} open{fd} for writing"),

@@ -10,7 +10,7 @@ const PLUGINS: [&[u8]; 5] = [
     b"kubernetes.io~secret",
 ];
 
-/// `path` is where the node had it.
+/// Only the end of `path` counts, so it may be that of a copy.
 pub fn is_ephemeral(path: &[u8], fs_type: &str) -> bool {
     let names: Vec<_> = path.split(|&byte| byte == b'/').collect();
     match (fs_type, &names[..]) {

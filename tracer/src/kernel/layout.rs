@@ -147,6 +147,7 @@ layout! {
         inode_hashed = "inode.i_hash.pprev",
         inode_link = "inode.i_sb_list",
         inode_link_text = "inode.i_link",
+        inode_links = "inode.i_nlink",
         inode_mode = "inode.i_mode",
         inode_number = "inode.i_ino",
         inode_private = "inode.i_private",

@@ -62,6 +62,11 @@ fn load<T: Default>(module: &str, resolve: fn(&Btf) -> T) -> T {
 }
 
 modules! {
+    binfmt_misc: BinfmtMisc {
+        interpreters = "binfmt_misc_entry.interps",
+        interpreter_link = "binfmt_misc_interp.list",
+        interpreter_file = "binfmt_misc_interp.file",
+    }
     btrfs: Btrfs {
         devices = "btrfs_fs_info.fs_devices",
         id = "btrfs_fs_devices.fsid",

@@ -91,6 +91,12 @@ impl Kernel {
             inode.container(nfs.inode?),
             [nfs.inode_flags?, nfs.inode_validity?],
         )?;
-        Some(flags.0 & NFS_INO_STALE != 0 || validity.0 & ALL_INVALID == ALL_INVALID)
+        // A server that still has a removed directory in its cache only reports that it has no link.
+        let [links] = self.row(inode, [self.layout.inode_links])?;
+        Some(
+            links.u32() == 0
+                || flags.0 & NFS_INO_STALE != 0
+                || validity.0 & ALL_INVALID == ALL_INVALID,
+        )
     }
 }

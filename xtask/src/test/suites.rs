@@ -87,8 +87,26 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "busy",
-        heavy: &[],
-        seconds: 200,
+        heavy: &[
+            "broken_devices::a_stale_maps_disks",
+            "broken_devices::a_suspended_map",
+            "broken_devices::a_volume_that_is_back",
+            "in_kernel::a_logical_volume",
+            "in_the_way::an_orphaned_pod",
+            "in_the_way::what_fails_now",
+            "no_device::a_workloads_own",
+            "no_device::an_nfs_volume",
+            "no_device::volumes_that_share",
+            "quiet::a_nested_kubelet",
+            "quiet::a_siblings_user",
+            "quiet::the_copies",
+            "targets::a_leak",
+            "targets::a_mount_in",
+            "targets::a_pod",
+            "targets::asking",
+            "targets::only_history",
+        ],
+        seconds: 240,
         ..EVERY_KERNEL
     },
     Suite {

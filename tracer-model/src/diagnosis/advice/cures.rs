@@ -2,7 +2,9 @@
 
 use crate::census::{Device, Failure, Health, Task};
 use crate::report::Advice;
-use crate::{DeviceInfo, DeviceKind, NamespaceInode, Printable};
+use crate::{DeviceInfo, DeviceKind, DeviceNumber, NamespaceInode, Printable};
+
+const FUSE: &str = "/sys/fs/fuse/connections";
 
 /// For a device that is held. `has_returned` if its volume is back under another name.
 pub fn no_io(health: &Health, has_returned: bool) -> Vec<Advice> {
@@ -91,12 +93,13 @@ pub fn old_filesystem(owner: &DeviceInfo, releasable: bool) -> Vec<Advice> {
     }]
 }
 
-/// `peer` is its server or daemon, in words.
-pub fn failure(failure: Failure, peer: &str, daemons: &[&Task]) -> Vec<Advice> {
-    let signal = |signal| {
-        let pids: Vec<_> = daemons.iter().map(|task| task.pid.to_string()).collect();
-        [format!("kill -{signal} {}", pids.join(" "))]
-    };
+/// `number` is the filesystem's, and `peer` its server or daemon, in words.
+pub fn failure(
+    failure: Failure,
+    number: DeviceNumber,
+    peer: &str,
+    daemons: &[&Task],
+) -> Vec<Advice> {
     let note = |summary: &str| Advice::now(summary, []);
     match failure {
         Failure::ShutDown => vec![note(
@@ -110,7 +113,9 @@ pub fn failure(failure: Failure, peer: &str, daemons: &[&Task]) -> Vec<Advice> {
         )],
         Failure::Stopped => vec![Advice::now(
             "let it go on, which ends the wait and loses nothing, then ask again",
-            signal("CONT"),
+            daemons
+                .iter()
+                .map(|task| format!("kill -CONT {}", task.pid)),
         )],
         Failure::Unresponsive(_) if daemons.is_empty() => vec![
             note(&format!(
@@ -125,8 +130,12 @@ pub fn failure(failure: Failure, peer: &str, daemons: &[&Task]) -> Vec<Advice> {
                 "see what {peer} waits for: its answer ends the wait and loses nothing"
             )),
             Advice::now(
-                "if none will come, end it. Every wait then fails, and what it has not written is lost",
-                signal("KILL"),
+                "if none will come, abort the connection. Every wait then fails, and what the daemon has not been sent is lost",
+                // Killing a daemon that is stuck itself would not close its end.
+                [
+                    format!("mountpoint -q {FUSE} || mount -t fusectl none {FUSE}"),
+                    format!("echo 1 > {FUSE}/{}/abort", number.to_kernel()),
+                ],
             ),
         ],
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tracer_model::census::Health;
-use tracer_model::{DeviceInfo, DeviceKind};
+use tracer_model::{DeviceInfo, DeviceKey, DeviceKind};
 
-use super::Sources;
 use super::bdevs::Bdevs;
+use super::{Sources, Sysfs};
 use crate::kernel::dm::Paths;
 
 const MAX_DEPTH: usize = 64;
@@ -31,6 +31,7 @@ pub(super) fn of(sources: &Sources, bdevs: &Bdevs, info: &Arc<DeviceInfo>, depth
         return match sysfs.attribute(info, "device/state").as_deref() {
             Some("blocked" | "connecting") => dead(true),
             Some("offline" | "transport-offline" | "dead") => dead(false),
+            None if info.sysfs_name.starts_with("nvme") => of_nvme(sysfs, info),
             _ => Health::Usable,
         };
     }
@@ -60,4 +61,30 @@ pub(super) fn of(sources: &Sources, bdevs: &Bdevs, info: &Arc<DeviceInfo>, depth
         return Health::Usable;
     }
     Health::worst(&below).clone()
+}
+
+/// A disk of NVMe's own multipathing has a subsystem for its device, with a controller for each path.
+fn of_nvme(sysfs: &Sysfs, info: &Arc<DeviceInfo>) -> Health {
+    let Some(states) = sysfs.nvme_controller_states(info) else {
+        return Health::Usable;
+    };
+    let no_paths = |device, queueing| Health::NoPaths { device, queueing };
+    if states.is_empty() && sysfs.attribute(info, "delayed_removal_secs").is_none() {
+        // Linux 5.10 keeps the disk while it is open, but gives a path that comes back a new one.
+        let key = DeviceKey {
+            generation: 0,
+            ..info.key
+        };
+        no_paths(
+            Arc::new(DeviceInfo {
+                key,
+                ..(**info).clone()
+            }),
+            false,
+        )
+    } else if states.iter().all(|state| *state == "connecting") {
+        no_paths(info.clone(), true)
+    } else {
+        Health::Usable
+    }
 }

@@ -132,6 +132,25 @@ impl Sysfs {
         ))
     }
 
+    /// Of the NVMe subsystem that the disk belongs to. `None` unless all could be read.
+    pub(super) fn nvme_controller_states(&self, info: &DeviceInfo) -> Option<Vec<Printable>> {
+        let subsystem = self.directory(info).join("device");
+        self.read(&subsystem, "subsysnqn")?;
+        let entries = fs::read_dir(&subsystem).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let is_controller = |entry: &fs::DirEntry| {
+            let name = entry.file_name();
+            let number = name.to_str().and_then(|it| it.strip_prefix("nvme"));
+            number.is_some_and(|it| it.parse::<u32>().is_ok())
+        };
+        let controllers = self
+            .or_gap(&subsystem, entries)?
+            .into_iter()
+            .filter(is_controller);
+        controllers
+            .map(|entry| self.read(&entry.path(), "state"))
+            .collect()
+    }
+
     /// The devices that have an entry in `directory`.
     fn listed_in(&self, directory: &Path) -> Vec<Arc<DeviceInfo>> {
         let entries = self

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tracer_model::{DeviceInfo, DeviceNumber};
+use tracer_model::{DeviceInfo, DeviceKind, DeviceNumber};
 use uuid::Uuid;
 
 use super::context::Context;
@@ -11,13 +11,15 @@ use super::superblocks::magic;
 use crate::collect::identity::Files;
 use crate::kernel::Address;
 
-/// The type and UUID of the filesystem that udev last found on a device.
-fn on_disk(files: &Files, number: DeviceNumber) -> Option<(String, [u8; 16])> {
-    let record = files.read(format!("/run/udev/data/b{number}"))?;
-    let record = String::from_utf8_lossy(&record);
-    let property = |name| record.lines().find_map(|line| line.strip_prefix(name));
-    let uuid = Uuid::parse_str(property("E:ID_FS_UUID=")?).ok()?;
-    Some((property("E:ID_FS_TYPE=")?.to_owned(), uuid.into_bytes()))
+/// The type and UUID of the filesystem that udev last found on the first of `disks` that it has read.
+fn on_disk(files: &Files, disks: &[DeviceNumber]) -> Option<(String, [u8; 16])> {
+    disks.iter().find_map(|number| {
+        let record = files.read(format!("/run/udev/data/b{number}"))?;
+        let record = String::from_utf8_lossy(&record);
+        let property = |name| record.lines().find_map(|line| line.strip_prefix(name));
+        let uuid = Uuid::parse_str(property("E:ID_FS_UUID=")?).ok()?;
+        Some((property("E:ID_FS_TYPE=")?.to_owned(), uuid.into_bytes()))
+    })
 }
 
 /// Whether PID 1's `mountinfo` has `nouuid` among the options of this filesystem.
@@ -33,14 +35,21 @@ fn has_nouuid(files: &Files, number: DeviceNumber) -> bool {
 }
 
 impl Context<'_> {
+    /// The device, and for a multipath map its paths: udev reads only the maps that multipathd announces.
+    fn disks_of(&self, info: &DeviceInfo) -> Vec<DeviceNumber> {
+        let paths = (info.kind == DeviceKind::Multipath).then(|| self.sources.sysfs.below(info));
+        let paths = paths.into_iter().flatten().map(|path| path.key.number);
+        std::iter::once(info.key.number).chain(paths).collect()
+    }
+
     /// For a device that nothing has open, the filesystem because of which XFS would refuse it. See
     /// `xfs_uuid_mount` in <https://github.com/torvalds/linux/blob/v6.12/fs/xfs/xfs_mount.c>.
     pub(super) fn duplicate_of(&self, info: &DeviceInfo) -> Option<Address> {
         self.superblocks.of_kind(magic::XFS).next()?;
-        let number = info.key.number;
+        let disks = self.disks_of(info);
         let (_, uuid) = self
             .sources
-            .read(move |files| on_disk(files, number))
+            .read(move |files| on_disk(files, &disks))
             .filter(|it| it.0 == "xfs")?;
         let mut same = self.superblocks.all().iter().filter(|it| {
             it.magic == magic::XFS && self.kernel.filesystem_uuid(it.address) == Some(uuid)
@@ -59,20 +68,21 @@ impl Context<'_> {
     /// For a filesystem whose device has no path left, a usable and unused one with its UUID.
     pub(super) fn returned_as(&self, filesystem: Address) -> Option<Arc<DeviceInfo>> {
         let (sysfs, uuid) = (self.sources.sysfs, self.kernel.filesystem_uuid(filesystem)?);
-        let own = self.devices_of(filesystem).next()?;
-        let mut others: Vec<_> = sysfs.all().cloned().collect();
-        // A dead map's own paths have its UUID too.
-        let paths = sysfs.below(&own.info);
-        others.retain(|info| info.key != own.info.key && !paths.contains(info));
-        let same: Vec<_> = self.sources.read(move |files| {
-            others.retain(|info| on_disk(files, info.key.number).is_some_and(|it| it.1 == uuid));
-            others
-        });
-        same.into_iter().find(|info| {
+        let is_unused = |info: &&Arc<DeviceInfo>| {
             self.bdevs
                 .get(&info.key)
                 .is_none_or(|bdev| bdev.holder == Address::NULL)
-                && !health::of(self.sources, &self.bdevs, info, 0).is_sick()
-        })
+        };
+        let others = sysfs
+            .all()
+            .filter(is_unused)
+            .map(|info| (info.clone(), self.disks_of(info)));
+        let mut others: Vec<_> = others.collect();
+        let same: Vec<_> = self.sources.read(move |files| {
+            others.retain(|(_, disks)| on_disk(files, disks).is_some_and(|it| it.1 == uuid));
+            others
+        });
+        let mut same = same.into_iter().map(|(info, _)| info);
+        same.find(|info| !health::of(self.sources, &self.bdevs, info, 0).is_sick())
     }
 }

@@ -204,7 +204,7 @@ fn a_subject_need_not_be_a_device() {
             .filter_map(|holder| holder.pid)
             .collect::<Vec<_>>()
     };
-    assert!(snapshot.census.devices.is_empty() && mount.device.is_none());
+    assert_eq!(mount.device.as_ref().unwrap().sysfs_name, "dm-3");
     assert_eq!(pids(&mount), [Pid(70), Pid(71)]);
     assert_eq!(
         (filesystem.state, &pids(&filesystem)[..]),

@@ -31,8 +31,9 @@ fn by_file(kernel: &Kernel, user: KernelUser, file: Address) -> Option<Reference
 
 /// Those of the entries with the flag `F`.
 ///
-/// An entry's structure has no name in BTF. It points back to its own dentry, and has the
-/// interpreter's file nearby: `Node` in <https://github.com/torvalds/linux/blob/v6.12/fs/binfmt_misc.c>.
+/// Newer kernels keep a list of files in each. In older ones an entry's structure has no name in
+/// BTF, and has one file, just after its own dentry: `Node` in
+/// <https://github.com/torvalds/linux/blob/v6.12/fs/binfmt_misc.c>.
 pub fn interpreters(kernel: &Kernel, superblocks: &Superblocks) -> Vec<Reference> {
     let layout = &kernel.layout;
     let roots = superblocks.of_kind(magic::BINFMT_MISC);
@@ -46,17 +47,38 @@ pub fn interpreters(kernel: &Kernel, superblocks: &Superblocks) -> Vec<Reference
             )
             .0
     });
-    let interpreter = |dentry| {
-        let node = kernel.pointer(dentry, &[layout.dentry_inode, layout.inode_private])?;
-        let words = kernel
-            .array(node, ENTRY_WORDS)
+    let files_of = |dentry| {
+        let (node, types) = (
+            kernel.pointer(dentry, &[layout.dentry_inode, layout.inode_private])?,
+            kernel.modules.binfmt_misc(),
+        );
+        let Some(list) = types.interpreters else {
+            let words = kernel
+                .array(node, ENTRY_WORDS)
+                .into_iter()
+                .map(Word::address);
+            return Some(
+                words
+                    .skip_while(|&word| word != dentry)
+                    .skip(1)
+                    .take(1)
+                    .collect(),
+            );
+        };
+        let (all, _) = kernel.list_front(node.member(list), types.interpreter_link?, MAX_ENTRIES);
+        Some(kernel.pointers(&all, types.interpreter_file?))
+    };
+    let files = entries.flat_map(|dentry| {
+        files_of(dentry)
             .into_iter()
-            .map(Word::address);
-        let file = words.skip_while(|&word| word != dentry).nth(1)?;
+            .flatten()
+            .map(move |file| (dentry, file))
+    });
+    let interpreters = files.filter_map(|(dentry, file)| {
         let entry = printable(kernel.string(kernel.pointer(dentry, &[layout.dentry_name])?, 255));
         by_file(kernel, KernelUser::BinfmtMisc { entry }, file)
-    };
-    entries.filter_map(interpreter).collect()
+    });
+    interpreters.collect()
 }
 
 /// Accounting has a mount of its own, and pins the filesystem with it: `acct_on` in
