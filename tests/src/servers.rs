@@ -71,7 +71,7 @@ impl Fuse {
     #[track_caller]
     pub fn start(options: &str) -> Self {
         let source = Scratch::new();
-        source.write("file", [0; 1 << 16]);
+        source.write("file", vec![0; 1 << 16]);
         Self::showing(source.path(), options)
     }
 

@@ -1,6 +1,6 @@
 //! The chart and the image, under a real API server and kubelet.
 
-use scenarios::{Agent, Cleanup, Volume, sh, try_sh};
+use scenarios::{Agent, Cleanup, Process, Volume, sh, try_sh};
 use serde_json::json;
 
 use crate::{
@@ -32,6 +32,12 @@ fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
     expect_tracing(&address);
     expect_confined(agent.pid("busymount"), TO_WATCH | SYS_RESOURCE);
 
+    let user = Process::holding(format!("cd {}", earlier.mount_point()));
+    inside(&agent, &format!("why {}", earlier.mount_point()))
+        .expect_code(1)
+        .expect_text(&format!("kill {}", user.pid()));
+    drop(user);
+    inside(&agent, &format!("why {}", earlier.mount_point())).expect_success();
     earlier.unmount();
     earlier.flush().expect_success();
 

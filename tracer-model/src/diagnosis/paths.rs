@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use super::faults::Faults;
 use super::tree::{Builder, Listed};
 use super::{Detail, advice, blank};
-use crate::census::{Attachment, Location, Target};
+use crate::census::{Attachment, Location, Reference, Target};
 use crate::propagation::{self, Reach};
 use crate::report::{Holder, Report, State};
 use crate::volume::{VolumePath, is_ephemeral, volume_path};
@@ -187,7 +187,7 @@ impl Snapshot {
                 && census
                     .references_to(Target::Mount(mount))
                     .iter()
-                    .any(|it| it.is_kernels());
+                    .any(Reference::is_kernels);
             // Process accounting ends with the mount by which it was turned on.
             !(going.contains(&mount) || is_kernels)
                 // While the node has it mounted, most other mounts make no difference.

@@ -189,7 +189,7 @@ fn summary(releases: &[Release]) -> Option<String> {
     ];
     let counts = outcomes.into_iter().filter_map(|(outcome, words)| {
         let of_outcome = releases.iter().filter(|release| release.outcome == outcome);
-        let names: Vec<_> = of_outcome.map(|release| release.name()).collect();
+        let names: Vec<_> = of_outcome.map(Release::name).collect();
         let needs_attention = matches!(outcome, Outcome::Refused | Outcome::Failed);
         let which = needs_attention.then(|| format!(" ({})", super::some_of(&names, 10)));
         (!names.is_empty()).then(|| format!("{} {words}{}", names.len(), which.unwrap_or_default()))

@@ -15,9 +15,13 @@ pub fn is_ephemeral(path: &[u8], fs_type: &str) -> bool {
     let names: Vec<_> = path.split(|&byte| byte == b'/').collect();
     match (fs_type, &names[..]) {
         ("tmpfs", [.., b"pods", _, b"volumes", plugin, _]) => PLUGINS.contains(plugin),
-        ("tmpfs", [.., b"pods", _, b"volume-subpaths", _, _, _] | [.., b"shm"])
-        // A task's directories under Nomad.
-        | ("tmpfs", [.., b"alloc", _, _, b"secrets" | b"private"])
+        (
+            "tmpfs",
+            [.., b"pods", _, b"volume-subpaths", _, _, _]
+            | [.., b"shm"]
+            // A task's directories under Nomad.
+            | [.., b"alloc", _, _, b"secrets" | b"private"],
+        )
         | ("overlay", [.., b"rootfs" | b"merged"])
         | ("nsfs", _) => true,
         _ => false,

@@ -33,7 +33,8 @@ pub fn query(word: &[u8]) -> Query {
 /// What the query may have been before it was pasted: with the colon of an error message or white
 /// space after it, with the escapes of `mountinfo`, or with those of a report.
 fn other_spellings(query: &Query) -> Vec<Query> {
-    let respell: [fn(&[u8]) -> Vec<u8>; 3] = [
+    type Respell = fn(&[u8]) -> Vec<u8>;
+    let respell: [Respell; 3] = [
         |it| {
             it.trim_ascii()
                 .strip_suffix(b":")
