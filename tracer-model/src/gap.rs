@@ -70,6 +70,25 @@ impl Gap {
         !matches!(self, Self::HolderLeft | Self::AgentOutOfStep) && !self.is_of_names()
     }
 
+    /// Whether a user of a mount or file, or a mount below a directory, may go unnoticed.
+    pub(crate) fn may_hide_users(self) -> bool {
+        use Gap::{
+            ChildMounts, FilesystemMounts, Filesystems, Mappings, MountCount, Processes, Reader,
+            Threads,
+        };
+        [
+            ChildMounts,
+            FilesystemMounts,
+            Filesystems,
+            Mappings,
+            MountCount,
+            Processes,
+            Reader,
+            Threads,
+        ]
+        .contains(&self)
+    }
+
     /// Whether reading other programs' files again may close it.
     pub(crate) fn is_of_names(self) -> bool {
         matches!(

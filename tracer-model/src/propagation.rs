@@ -124,7 +124,8 @@ impl<'a> Reach<'a> {
         let table = self.table;
         let children = |mount| {
             let children = table.children_of(mount).iter();
-            children.filter_map(|&child| Some((child, Position::of(table, child)?)))
+            let placed = children.filter_map(|&child| Some((child, Position::of(table, child)?)));
+            placed.filter(move |(_, position)| position.parent == mount)
         };
         children(copy).all(|(child, position)| {
             !pins(table, position)

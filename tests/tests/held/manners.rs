@@ -27,7 +27,7 @@ fn asking_in_a_loop_never_fails_an_unmount_or_opens_the_device() {
         .lines()
         .filter(|call| call.contains("\"/dev/") && !call.contains("/dev/mapper/control"));
     assert!(
-        of_device.clone().count() > 0 && of_device.clone().all(|call| call.contains("O_PATH")),
+        trace.contains("/sys/class/block") && of_device.count() == 0,
         "{trace}"
     );
     assert_eq!(opens(), before);

@@ -44,7 +44,7 @@ fn an_unknown_device_gets_the_nearest_names() {
             .expect_code(2)
             .expect_text(&misspelt)
             .expect_text(volume.name());
-        for device in ["", "/etc/hosts", "/dev/null", "253:9999"] {
+        for device in ["", "/etc/hosts/below", "/dev/nosuch", "253:9999"] {
             let outcome = busymount(&["why", device, "--json"]).expect_code(2);
             assert!(
                 !outcome.stderr.is_empty() && !outcome.stderr.contains("panicked"),

@@ -2,25 +2,30 @@
 //!
 //! These are plain facts. [`diagnosis`](crate::diagnosis) decides what they mean.
 
+mod device;
+mod filesystem;
 mod kernel_user;
 mod mount_table;
 mod node;
+mod reference;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+pub use self::device::{Device, Health};
+pub use self::filesystem::{Failure, Filesystem};
 pub use self::kernel_user::KernelUser;
 pub use self::mount_table::{Attachment, Dentry, Mount, MountTable};
 pub use self::node::{Node, NodeNamespace};
+pub use self::reference::{Location, Reference, Referrer, Target, Via};
 use crate::history::Opener;
 use crate::snapshot::stored::{entries, is_default};
 use crate::{
-    BootTime, DeviceInfo, DeviceKey, DeviceKind, DeviceNumber, Gap, MountId, NamespaceInode,
-    ObjectId, Pid, Printable, Subject,
+    BootTime, DeviceInfo, DeviceKey, DeviceKind, Gap, MountId, NamespaceInode, ObjectId, Pid,
+    Printable, Subject,
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -53,143 +58,6 @@ pub struct Census {
     pub main_processes: BTreeSet<Pid>,
     /// Why something may be missing.
     pub gaps: BTreeSet<Gap>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Device {
-    pub info: Arc<DeviceInfo>,
-    /// The kernel's own count, never the sum of what was found.
-    pub open_count: u32,
-    pub filesystems: Vec<ObjectId>,
-    /// The devices stacked on it, each of which opens it once.
-    pub above: Vec<DeviceKey>,
-    /// Its open partitions, of the kind that the kernel makes itself.
-    pub partitions: Vec<DeviceKey>,
-    /// How many devices it is itself stacked on.
-    pub below: usize,
-    /// How many of its opens are those of a swap area.
-    pub swap_opens: u32,
-    /// Whether someone has it for exclusive use.
-    pub claimed: bool,
-    pub health: Health,
-    /// For a multipath map with no usable path, the disks that are its paths.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub dead_paths: Vec<Printable>,
-    /// The filesystem whose UUID keeps it from being mounted.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub duplicate_of: Option<ObjectId>,
-}
-
-impl Device {
-    /// The devices directly on top of it: those stacked on it, then its partitions.
-    pub fn uppers(&self) -> impl Iterator<Item = DeviceKey> {
-        self.above.iter().chain(&self.partitions).copied()
-    }
-}
-
-/// Whether I/O to a device would get through, judged down to the bottom of its stack.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Health {
-    #[default]
-    Usable,
-    /// The paths of this map could not be read.
-    Unknown(Arc<DeviceInfo>),
-    NoPaths {
-        device: Arc<DeviceInfo>,
-        queueing: bool,
-    },
-    Suspended(Arc<DeviceInfo>),
-}
-
-impl Health {
-    /// I/O that hangs is worse than I/O that fails.
-    pub fn worst<'a>(all: impl IntoIterator<Item = &'a Self>) -> &'a Self {
-        let rank = |health: &&Self| match health {
-            Self::Usable => 0,
-            Self::Unknown(_) => 1,
-            Self::NoPaths {
-                queueing: false, ..
-            } => 2,
-            Self::NoPaths { .. } | Self::Suspended(_) => 3,
-        };
-        all.into_iter().max_by_key(rank).unwrap_or(&Self::Usable)
-    }
-    pub fn is_sick(&self) -> bool {
-        matches!(self, Self::NoPaths { .. } | Self::Suspended(_))
-    }
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[expect(clippy::struct_excessive_bools, reason = "these are independent facts")]
-pub struct Filesystem {
-    pub fs_type: Printable,
-    /// What its oldest mount was made from, such as `10.1.2.3:/export`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub source: Printable,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub failure: Option<Failure>,
-    /// The roots of those of its mounts whose directory the server no longer knows.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stale_roots: Vec<ObjectId>,
-    /// Another device with its UUID, where its own has no path left.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub returned_as: Option<Arc<DeviceInfo>>,
-    /// What `stat` gives for its files, except on btrfs.
-    pub device: DeviceNumber,
-    /// The inode of its directory in `/sys/fs`, which the next filesystem on the same device does
-    /// not get. Zero for a type that has none, such as vfat.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub generation: u64,
-    /// Read only if the node has no mount of it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub age: Age,
-    /// The worst of its devices', if it has several.
-    pub health: Health,
-    pub mounts: Vec<ObjectId>,
-    pub read_only: bool,
-    pub frozen: bool,
-    /// It is being written out for the last time, or a task waits for its lock to begin that.
-    pub dying: bool,
-    /// It is still being mounted.
-    pub unborn: bool,
-    /// The task that is writing it out, or mounting it.
-    pub worker: Option<Arc<Task>>,
-    /// Worked out on first use, by [`propagation::followers`](crate::propagation::followers).
-    #[serde(skip)]
-    pub followers: OnceLock<FxHashSet<ObjectId>>,
-}
-
-/// Why a filesystem does not serve its files, whatever the state of its device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Failure {
-    /// It has stopped itself after an error, or was told to.
-    ShutDown,
-    /// Its FUSE daemon has gone.
-    Disconnected,
-    /// Its FUSE daemon has been stopped by a signal.
-    Stopped,
-    /// Its server or daemon has left a request unanswered for this long.
-    Unresponsive(Duration),
-    /// Its server no longer knows its root directory.
-    Stale,
-}
-
-impl Failure {
-    /// Whether a request would wait, and not fail.
-    pub fn hangs(self) -> bool {
-        matches!(self, Self::Stopped | Self::Unresponsive(_))
-    }
-}
-
-impl Filesystem {
-    /// Whether its last mount has gone, and it has not begun to die. The task that dropped the mount
-    /// sees to that later, in turn with its other work. See `mntput_no_expire` in
-    /// <https://github.com/torvalds/linux/blob/v6.12/fs/namespace.c>.
-    pub fn awaits_unmount(&self) -> bool {
-        self.mounts.is_empty() && !(self.dying || self.frozen || self.unborn)
-    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -233,105 +101,6 @@ pub struct Task {
     /// Its `css_set`, which the tasks of one workload share.
     pub cgroups: ObjectId,
     pub namespace: ObjectId,
-}
-
-/// Something that can be held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    Device(DeviceKey),
-    Filesystem(ObjectId),
-    Mount(ObjectId),
-    Namespace(ObjectId),
-    /// The FUSE connection of this filesystem.
-    Connection(ObjectId),
-    /// The file of this dentry, by any of its names.
-    File(ObjectId),
-}
-
-/// One reference to a [`Target`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reference {
-    pub referrer: Referrer,
-    /// What has the reference: a `struct file`, a working or root directory, or a socket. Those who
-    /// share it count once.
-    pub file: ObjectId,
-    /// The file or directory that is referred to, if any.
-    pub path: Option<Location>,
-    /// Whether the file is open for writing.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub writes: bool,
-}
-
-impl Reference {
-    pub fn new(referrer: Referrer, file: ObjectId, path: Option<Location>) -> Self {
-        Self {
-            referrer,
-            file,
-            path,
-            writes: false,
-        }
-    }
-
-    /// One that is to no file.
-    pub fn by(referrer: Referrer) -> Self {
-        Self::new(referrer, ObjectId::NULL, None)
-    }
-
-    pub fn is_kernels(&self) -> bool {
-        matches!(self.referrer, Referrer::Kernel(_))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Location {
-    pub mount: ObjectId,
-    pub dentry: ObjectId,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Referrer {
-    Task(Arc<Task>, Via),
-    Loop(DeviceKey),
-    SwapFile,
-    /// The overlay filesystem of which a mount is a layer.
-    Overlay(ObjectId),
-    /// A bind of a namespace's file.
-    Bind(ObjectId),
-    Kernel(Arc<KernelUser>),
-}
-
-/// How a task refers to something. The numbers are file descriptors.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Via {
-    Member,
-    Fd(u32),
-    Cwd,
-    Root,
-    Executable,
-    Mapping,
-    /// A Unix socket that is bound to a path.
-    Socket(Option<u32>),
-    /// Sent to this socket, and not yet received.
-    InFlight(Option<u32>),
-    /// Registered with this ring.
-    IoUring(Option<u32>),
-    /// Asleep in a system call on the mount.
-    Waiting,
-    /// A FUSE daemon's end of the connection.
-    Serving(Option<u32>),
-}
-
-impl Via {
-    pub fn fd(self) -> Option<u32> {
-        match self {
-            Self::Fd(fd) => Some(fd),
-            Self::Socket(fd) | Self::InFlight(fd) | Self::IoUring(fd) | Self::Serving(fd) => fd,
-            _ => None,
-        }
-    }
 }
 
 impl Census {
@@ -505,18 +274,23 @@ impl Census {
         })
     }
 
-    /// Whether no write can reach the disk any more, nor should: the device has gone, or its I/O
-    /// fails and the volume is back under another name.
+    /// Whether no write can reach a disk any more, nor should: the device has gone, or its I/O
+    /// fails and the volume is back under another name. Nothing on it may have a second disk.
     pub fn is_cut_off(&self, device: &Device) -> bool {
         let Health::NoPaths {
             device: dead,
             queueing: false,
-        } = self.health(device)
+        } = &device.health
         else {
             return false;
         };
-        let has_one_device = |(_, found): (_, &Filesystem)| found.health == Health::Usable;
-        self.filesystems_on_stack(device).all(has_one_device)
+        let has_one_disk =
+            |upper: &&Device| upper.info.is_partition() || upper.info.kind == DeviceKind::Crypt;
+        dead.key.number == device.info.key.number
+            && self.stack(device).iter().skip(1).all(has_one_disk)
+            && self
+                .filesystems_on_stack(device)
+                .all(|(_, found)| found.health == Health::Usable)
             && (dead.is_detached() || self.returned_as(device).is_some())
     }
 

@@ -21,7 +21,14 @@ fn with_holders(
     detail: Detail,
 ) -> Option<Report> {
     let state = State::worst([(State::InUse, !holders.iter().all(Holder::is_daemon))]);
+    let is_unsure =
+        state == State::Free && snapshot.census.gaps.iter().any(|it| it.may_hide_users());
     Some(Report {
+        basis: if is_unsure {
+            Basis::Inferred
+        } else {
+            Basis::Proven
+        },
         holders,
         omitted,
         ..blank(snapshot, snapshot.describe(subject)?, state, detail)
@@ -97,9 +104,8 @@ pub(super) fn of_directory(
     for id in snapshot.filesystems_of(&left) {
         let verdict = snapshot.verdict_on_filesystem(id, &census.filesystems[&id]);
         let whole = census.whole_of(Subject::Filesystem(id));
-        report.basis = report.basis.min(verdict.basis);
         if verdict.is_leak {
-            report.state = State::Leaked;
+            (report.state, report.basis) = (State::Leaked, report.basis.min(verdict.basis));
         }
         let list = if verdict.is_sure_leak() && plan::would_free(snapshot, whole) {
             &mut releases
@@ -107,9 +113,6 @@ pub(super) fn of_directory(
             &mut doubts
         };
         list.extend(snapshot.describe(whole).map(|it| it.name().clone()));
-    }
-    if report.state != State::Leaked {
-        report.basis = Basis::Proven;
     }
     let faults = Faults::of_mounts(snapshot, &[table.with_descendants(on_node), left].concat());
     report.advice = advice::on_directory(&report, &releases, &doubts, &faults);

@@ -252,6 +252,14 @@ impl Report {
         }
     }
 
+    /// Whether nothing was found in the way of a path, and something may have been missed.
+    pub fn cannot_tell(&self) -> bool {
+        self.state == State::Free
+            && self.basis == Basis::Inferred
+            && !self.complete
+            && !matches!(self.subject, Subject::Device { .. })
+    }
+
     /// Whether it was mounted where the node never saw it.
     pub fn is_trapped(&self) -> bool {
         self.all_holders()

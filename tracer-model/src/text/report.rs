@@ -59,6 +59,7 @@ pub(super) fn present(report: &Report) -> String {
 /// It is left out where it goes without saying: a mount on the node, or a flush that was seen to fail.
 fn basis(report: &Report) -> Option<&'static str> {
     Some(match (report.basis, report.state) {
+        _ if report.cannot_tell() => return None,
         (Basis::Inferred, State::Leaked) => {
             "This is inferred: not all of its history was seen, and the mount may be the workload's own."
         }
@@ -104,15 +105,16 @@ fn headline(report: &Report) -> String {
     let (is_free, is_broken) = (report.state == State::Free, !report.faults.is_empty());
     let but = if is_broken { ", but it is broken" } else { "" };
     match &report.subject {
+        _ if report.cannot_tell() => format!("cannot tell whether {} is in use", report.name()),
         Subject::Mount { of, .. } => {
             let source = report
                 .device
                 .as_ref()
                 .map_or(&of.source, |device| &device.name);
-            let verdict = match (is_free, report.complete) {
-                (true, true) => format!("has nothing in the way of its unmount{but}"),
-                (true, false) => "may have something in the way of its unmount".to_owned(),
-                (false, _) => "cannot be unmounted".to_owned(),
+            let verdict = if is_free {
+                format!("has nothing in the way of its unmount{but}")
+            } else {
+                "cannot be unmounted".to_owned()
             };
             format!("{} ({source}, {}) {verdict}", report.name(), of.fs_type)
         }

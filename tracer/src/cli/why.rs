@@ -69,5 +69,8 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     } else {
         fitted(text::report(&report))
     })?;
-    Ok((!report.is_clear()).into())
+    Ok(match (report.is_clear(), report.cannot_tell()) {
+        (true, true) => 2,
+        (is_clear, _) => (!is_clear).into(),
+    })
 }

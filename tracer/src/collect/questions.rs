@@ -101,7 +101,7 @@ impl Collector {
             .filter_map(|(word, it)| Some((word.clone(), it.device()?)));
         let asked_as = devices.collect();
         asked.retain(|_, subject| subject.device().is_none());
-        let mut snapshot = self.answer_in(Scope::Release, all, Detail::All, background);
+        let mut snapshot = self.answer_in(Scope::Snapshot, all, Detail::All, background);
         self.wait_out_reloads(&mut snapshot.census);
         snapshot.gaps.extend(gaps);
         let system = rustix::system::uname();

@@ -4,12 +4,13 @@ pub(super) mod cures;
 mod in_kernel;
 mod lasting;
 mod paths;
+mod processes;
 mod reasons;
 mod steps;
 
 pub(super) use self::in_kernel::describe as describe_kernel_user;
 pub(super) use self::paths::{on_directory, on_file, on_mount};
-pub(super) use self::steps::is_daemon;
+pub(super) use self::processes::is_daemon;
 use super::faults::Faults;
 use super::summarise;
 use crate::plan::{DiskFormat, writes_as_it_ends};

@@ -14,6 +14,7 @@ pub(crate) mod fake;
 mod filesystems;
 mod finder;
 mod health;
+mod kernel_users;
 pub mod marks;
 mod mount_neighbours;
 mod mounts;
@@ -81,14 +82,30 @@ impl Sources<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// Whatever keeps the subjects.
     Holders,
-    /// Also who uses the node's own mounts, and what is broken: all that an operator asks.
+    /// Also what is broken, and who uses the node's own mounts: all that an operator asks.
     Users,
-    /// Also all that a release must know, whatever it costs.
+    /// Instead of those users, all that a release must know, whatever it costs.
     Release,
+    /// Both.
+    Snapshot,
+}
+
+impl Scope {
+    fn has_faults(self) -> bool {
+        self != Self::Holders
+    }
+
+    fn has_users(self) -> bool {
+        matches!(self, Self::Users | Self::Snapshot)
+    }
+
+    fn has_hazards(self) -> bool {
+        matches!(self, Self::Release | Self::Snapshot)
+    }
 }
 
 /// Finds everything that holds `subjects`, directly or not.

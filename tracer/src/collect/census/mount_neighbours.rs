@@ -3,7 +3,6 @@
 use rustc_hash::FxHashSet;
 use tracer_model::propagation::Position;
 
-use super::Scope;
 use super::context::Context;
 use super::mounts::LoadMounts;
 use crate::kernel::{Address, Pointer};
@@ -63,7 +62,7 @@ impl Context<'_> {
             .map(|(at, found)| (at, found.mount_count))
             .collect();
         let total: u64 = sizes.into_iter().map(|(_, count)| u64::from(count)).sum();
-        if total > MAX_COVER_SEARCH && self.scope != Scope::Release {
+        if total > MAX_COVER_SEARCH && !self.scope.has_hazards() {
             self.census.covers_unknown = true;
             return;
         }

@@ -7,7 +7,7 @@
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::FileType;
-use tracer_model::census::Location;
+use tracer_model::census::{Location, Mount};
 use tracer_model::{DeviceNumber, Printable};
 
 use super::context::Context;
@@ -227,7 +227,7 @@ impl Context<'_> {
             .count_users(&[mount])
             .is_some_and(|counts| counts != [0]);
         let (census, table) = (&self.census, &self.census.mounts);
-        let is_local = |(at, found): (Address, &tracer_model::census::Mount)| {
+        let is_local = |(at, found): (Address, &Mount)| {
             let Some(superblock) = self
                 .superblocks
                 .get(found.filesystem)

@@ -1,16 +1,13 @@
 //! Who uses a mount, a file or what is below a directory, held against the kernel's own count.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashSet;
-use rustix::fs::FileType;
-use tracer_model::census::{KernelUser, Location, Reference, Referrer, Target};
+use tracer_model::Gap;
+use tracer_model::census::{Location, Target};
 use tracer_model::propagation::Reach;
-use tracer_model::{DeviceInfo, DeviceNumber, Gap, Pid};
 
-use super::Scope;
+use super::kernel_users::Served;
 use super::mounts::LoadMounts;
-use super::references::{self, Backing};
+use super::references;
 use super::superblocks::magic;
 use super::walk::Walk;
 use crate::kernel::Address;
@@ -22,20 +19,6 @@ const MAX_FILESYSTEMS: usize = 256;
 /// that it passes through to. See `backing_file_open` in
 /// <https://github.com/torvalds/linux/blob/v6.12/fs/backing-file.c>.
 const MAX_PER_STACKED_FILE: u32 = 3;
-
-/// What LIO or the NVMe target has open.
-pub(super) struct Served {
-    device: Option<DeviceNumber>,
-    path: Option<Location>,
-    user: Arc<KernelUser>,
-}
-
-impl Served {
-    fn reference(&self) -> Reference {
-        let dentry = self.path.map(|path| path.dentry).unwrap_or_default();
-        Reference::new(Referrer::Kernel(self.user.clone()), dentry, self.path)
-    }
-}
 
 impl Walk<'_> {
     /// All that is in the way of unmounting these mounts, and those below them.
@@ -53,7 +36,7 @@ impl Walk<'_> {
             .filter_map(|&it| self.context.superblocks.get(table.get(it)?.filesystem));
         let storage = filesystems.filter(|it| it.is_remote() || it.is_on_device());
         self.visit_in_passing(storage.map(|it| it.address).collect());
-        if !self.examine(&mounts, true) && self.context.scope >= Scope::Users {
+        if !self.examine(&mounts, true) && self.context.scope.has_users() {
             self.context.kernel.note(Gap::MountCount);
         }
     }
@@ -78,7 +61,11 @@ impl Walk<'_> {
     /// Records the users of these mounts and of the copies that their unmounts would reach. Returns
     /// whether the kernel's counts could be read.
     pub(super) fn examine(&mut self, mounts: &[Address], count_copies: bool) -> bool {
+        let was_unknown = std::mem::take(&mut self.context.census.covers_unknown);
         let neighbours = self.context.load_neighbours(mounts);
+        if std::mem::replace(&mut self.context.census.covers_unknown, was_unknown) {
+            self.context.kernel.note(Gap::ChildMounts);
+        }
         let reached = Reach::new(&self.context.census.mounts, neighbours).reached_by(mounts);
         let copies: Vec<_> = reached.into_iter().map(|(_, copy)| copy).collect();
         let counted = [
@@ -136,119 +123,6 @@ impl Walk<'_> {
             .entry(Target::Mount(mount))
             .or_default()
             .extend(users);
-    }
-
-    pub(super) fn exports_of(&mut self, mount: Address) -> Option<Vec<Reference>> {
-        let context = &mut self.context;
-        let (census, root) = (&context.census, context.census.mounts.get(mount)?.root);
-        let (home, is_on_node) = (
-            census.attached_to(mount).map(|(id, _)| id),
-            census.is_on_node(mount),
-        );
-        // mountd hands the kernel each path as it is in its own namespace.
-        let servers = context
-            .tasks
-            .iter()
-            .filter(|it| it.command == "rpc.mountd" && it.pid == it.tid);
-        let servers = servers.filter(|it| home.is_none_or(|home| it.namespace == home));
-        let first = (is_on_node || home.is_none()).then_some(Pid(1));
-        let pids: Vec<_> = first.into_iter().chain(servers.map(|it| it.pid)).collect();
-        let top = census
-            .mounts
-            .path(mount)
-            .whole()
-            .filter(|_| !pids.is_empty())?;
-        let mut exports = context
-            .sources
-            .read(move |files| references::exports(files, &pids));
-        exports.retain(|export| {
-            let rest = export
-                .path
-                .strip_prefix(top.strip_suffix(b"/").unwrap_or(&top));
-            let rest = rest.filter(|rest| rest.is_empty() || rest.starts_with(b"/"));
-            let found = rest.and_then(|rest| {
-                context
-                    .follow_path(
-                        Location {
-                            mount,
-                            dentry: root,
-                        },
-                        rest,
-                    )
-                    .ok()
-            });
-            found.is_some_and(|found| found.mount == mount) && (export.is_listed || home.is_some())
-        });
-        // The others go with any `exportfs -u`.
-        if exports.iter().any(|export| export.is_listed) {
-            exports.retain(|export| export.is_listed);
-        }
-        let users = exports
-            .iter()
-            .flat_map(|export| export.users(home.is_some()));
-        Some(
-            users
-                .map(|user| Reference::by(Referrer::Kernel(Arc::new(user))))
-                .collect(),
-        )
-    }
-
-    fn served(&mut self) -> &[Served] {
-        let context = &mut self.context;
-        self.served.get_or_insert_with(|| {
-            let targets = context
-                .sources
-                .read(references::storage_targets)
-                .into_iter();
-            let served = targets.map(|(backing, user)| {
-                let (device, path) = match backing {
-                    Backing::Device(number) => (Some(number), None),
-                    Backing::Path(path) => {
-                        let path = context
-                            .node_root()
-                            .and_then(|root| context.follow_path(root, &path).ok());
-                        let kind = path.and_then(|path| context.kind_of(path.dentry));
-                        (
-                            kind.filter(|it| it.0 == FileType::BlockDevice)
-                                .map(|it| it.1),
-                            path,
-                        )
-                    }
-                };
-                Served {
-                    device,
-                    path,
-                    user: Arc::new(user),
-                }
-            });
-            served.collect()
-        })
-    }
-
-    /// The targets that serve a device.
-    pub(super) fn targets_of(&mut self, info: &DeviceInfo) -> Vec<Reference> {
-        let served = self
-            .served()
-            .iter()
-            .filter(|it| it.device == Some(info.key.number));
-        served
-            .map(|it| Reference::by(Referrer::Kernel(it.user.clone())))
-            .collect()
-    }
-
-    /// bcache's claim, unless it is that of a running device on its backing disk.
-    pub(super) fn bcache_on(&self, info: &DeviceInfo) -> Option<Reference> {
-        let sysfs = self.context.sources.sysfs;
-        let set = sysfs.link_name(info, "bcache/set");
-        let is_waiting = || {
-            info.kind != tracer_model::DeviceKind::Bcache
-                && sysfs
-                    .attribute(info, "bcache/running")
-                    .is_some_and(|it| it == "0")
-        };
-        let disk = info.sysfs_name.clone();
-        (set.is_some() || is_waiting())
-            .then(|| Reference::by(Referrer::Kernel(Arc::new(KernelUser::Bcache { disk, set }))))
     }
 
     pub(super) fn examine_directory(&mut self, directory: Location) {

@@ -10,10 +10,10 @@ use tracer_model::{DeviceKey, DeviceKind, Gap, Pid, Subject, plan};
 
 use super::bdevs::Bdev;
 use super::context::Context;
+use super::kernel_users::Served;
 use super::mounts::LoadMounts;
 use super::references::{self, References};
-use super::users::Served;
-use super::{Scope, health, orchestrators, overlay};
+use super::{health, orchestrators, overlay};
 use crate::kernel::Address;
 
 /// With `suspects`, only those processes' files, directories and mappings are looked at.
@@ -134,7 +134,7 @@ impl Walk<'_> {
             .census
             .mounts
             .load_dentries(self.context.kernel, paths.iter().map(|path| path.dentry));
-        self.context.census.has_copies_at_risk = self.context.scope == Scope::Release;
+        self.context.census.has_copies_at_risk = self.context.scope.has_hazards();
         self.context.finish()
     }
 
@@ -225,7 +225,7 @@ impl Walk<'_> {
                 && other.open_count > 0
                 && bdev.is_some_and(|bdev| bdev.disk == other.disk)
         });
-        let is_asked = self.context.scope >= Scope::Users;
+        let is_asked = self.context.scope.has_faults();
         let health = if open_count > 0 || is_asked {
             health::of(self.context.sources, &self.context.bdevs, &info, 0)
         } else {
@@ -307,7 +307,7 @@ impl Walk<'_> {
         for found in references::accounting(self.context.kernel, address).unwrap_or_default() {
             self.add_known(found);
         }
-        let is_asked = self.context.scope >= Scope::Users;
+        let is_asked = self.context.scope.has_faults();
         if is_asked {
             self.find_failure(address, &mut filesystem);
         }
@@ -340,13 +340,13 @@ impl Walk<'_> {
                 .or_default()
                 .push(swap);
         }
-        if is_asked && !self.in_passing.contains(&address) {
+        if self.context.scope.has_users() && !self.in_passing.contains(&address) {
             let on_node = self.context.census.node.mounts_of(address).to_vec();
             if !on_node.is_empty() {
                 self.examine(&on_node, false);
             }
         }
-        if !node_unmounted && self.context.scope == Scope::Release {
+        if !node_unmounted && self.context.scope.has_hazards() {
             self.copies_at_risk(address, &mut filesystem);
         }
         self.context.census.filesystems.insert(address, filesystem);

@@ -139,8 +139,9 @@ impl Mounts {
     fn approach<'a>(&self, order: &'a Order) -> Checked<&'a [u8]> {
         let name = go_to_parent(order)?;
         let is_it = match recognise(order, CWD, name) {
-            // A filesystem that has shut down answers no `stat`, and `/proc` does not ask it.
-            Err(Errno::IO) => {
+            // A filesystem that has shut down answers no `stat`, nor does a user's FUSE answer root's.
+            // `/proc` does not ask it.
+            Err(Errno::IO | Errno::ACCESS) => {
                 let id = order.id.to_string();
                 let device = order.device.map(|device| device.to_string());
                 self.mount_id(b".")? != id

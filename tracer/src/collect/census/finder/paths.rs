@@ -1,58 +1,22 @@
-//! From a path, a source, a number or a pod's UID to a subject.
+//! What a path stands for: on the node, where it was typed, or in any other namespace.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use rustix::fs::FileType;
 use tracer_model::census::Location;
 use tracer_model::history::History;
 use tracer_model::volume::{is_ephemeral, volume_path};
-use tracer_model::{DeviceNumber, Gap, Pid, Printable, Query, Subject, Unknown};
+use tracer_model::{Pid, Printable, Subject, Unknown};
 
-use super::context::{Context, Placed};
-use super::path_walk::Lost;
-use super::superblocks::{source_of, type_of};
-use super::{Scope, Sources};
+use super::Finder;
+use crate::collect::census::context::Placed;
+use crate::collect::census::path_walk::Lost;
+use crate::collect::census::superblocks::type_of;
 use crate::kernel::{Address, Pointer};
 
 /// Where a container is commonly given the node's root.
 const PREFIXES: [&[u8]; 2] = [b"/host/", b"/rootfs/"];
-/// How many of a filesystem's mounts outside the node are asked for their source and their path.
-const SAMPLE: usize = 8;
 
-pub struct Finder<'a> {
-    context: Context<'a>,
-    query: &'a Query,
-    /// The namespace in which the query was typed, unless that is the node.
-    asker: Option<Address>,
-    all_mounts: Option<Vec<Placed>>,
-}
-
-impl<'a> Finder<'a> {
-    pub fn new(sources: &'a Sources<'a>, query: &'a Query) -> Self {
-        let mut context = Context::new(sources, Scope::Holders);
-        let node = &context.census.node.namespaces;
-        let inode = query
-            .namespace
-            .filter(|&it| node.iter().all(|own| own.inode != it));
-        if inode.is_some() {
-            context.load_all_namespaces();
-        }
-        let mut namespaces = context.census.namespaces.iter();
-        let asker = namespaces
-            .find(|(_, found)| Some(found.inode) == inode)
-            .map(|(&id, _)| id);
-        Self {
-            context,
-            query,
-            asker,
-            all_mounts: None,
-        }
-    }
-
-    /// Why something that was not found may exist all the same.
-    pub fn gap(self) -> Option<Gap> {
-        self.context.finish().gaps.first().copied()
-    }
-
+impl Finder<'_> {
     /// `Ok(None)` if there is no such path.
     pub fn at_path(&mut self, history: &History) -> Result<Option<Subject>, Unknown> {
         let Some(path) = self.query.path.as_ref().map(Printable::to_bytes) else {
@@ -142,7 +106,7 @@ impl<'a> Finder<'a> {
         Some((self.context.location_at(path)?, rest))
     }
 
-    fn subject_at(&mut self, at: Location) -> Option<Subject> {
+    pub(super) fn subject_at(&mut self, at: Location) -> Option<Subject> {
         let (kind, number) = self.context.kind_of(at.dentry)?;
         if kind == FileType::BlockDevice
             && let Some(info) = self.context.sources.sysfs.by_number(number)
@@ -169,22 +133,6 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn mount(&self, mount: Address) -> Option<Subject> {
-        let found = self.context.census.mounts.get(mount)?;
-        Some(Subject::Mount {
-            filesystem: found.filesystem,
-            id: found.id,
-        })
-    }
-
-    /// What the node sees at a directory that another namespace has too.
-    fn on_node(&mut self, dentry: Address) -> Option<Location> {
-        let census = &self.context.census;
-        let mount = *(census.mounts.directories(dentry))
-            .find_map(|it| census.node.by_root.get(&it)?.first())?;
-        Some(self.context.topmost(Location { mount, dentry }))
-    }
-
     /// A copy stands for the node's own directory, and a workload's own mount for itself.
     fn outside_the_node(&mut self, mount: Address) -> Option<Subject> {
         let census = &self.context.census;
@@ -202,12 +150,6 @@ impl<'a> Finder<'a> {
         } else {
             self.mount(mount)
         }
-    }
-
-    fn all_mounts(&mut self) -> Vec<Placed> {
-        self.all_mounts
-            .get_or_insert_with(|| self.context.all_mounts())
-            .clone()
     }
 
     /// Reads these mounts, and returns those that are in a namespace.
@@ -284,90 +226,5 @@ impl<'a> Finder<'a> {
                 && context.census.node.mounts_of(id).is_empty()
         });
         left.next().map(|(&id, _)| Subject::Filesystem(id))
-    }
-
-    pub fn numbered(&self, number: DeviceNumber) -> Option<Subject> {
-        let mut all = self.context.superblocks.all().iter();
-        let found = all.find(|it| it.device == number && number != DeviceNumber::default());
-        found.map(|found| Subject::Filesystem(found.address))
-    }
-
-    /// The node's mounts of each filesystem that is on no device, or a few others where it has none.
-    fn without_device(&mut self) -> Vec<Address> {
-        let (mut all, mut counts) = (self.all_mounts(), FxHashMap::default());
-        let Context {
-            census,
-            superblocks,
-            ..
-        } = &self.context;
-        all.retain(|found| {
-            let count: &mut usize = counts.entry(found.filesystem).or_default();
-            *count += 1;
-            let is_left = census.node.mounts_of(found.filesystem).is_empty();
-            superblocks
-                .get(found.filesystem)
-                .is_some_and(|it| !it.is_on_device())
-                && (census.is_on_node(found.mount) || is_left && *count <= SAMPLE)
-        });
-        let mounts: Vec<_> = all.into_iter().map(|found| found.mount).collect();
-        self.context.load_mounts(&mounts);
-        mounts
-    }
-
-    /// The filesystems that were mounted from what the query names, each with its number and a path.
-    pub fn mounted_from(&mut self) -> Vec<(Subject, Printable)> {
-        let mut mounts = self.without_device();
-        let (context, table, mut seen) = (
-            &self.context,
-            &self.context.census.mounts,
-            FxHashSet::default(),
-        );
-        mounts.retain(|&mount| self.query.is_source(&source_of(context.kernel, mount)));
-        let found = mounts.into_iter().filter_map(|mount| {
-            let id = Some(table.get(mount)?.filesystem).filter(|&id| seen.insert(id))?;
-            let name = format!(
-                "{} ({})",
-                context.superblocks.get(id)?.device,
-                table.path(mount).printable()
-            );
-            Some((Subject::Filesystem(id), name.parse().ok()?))
-        });
-        found.collect()
-    }
-
-    /// The mounts in a volume's directory of the filesystems that are on no device, with their paths.
-    pub fn volume_mounts(&mut self) -> Vec<(Subject, Vec<u8>)> {
-        let mounts = self.without_device().into_iter();
-        let paths = mounts
-            .filter_map(|it| Some((self.mount(it)?, self.context.census.mounts.path(it).bytes)));
-        paths
-            .filter(|(_, path)| volume_path(path).is_some())
-            .collect()
-    }
-
-    /// The directory of the pod or allocation that has this id, if anything is mounted below it, or
-    /// it is in kubelet's usual place.
-    pub fn pod_directory(&mut self) -> Option<Subject> {
-        let id = self.query.text.to_ascii_lowercase();
-        if id.contains('/') || id.trim_matches('.').is_empty() {
-            return None;
-        }
-        self.all_mounts();
-        let dentries = &self.context.census.mounts.dentries;
-        let is_it = |found: &tracer_model::census::Dentry| {
-            let parent = dentries.get(&found.parent).map(|it| &*it.name);
-            *found.name == *id.as_bytes() && matches!(parent, Some(b"pods" | b"per-alloc"))
-        };
-        let dentry = dentries
-            .iter()
-            .find(|(_, found)| is_it(found))
-            .map(|(&dentry, _)| dentry);
-        let at = dentry.and_then(|dentry| self.on_node(dentry)).or_else(|| {
-            let root = self.context.node_root()?;
-            self.context
-                .follow_path(root, format!("/var/lib/kubelet/pods/{id}").as_bytes())
-                .ok()
-        });
-        self.subject_at(at?)
     }
 }
