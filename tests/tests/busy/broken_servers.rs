@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use scenarios::{
-    Agent, Fuse, Kind, NfsServer, Pid, Process, Report, Scratch, Signal, State, busymount,
-    eventually, sh, try_sh, wait_for, why,
+    Agent, Fuse, Kind, Namespace, NfsServer, Pid, Process, Propagation, Report, Scratch, Signal,
+    State, busymount, eventually, sh, try_sh, wait_for, why,
 };
 
 use crate::{expect_unmountable, follow, modules_have_types};
@@ -138,7 +138,7 @@ fn a_directory_that_the_server_has_lost_is_stale() {
             .expect_failure()
             .expect_text("Stale");
 
-        if modules_have_types() {
+        if version == 3 || modules_have_types() {
             follow(&once_broken(&lost, "stale"), &lost);
         } else {
             assert_eq!(why(&lost).state, State::Free);
@@ -146,4 +146,20 @@ fn a_directory_that_the_server_has_lost_is_stale() {
         }
         expect_unmountable(&kept);
     }
+}
+
+#[test]
+fn the_copy_of_a_mount_whose_daemon_has_died_is_released() {
+    let fuse = Fuse::start("");
+    let holder = Namespace::copy(Propagation::Private);
+    fuse.signal(Signal::KILL);
+    follow(&once_broken(&fuse, "disconnected"), &fuse);
+
+    let report = once_broken(&fuse, "disconnected");
+    assert_eq!(
+        (report.state, report.pids()),
+        (State::Leaked, vec![holder.pid()])
+    );
+    report.follow();
+    assert_eq!(why(&fuse).state, State::Free);
 }

@@ -110,7 +110,7 @@ fn a_file_that_is_no_whole_snapshot_gets_a_clear_error() {
     for (file, words) in [
         (scratch.write("cut", &whole[..whole.len() / 2]), "cut short"),
         (
-            scratch.write("newer", whole.replacen("\"version\":1", "\"version\":2", 1)),
+            scratch.write("newer", whole.replacen("\"version\":2", "\"version\":3", 1)),
             "newer busymount",
         ),
         ("/etc/passwd".to_owned(), "not a busymount snapshot"),

@@ -107,7 +107,11 @@ fn openers(volume: &Volume, seen: &mut Seen) {
          mkdir -p {store}; echo udev_path={} >{store}/control; echo 1 >{store}/enable",
         claimed.path()
     ));
-    let _claim = Cleanup::new(format!("rmdir {store}"));
+    let _claim = Cleanup::new(format!(
+        "mount -t configfs none /sys/kernel/config; rmdir {store}"
+    ));
+    why(&claimed, seen);
+    sh("umount /sys/kernel/config");
     why(&claimed, seen);
 }
 

@@ -83,20 +83,16 @@ impl Kernel {
     /// The client marks no directory as stale, and only forgets all that it knew of it. See
     /// `__nfs_revalidate_inode` in <https://github.com/torvalds/linux/blob/v6.12/fs/nfs/inode.c>.
     pub fn is_stale_on_nfs(&self, dentry: Address) -> Option<bool> {
-        let (inode, nfs) = (
-            self.pointer(dentry, &[self.layout.dentry_inode])?,
-            self.modules.nfs(),
-        );
+        let inode = self.pointer(dentry, &[self.layout.dentry_inode])?;
+        // A server that still has a removed directory in its cache only reports that it has no link.
+        if self.row(inode, [self.layout.inode_links])?[0].u32() == 0 {
+            return Some(true);
+        }
+        let nfs = self.modules.nfs();
         let [flags, validity] = self.row(
             inode.container(nfs.inode?),
             [nfs.inode_flags?, nfs.inode_validity?],
         )?;
-        // A server that still has a removed directory in its cache only reports that it has no link.
-        let [links] = self.row(inode, [self.layout.inode_links])?;
-        Some(
-            links.u32() == 0
-                || flags.0 & NFS_INO_STALE != 0
-                || validity.0 & ALL_INVALID == ALL_INVALID,
-        )
+        Some(flags.0 & NFS_INO_STALE != 0 || validity.0 & ALL_INVALID == ALL_INVALID)
     }
 }

@@ -6,6 +6,9 @@ use crate::census::KernelUser;
 use crate::report::{Advice, Kernel};
 use crate::{Printable, printable};
 
+/// A flush within a second of the last, as any `exportfs` makes one, is put off for half a minute.
+/// See `write_flush` in <https://github.com/torvalds/linux/blob/v6.12/net/sunrpc/cache.c>.
+const FLUSH: &str = "sleep 2 && exportfs -f";
 const LIO: &str = "/sys/kernel/config/target";
 const NVMET: &str = "/sys/kernel/config/nvmet/subsystems";
 
@@ -51,13 +54,16 @@ pub(super) fn step(user: &KernelUser) -> Advice {
             is_listed: true,
         } => Advice::now(
             "once no client uses it, stop exporting it",
-            [format!("exportfs -u {}", word(&format!("{client}:{path}")))],
+            [
+                format!("exportfs -u {}", word(&format!("{client}:{path}"))),
+                FLUSH.to_owned(),
+            ],
         ),
         KernelUser::Nfsd {
             is_listed: false, ..
         } => Advice::now(
             "have the NFS server forget it. A client's next request can bring it back",
-            ["exportfs -f".to_owned()],
+            [FLUSH.to_owned()],
         ),
         KernelUser::Lio { backstore, links } => {
             let unlink = links.iter().map(|link| {
