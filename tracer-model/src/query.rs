@@ -37,8 +37,8 @@ pub enum Unknown {
     #[error("\"{0}\" could be more than one thing. Name one of these: {names}", names = listed(.1))]
     Ambiguous(Printable, Vec<Printable>),
     #[error(
-        "nothing has {0} open, and nothing is mounted there. Whether it exists or is a symbolic link is \
-         not known: a look-up could hang, or make an unmount fail. If it is a link, name what it leads to"
+        "{0} is not in the kernel's cache of names, and a look-up could hang or make an unmount fail. Unless it \
+         is a link, or is spelled otherwise there, nothing has it open and nothing is mounted on it"
     )]
     NotLookedUp(Printable),
     #[error(

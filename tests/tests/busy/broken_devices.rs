@@ -223,7 +223,13 @@ fn a_storm_is_cured_at_its_own_path() {
             assert_eq!(report.json["faults"][0]["path"], path);
             assert_eq!(report.commands(), reports[0].commands());
         }
-        reports[0].follow();
+        sh(format!(
+            "mount --make-private {path}; mount -t tmpfs precious {path}"
+        ));
+        assert!(why(path).commands().is_empty());
+        sh(format!("umount {path}"));
+        let _user = Process::holding(format!("cd {path}"));
+        why(path).follow();
         assert!(why(path).faults().is_empty() && count() <= before + 1);
         assert!(is_mounted(&neighbour) && is_mounted(volume.mount_point()));
     }

@@ -8,7 +8,7 @@ use scenarios::{
     State, busymount, eventually, sh, try_sh, wait_for, why,
 };
 
-use crate::{expect_unmountable, follow, modules_have_types};
+use crate::{expect_unmountable, follow, is_mounted, modules_have_types};
 
 /// The first report that has this fault. `why` must then end within two seconds.
 #[track_caller]
@@ -162,4 +162,40 @@ fn the_copy_of_a_mount_whose_daemon_has_died_is_released() {
     );
     report.follow();
     assert_eq!(why(&fuse).state, State::Free);
+}
+
+#[test]
+fn a_mount_below_a_dead_one_goes_with_that() {
+    let fuse = Fuse::start("");
+    sh(format!(
+        "mkdir {fuse}/below; mount -t tmpfs below {fuse}/below"
+    ));
+    let user = Process::holding(format!("cd {fuse}/below"));
+    fuse.signal(Signal::KILL);
+
+    let report = once_broken(format!("{fuse}/below"), "disconnected");
+    assert!(
+        report.commands().is_empty() && report.advice().contains(&format!("why {fuse} ")),
+        "{report}"
+    );
+    why(&fuse).follow();
+    assert!(user.pid().has_ended() && !is_mounted(&fuse));
+}
+
+#[test]
+fn no_name_is_looked_up_on_an_image_whose_file_is_on_fuse() {
+    let (fuse, path) = (Fuse::start(""), Scratch::new());
+    sh(format!(
+        "cp /var/lib/blank/ext4 {fuse}/image; modprobe loop; mount -o loop {fuse}/image {path}; udevadm settle"
+    ));
+    let user = Process::holding(format!("cd {path}"));
+
+    busymount(&["why", &format!("{path}/lost+found/a")])
+        .expect_code(2)
+        .expect_text("could hang");
+    drop(user);
+    sh(format!("umount {path}"));
+    eventually("the loop device to let go", || {
+        why(&fuse).state == State::Free
+    });
 }

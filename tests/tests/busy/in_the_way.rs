@@ -1,7 +1,7 @@
 //! What stops an unmount. Each scenario checks the report, then does as it advises.
 
 use scenarios::{
-    Agent, Cause, Container, Kind, Namespace, Process, Propagation, Scratch, State, Volume,
+    Agent, Cause, Container, Fuse, Kind, Namespace, Process, Propagation, Scratch, State, Volume,
     busymount, sh, try_sh, why,
 };
 
@@ -261,4 +261,83 @@ fn a_reference_that_is_not_found_is_unexplained() {
     drop(opener);
     expect_unmountable(&directory);
     assert!(!is_mounted(&directory));
+}
+
+#[test]
+fn the_original_of_a_recursive_bind_stays_with_its_users() {
+    let (live, jail) = (Scratch::new(), Scratch::new());
+    sh(format!(
+        "mount -t tmpfs live {live}; mkdir {live}/db {jail}/live; mount -t tmpfs db {live}/db; echo kept >{live}/db/file
+         mount --rbind {live} {jail}/live"
+    ));
+    let user = Process::holding(format!("cd {live}/db"));
+
+    let of_inner = why(format!("{jail}/live/db"));
+    assert!(
+        of_inner
+            .advice()
+            .contains(&format!("takes {live}/db along")),
+        "{of_inner}"
+    );
+    assert!(why(&jail).pids().is_empty());
+    follow(
+        &blocked_by(format!("{jail}/live"), &[]),
+        format!("{jail}/live"),
+    );
+    assert_eq!(sh(format!("cat {live}/db/file")), "kept");
+    drop(user);
+    follow(&why(&live), &live);
+}
+
+#[test]
+fn a_fuse_daemon_is_not_ended_for_the_mount_that_it_reads() {
+    let volume = Volume::mounted();
+    let fuse = Fuse::showing(volume.mount_point(), "");
+
+    let report = blocked_by(volume.mount_point(), &[fuse.pid()]);
+    assert!(
+        !report.advice().contains("kill") && report.advice().contains(&format!("why {fuse}")),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_covered_mount_names_its_cover() {
+    let top = Scratch::new();
+    sh(format!(
+        "mkdir -p {top}/a/b; mount -t tmpfs under {top}/a/b; mount -t tmpfs cover {top}/a"
+    ));
+    try_sh(format!("umount {top}/a/b")).expect_failure();
+
+    let report = why(format!("{top}/a/b"));
+    assert!(
+        report.state == State::InUse && report.advice().contains(&format!("why {top}/a ")),
+        "{report}"
+    );
+    follow(&why(&top), format!("{top}/a/b"));
+}
+
+#[test]
+fn among_many_mounts_the_one_in_use_comes_first() {
+    let top = Scratch::new();
+    sh(format!("mount -t tmpfs top {top}"));
+    let at = |name: u32| format!("{top}/{name}");
+    for name in (0..60).chain([59; 100]) {
+        std::fs::create_dir_all(at(name)).unwrap();
+        rustix::mount::mount(
+            "one",
+            at(name),
+            "tmpfs",
+            rustix::mount::MountFlags::empty(),
+            None,
+        )
+        .unwrap();
+    }
+    let user = Process::holding(format!("cd {}", at(0)));
+
+    let report = why(&top);
+    assert_eq!(report.holders[0].held_by[0].pid, Some(user.pid()));
+    assert_eq!(report.holders[1].field("count"), 101);
+    drop(user);
+    sh(format!("umount --lazy {top}"));
 }

@@ -153,3 +153,25 @@ fn a_nomad_plugins_mount_is_trapped() {
         assert_eq!(why(&path).state, State::Free);
     }
 }
+
+#[test]
+fn a_tmpfs_that_may_be_a_workloads_own_goes_only_by_name() {
+    let pod = pod_directory();
+    let path = published(&pod, "pvc-own");
+    let job = Namespace::copy_and(
+        Propagation::Private,
+        format!("mount -t tmpfs own {path}; echo kept >{path}/file"),
+    );
+
+    for target in [&pod, &path] {
+        assert!(!why(target).advice().contains("--apply"));
+    }
+    busymount(&["release", "--apply", &pod]).expect_code(1);
+    busymount(&["release", "--apply", "--at-risk", "/proc"])
+        .expect_success()
+        .expect_text("nothing was changed");
+    assert_eq!(
+        job.sh(format!("test -e /proc/self; cat {path}/file")),
+        "kept"
+    );
+}

@@ -162,14 +162,18 @@ fn a_mount_in_the_askers_own_namespace_is_explained_there() {
         format!("mount -t tmpfs own {directory}; cd {directory}"),
     );
 
-    let outcome = job
-        .try_sh(format!("busymount why --json {directory}"))
-        .expect_code(1);
-    let report = Report::from_json(json(&outcome.stdout));
-    assert_eq!(
-        (report.subject(), report.pids()),
-        ("mount", vec![job.pid()])
-    );
+    for on_node in ["true", "mount -t tmpfs nodes"] {
+        sh(format!("{on_node} {directory}"));
+        let outcome = job
+            .try_sh(format!("busymount why --json {directory}"))
+            .expect_code(1);
+        let report = Report::from_json(json(&outcome.stdout));
+        assert_eq!(
+            (report.subject(), report.pids()),
+            ("mount", vec![job.pid()])
+        );
+    }
+    sh(format!("umount {directory}"));
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub struct Census {
     /// count. That is zero where the count was not read.
     #[serde(default, with = "entries")]
     pub examined: FxHashMap<ObjectId, u32>,
-    /// For a directory that was asked about, the mounts at or below it that the node has not.
+    /// For a directory that was asked about, the mounts at or below it that its own path does not show.
     #[serde(default, with = "entries")]
     pub left_below: FxHashMap<ObjectId, Vec<ObjectId>>,
     /// Those of the referring processes that are the oldest in their cgroups.
@@ -143,6 +143,10 @@ impl Census {
     pub fn unexplained_users(&self, mount: ObjectId) -> u32 {
         let count = self.examined.get(&mount).copied().unwrap_or(0);
         count.saturating_sub(self.explained_users(mount))
+    }
+
+    pub fn has_users(&self, mount: ObjectId) -> bool {
+        !self.references_to(Target::Mount(mount)).is_empty() || self.unexplained_users(mount) > 0
     }
 
     pub fn explained_users(&self, mount: ObjectId) -> u32 {

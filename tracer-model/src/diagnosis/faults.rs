@@ -9,7 +9,7 @@ use crate::text::{clock_time, some_of};
 use crate::{DeviceInfo, ObjectId, Printable, Snapshot, Subject, plan, printable};
 
 /// This many mounts on one path are a storm.
-pub(super) const STORM: usize = 1000;
+const STORM: usize = 1000;
 const MAX_FAULTS: usize = 20;
 
 #[derive(Default)]
@@ -266,11 +266,16 @@ impl Faults {
             let under = table
                 .lineage(top)
                 .take_while(|&(at, _)| table.covers_parent(at));
-            let count = under.count() + 1;
+            let roots: Vec<_> = under.map(|(_, found)| found.root).collect();
+            let count = roots.len() + 1;
             if count >= STORM {
                 let path = table.path(top).printable();
                 let summary = format!("{count} mounts lie on top of each other at {path}");
-                let cures = cures::storm(&path, snapshot.namespace_unless_first(top));
+                let cures = cures::storm(
+                    &path,
+                    snapshot.namespace_unless_first(top),
+                    roots.iter().all(|&it| it == roots[0]),
+                );
                 let fault = Fault {
                     path: Some(path),
                     mounts: Some(count),

@@ -165,6 +165,7 @@ impl Snapshot {
                 other_references: 0,
                 is_init: false,
                 is_main: false,
+                serves: None,
                 writes: false,
                 workload,
             };

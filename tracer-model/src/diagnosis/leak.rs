@@ -128,8 +128,18 @@ impl Snapshot {
             basis: Basis::Inferred,
             is_doubtful: !attached
                 .iter()
-                .any(|&mount| self.is_in_volume_directory(mount)),
+                .any(|&mount| self.may_go_on_inference(mount)),
         }
+    }
+
+    /// Whether it is a volume's mount, whose data a wrong unmount would not destroy.
+    pub(crate) fn may_go_on_inference(&self, mount: ObjectId) -> bool {
+        let filesystem = self
+            .census
+            .mounts
+            .get(mount)
+            .and_then(|it| self.census.filesystems.get(&it.filesystem));
+        self.is_in_volume_directory(mount) && filesystem.is_none_or(|it| it.fs_type != "tmpfs")
     }
 
     /// In kubelet's or Nomad's, or in one that the operator has named.

@@ -308,6 +308,9 @@ impl Builder<'_> {
             .max_by_key(|actor| actor.time)
             .filter(|_| group.mounts.len() > SAMPLE);
         let found = table.get(shown).copied().unwrap_or_default();
+        // The probes see only the mounts of block devices, and of trees that may have some.
+        let is_watched = snapshot.census.device_of(found.filesystem).is_some()
+            || snapshot.provenance(shown) == Provenance::Inherited;
         let mut paths = paths.into_iter();
         let mount = report::Mount {
             path: paths.next(),
@@ -319,7 +322,7 @@ impl Builder<'_> {
             was_on_node: snapshot.was_the_nodes(found.filesystem),
             failure: snapshot.failure_of(shown),
             made: latest
-                .or_else(|| snapshot.maker(shown).filter(|_| attached))
+                .or_else(|| snapshot.maker(shown).filter(|_| attached && is_watched))
                 .map(|actor| snapshot.actor(actor)),
             ..report::Mount::default()
         };

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use super::faults::Faults;
 use super::tree::{Builder, Listed};
 use super::{Detail, advice, blank};
-use crate::census::{Attachment, Location, Reference, Target};
+use crate::census::{Attachment, Failure, Location, Reference, Target};
 use crate::propagation::{self, Reach};
 use crate::report::{Holder, Report, State};
 use crate::volume::{VolumePath, is_ephemeral, volume_path};
@@ -45,7 +45,7 @@ pub(super) fn of_mount(
     let mount = census.mount_by_id(filesystem, id)?;
     census.examined.get(&mount)?;
     let mut builder = Builder::new(snapshot, detail);
-    let mut holders = builder.in_the_way_of(mount);
+    let (mut entry, mut holders) = builder.in_the_way_of(mount);
     holders.0.extend(builder.daemons(filesystem));
     let device = census.device_of(filesystem);
     let staying = snapshot.staying_without(filesystem, mount);
@@ -60,9 +60,28 @@ pub(super) fn of_mount(
         mounts_below: below.map(|&child| table.path(child).printable()).collect(),
         ..with_holders(snapshot, Subject::Mount { filesystem, id }, holders, detail)?
     };
-    let faults = Faults::of_mounts(snapshot, &table.with_descendants(vec![mount]));
+    // Its path must be looked up, through every mount on the way.
+    let is_dead = |&at: &ObjectId| {
+        snapshot
+            .failure_of(at)
+            .is_some_and(|it| it != Failure::ShutDown)
+    };
+    let dead = table.lineage(mount).skip(1).map(|(at, _)| at).find(is_dead);
+    let cover = table.covers_on_the_way(mount).next();
+    entry.obstacle = cover.or(dead).map(|other| table.path(other).printable());
+    if cover.is_some() {
+        report.state = State::InUse;
+    }
+    let mounts = table.with_descendants(vec![mount]).into_iter().chain(dead);
+    let faults = Faults::of_mounts(snapshot, &mounts.collect::<Vec<_>>());
     let whole = snapshot.describe(census.whole_of(Subject::Filesystem(filesystem)))?;
-    report.advice = advice::on_mount(&report, &snapshot.single(mount), whole.name(), &faults);
+    let unmount = advice::Unmount {
+        mount: entry,
+        name: whole.name().clone(),
+        taken_along: builder.taken_along(mount),
+        is_frozen: census.filesystems[&filesystem].frozen,
+    };
+    report.advice = advice::on_mount(&report, &unmount, &faults);
     report.faults = faults.found;
     Some(report)
 }

@@ -1,13 +1,11 @@
 //! The holder tree: what opens a device, what keeps that, and so on down to processes.
 
-use std::cell::OnceCell;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Detail;
 use super::advice::{describe_kernel_user, is_daemon};
+use super::unmount::Unmounts;
 use crate::census::{self, Device, Health, Reference, Referrer, Target, Task};
-use crate::propagation::Reach;
 use crate::report::{self, Holder, Io, Kind, Process, Upper, Via};
 use crate::{Cause, DeviceKey, ObjectId, Printable, Snapshot};
 
@@ -32,8 +30,7 @@ pub(super) struct Builder<'a> {
     expanded: FxHashSet<Target>,
     /// The namespaces on the way down to here. A torn read can make one seem to keep itself.
     entered: Vec<ObjectId>,
-    /// The mounts that something uses, worked out on first use.
-    pub busy: OnceCell<Reach<'a>>,
+    pub unmounts: Unmounts<'a>,
 }
 
 impl From<&Device> for report::Device {
@@ -106,7 +103,7 @@ impl<'a> Builder<'a> {
             depth: 0,
             expanded: FxHashSet::default(),
             entered: Vec::new(),
-            busy: OnceCell::new(),
+            unmounts: Unmounts::default(),
         }
     }
 
@@ -324,6 +321,9 @@ impl<'a> Builder<'a> {
             file: None,
             other_references: 0,
             writes: false,
+            serves: (via != Via::Serving)
+                .then(|| self.snapshot.served_by(task.pid))
+                .flatten(),
             is_main: self.snapshot.census.main_processes.contains(&task.pid),
             is_init: self.snapshot.init_processes.contains(&task.pid),
             workload: self.snapshot.workload_of(task),

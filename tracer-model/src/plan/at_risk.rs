@@ -31,6 +31,8 @@ impl Snapshot {
             .filter(|(_, found)| census.node_has_any(&found.mounts))
             .flat_map(|(id, found)| surviving_copies(census, id, found))
             .filter(|&copy| !self.is_being_built_from(copy))
+            // A workload needs its /proc and its /run, and no flush waits for them.
+            .filter(|&copy| held.device().is_some() || self.is_in_volume_directory(copy))
             .collect()
     }
 

@@ -213,7 +213,7 @@ impl Snapshot {
         let hazards = hazards::Hazards::new(self, &mounts, goal);
         for &mount in &mounts {
             let basis = hazards.basis(mount);
-            plan.is_doubtful |= basis == Basis::Inferred && !self.is_in_volume_directory(mount);
+            plan.is_doubtful |= basis == Basis::Inferred && !self.may_go_on_inference(mount);
             let step = self.step(mount, basis, goal);
             let is_declared = |step: &Step| {
                 step.workload.as_ref().is_some_and(|workload| {

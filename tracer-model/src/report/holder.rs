@@ -106,6 +106,9 @@ pub struct Mount {
     /// The workload asked for this mount; it did not come along with a parent directory.
     #[serde(default, skip_serializing_if = "is_default")]
     pub own: bool,
+    /// A mount elsewhere on the node that the unmounts below this one would take along.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reaches: Option<Printable>,
     /// The failure of its filesystem, which decides how it can be unmounted.
     #[serde(skip)]
     pub failure: Option<Failure>,
@@ -150,6 +153,9 @@ pub struct Process {
     /// Whether it has that file open for writing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub writes: bool,
+    /// Where a FUSE filesystem is mounted of which it is the daemon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serves: Option<Printable>,
     /// Whether it is the oldest in its cgroup, as a service's main process is.
     #[serde(skip)]
     pub is_main: bool,

@@ -30,11 +30,18 @@ pub fn query(word: &[u8]) -> Query {
     }
 }
 
-/// What the query may have been before it was pasted: with the colon of an error message or white
-/// space after it, with the escapes of `mountinfo`, or with those of a report.
+/// What the query may have been before it was pasted: with `findmnt`'s subvolume, the colon of an
+/// error message or white space after it, with the escapes of `mountinfo`, or with those of a report.
 fn other_spellings(query: &Query) -> Vec<Query> {
     type Respell = fn(&[u8]) -> Vec<u8>;
-    let respell: [Respell; 3] = [
+    let respell: [Respell; 4] = [
+        |it| {
+            it.split(|&byte| byte == b'[')
+                .next()
+                .filter(|_| it.starts_with(b"/dev/"))
+                .unwrap_or(it)
+                .to_vec()
+        },
         |it| {
             it.trim_ascii()
                 .strip_suffix(b":")

@@ -141,8 +141,9 @@ pub fn failure(
     }
 }
 
-/// `namespace` is that of the storm, unless it is PID 1's.
-pub fn storm(path: &Printable, namespace: Option<NamespaceInode>) -> Vec<Advice> {
+/// `namespace` is that of the storm, unless it is PID 1's. `is_alike` if all but its lowest mount
+/// show one directory.
+pub fn storm(path: &Printable, namespace: Option<NamespaceInode>, is_alike: bool) -> Vec<Advice> {
     let word = path.shell_word();
     // An unmount that propagates takes many along, so it is counted again after each.
     let command = format!(
@@ -153,5 +154,11 @@ pub fn storm(path: &Printable, namespace: Option<NamespaceInode>) -> Vec<Advice>
         "stop whatever mounts it again and again (busymount trace shows that), unmount the pile at this path{}, then ask again",
         place.unwrap_or_default()
     );
+    if !is_alike {
+        let summary = format!(
+            "{summary}. Not all of its mounts show the same directory, and a tmpfs loses its files. Once you have saved those: {command}"
+        );
+        return vec![Advice::now(summary, [])];
+    }
     vec![Advice::now(summary, namespace.is_none().then_some(command))]
 }

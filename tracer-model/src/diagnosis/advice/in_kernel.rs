@@ -9,6 +9,7 @@ use crate::{Printable, printable};
 /// A flush within a second of the last, as any `exportfs` makes one, is put off for half a minute.
 /// See `write_flush` in <https://github.com/torvalds/linux/blob/v6.12/net/sunrpc/cache.c>.
 const FLUSH: &str = "sleep 2 && exportfs -f";
+const BINFMT: &str = "/proc/sys/fs/binfmt_misc";
 const LIO: &str = "/sys/kernel/config/target";
 const NVMET: &str = "/sys/kernel/config/nvmet/subsystems";
 
@@ -53,7 +54,7 @@ pub(super) fn step(user: &KernelUser) -> Advice {
             path,
             is_listed: true,
         } => Advice::now(
-            "once no client uses it, stop exporting it",
+            "once no client has a file open, stop exporting it",
             [
                 format!("exportfs -u {}", word(&format!("{client}:{path}"))),
                 FLUSH.to_owned(),
@@ -101,10 +102,10 @@ pub(super) fn step(user: &KernelUser) -> Advice {
         ),
         KernelUser::BinfmtMisc { entry } => Advice::now(
             "remove the entry. Programs that need its interpreter then no longer start",
-            [format!(
-                "echo -1 > {}",
-                word(&format!("/proc/sys/fs/binfmt_misc/{entry}"))
-            )],
+            [
+                format!("test -e {BINFMT}/status || mount -t binfmt_misc none {BINFMT}"),
+                format!("echo -1 > {}", word(&format!("{BINFMT}/{entry}"))),
+            ],
         ),
         KernelUser::Acct => Advice::now("turn process accounting off", ["accton off".to_owned()]),
         KernelUser::Quota { of, mount_point } => Advice::now(

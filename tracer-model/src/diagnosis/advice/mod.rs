@@ -9,7 +9,7 @@ mod reasons;
 mod steps;
 
 pub(super) use self::in_kernel::describe as describe_kernel_user;
-pub(super) use self::paths::{on_directory, on_file, on_mount};
+pub(super) use self::paths::{Unmount, on_directory, on_file, on_mount};
 pub(super) use self::processes::is_daemon;
 use super::faults::Faults;
 use super::summarise;

@@ -3,7 +3,7 @@
 use super::steps::Steps;
 use super::{NO_IO, after_cures, before_a_drain, for_each_holder, reasons};
 use crate::diagnosis::faults::Faults;
-use crate::report::{Advice, Holder, Kind, Mount, Report, Subject, Topic};
+use crate::report::{Advice, FaultKind, Holder, Kind, Mount, Report, Subject, Topic};
 use crate::text::{counted, some_of};
 use crate::{Cause, Printable, State};
 
@@ -11,17 +11,55 @@ fn sickness(faults: &Faults) -> Vec<Advice> {
     Vec::from_iter((faults.is_sick && !faults.is_cut_off).then(|| Advice::new(Topic::Why, NO_IO)))
 }
 
-/// `name` is what `why` and `release` take for the mount's device or filesystem.
-pub fn on_mount(report: &Report, mount: &Mount, name: &Printable, faults: &Faults) -> Vec<Advice> {
-    let mut advice = sickness(faults);
-    advice.extend(after_cures(faults, || {
-        let mut steps = Steps::default();
+/// The mount that was asked about.
+pub struct Unmount {
+    /// Its `obstacle` covers its path, or is a dead mount that the path leads through.
+    pub mount: Mount,
+    /// What `why` and `release` take for its device or filesystem.
+    pub name: Printable,
+    /// Another of the node's mounts that goes when it does.
+    pub taken_along: Option<Printable>,
+    pub is_frozen: bool,
+}
+
+pub fn on_mount(report: &Report, unmount: &Unmount, faults: &Faults) -> Vec<Advice> {
+    let (mut advice, mut steps) = (sickness(faults), Steps::default());
+    let path = report.name().shell_word();
+    if let Some(other) = &unmount.mount.obstacle {
+        let why = format!("its path cannot be looked up because of the mount at {other}");
+        let ask = format!(
+            "deal with that first, as busymount why {} shows, then ask again",
+            other.shell_word()
+        );
+        return vec![Advice::new(Topic::Why, why), Advice::now(ask, [])];
+    }
+    if let Some(other) = unmount.taken_along.as_ref().filter(|_| !report.is_clear()) {
+        let summary = format!(
+            "know that its unmount takes {other} along. To prevent that, make the mount that it is on a slave (mount --make-slave)"
+        );
+        advice.push(Advice::new(Topic::First, summary));
+    }
+    if unmount.is_frozen && !faults.is_sick {
+        steps.add(
+            "thaw the filesystem, unless a snapshot is being taken: its writers wait, and a freeze outlives an unmount",
+            [format!("fsfreeze --unfreeze {path}")],
+        );
+    }
+    if faults
+        .found
+        .iter()
+        .any(|it| it.kind == FaultKind::MountStorm && it.path.as_ref() == Some(report.name()))
+    {
+        // The cure unmounts it.
+        steps.holders(&report.holders, None);
+        advice.extend([steps.finish(), faults.cures.clone()].concat());
+    } else {
         if !report.is_clear() || !faults.found.is_empty() {
-            steps.clear_and_unmount(&report.holders, mount);
+            steps.clear_and_unmount(&report.holders, &unmount.mount);
         }
-        steps.finish()
-    }));
-    advice.extend(afterwards(report, name));
+        advice.extend(after_cures(faults, || steps.finish()));
+    }
+    advice.extend(afterwards(report, &unmount.name));
     advice
 }
 
@@ -71,10 +109,7 @@ pub fn on_directory(
         let commands = others
             .iter()
             .map(|name| format!("busymount why {}", name.shell_word()));
-        let summary = format!(
-            "for the mounts that the node has not, ask: {}",
-            some_of(commands, 5)
-        );
+        let summary = format!("for the other mounts, ask: {}", some_of(commands, 5));
         advice.push(Advice::now(summary, []));
     }
     if let (State::Free, Subject::Directory { on, .. }) = (report.state, &report.subject)

@@ -110,6 +110,13 @@ impl Steps {
                 format!("have {command} (pid {pid}) let go; the node needs it running"),
                 [],
             ),
+            _ if let Some(path) = &process.serves => self.add(
+                format!(
+                    "do not end {command} (pid {pid}), which would lose what is written to {path}: unmount that, as busymount why {} shows",
+                    path.shell_word()
+                ),
+                [],
+            ),
             Via::Member => self.add(format!("end {command}"), [kill]),
             // The cure of a fault may have ended its wait, and so the process, by now.
             Via::Waiting => self.add(

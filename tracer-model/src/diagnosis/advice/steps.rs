@@ -1,7 +1,7 @@
 //! The smallest steps that free a device or a mount, from the top of its stack down.
 //!
-//! None of them is lazy. An unmount is forced only
-//! where its server does not answer.
+//! An unmount is forced only where its server does not answer, and is lazy only where mounts lie
+//! below a dead one. Neither is a cure for a holder.
 
 use super::{Remedy, in_kernel};
 use crate::census::Failure;
@@ -75,7 +75,10 @@ impl Steps {
         if list.len() > MAX_STEPS {
             let rest = counted(list.len() - MAX_STEPS, "more step", "more steps");
             list.truncate(MAX_STEPS);
-            list.push(Advice::now(format!("then ask again, for {rest}"), []));
+            list.push(Advice::now(
+                format!("then ask again, for at least {rest}"),
+                [],
+            ));
         }
         list
     }
@@ -109,10 +112,37 @@ impl Steps {
         let Some(path) = mount.path.as_ref().filter(|path| **path != "/") else {
             return self.add(ROOT, []);
         };
+        let word = path.shell_word();
+        if let Some(other) = &mount.reaches {
+            self.add(
+                format!("keep the unmounts below it from taking {other} and others along"),
+                mount
+                    .node_namespace
+                    .is_none()
+                    .then(|| format!("mount --make-rslave {word}")),
+            );
+        }
+        let is_below = |holder: &Holder| holder.cause == Some(Cause::MountBelow);
+        if mount.failure.is_some_and(|it| it != Failure::ShutDown) && holders.iter().any(is_below) {
+            let users = holders
+                .iter()
+                .flat_map(Holder::walk)
+                .filter(|it| it.held_by.is_empty() && !is_below(it));
+            self.holders(&users.cloned().collect::<Vec<_>>(), None);
+            return self.add(
+                "no path below it can be looked up, so once nothing uses them, detach it with the mounts below",
+                mount.node_namespace.is_none().then(|| format!("umount --lazy --no-canonicalize {word}")),
+            );
+        }
         self.holders(holders, None);
         // Each of the mounts on one path takes an unmount of its own, so none is left out as known.
         self.list.push(match mount.node_namespace {
+            _ if mount.survives_unmount == Some(false) => return,
             Some(inode) => Advice::now(format!("unmount {path} in mount namespace {inode}"), []),
+            None if mount.count > 1 => Advice::now(
+                format!("unmount the {} mounts at {path}, from the top", mount.count),
+                [],
+            ),
             None => Advice::now("unmount it", [unmount_command(path, mount.failure)]),
         });
     }
@@ -138,7 +168,7 @@ impl Steps {
                     [],
                 ),
                 Kind::Unexplained { references: 1.., .. } => self.add(
-                    "ask again, in case it was a system call under way. Otherwise look for an eCryptfs or cachefiles on it, or for an NFS client that has a file open",
+                    "look for a system call that waits on it, such as the open of a FIFO; for a client of the node's NFS server that has a file open; or for eCryptfs or cachefiles",
                     [],
                 ),
                 Kind::Kernel(_) | Kind::Unexplained { .. } => self.add(

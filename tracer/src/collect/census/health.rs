@@ -10,6 +10,7 @@ use super::{Sources, Sysfs};
 use crate::kernel::dm::Paths;
 
 const MAX_DEPTH: usize = 64;
+const MAX_STACK: usize = 1024;
 
 pub(super) fn of(sources: &Sources, bdevs: &Bdevs, info: &Arc<DeviceInfo>, depth: usize) -> Health {
     let Sources { kernel, sysfs, .. } = sources;
@@ -87,4 +88,25 @@ fn of_nvme(sysfs: &Sysfs, info: &Arc<DeviceInfo>) -> Health {
     } else {
         Health::Usable
     }
+}
+
+/// Whether it is usable, and no server or daemon is known to be behind it.
+pub(super) fn is_sure_to_answer(sources: &Sources, bdevs: &Bdevs, info: &Arc<DeviceInfo>) -> bool {
+    let mut stack = vec![info.clone()];
+    for _ in 0..MAX_STACK {
+        let Some(next) = stack.pop() else {
+            return !of(sources, bdevs, info, 0).is_sick();
+        };
+        let behind = bdevs
+            .get(&next.key)
+            .map(|bdev| bdev.behind.clone())
+            .unwrap_or_default();
+        // A loop device's file that is on no device may be on NFS or FUSE.
+        if next.kind == DeviceKind::Loop && behind.is_empty() || next.sysfs_name.starts_with("nbd")
+        {
+            break;
+        }
+        stack.extend([sources.sysfs.below(&next), behind].concat());
+    }
+    false
 }

@@ -11,9 +11,9 @@ use tracer_model::census::{Location, Mount};
 use tracer_model::{DeviceNumber, Printable};
 
 use super::context::Context;
-use super::health;
 use super::mounts::LoadMounts;
 use super::superblocks::magic;
+use super::{health, references};
 use crate::collect::paths;
 use crate::kernel::{Address, Pointer, Word};
 
@@ -226,6 +226,7 @@ impl Context<'_> {
         let has_users = self
             .count_users(&[mount])
             .is_some_and(|counts| counts != [0]);
+        references::of_loop_devices(self.kernel, self.sources.sysfs, &mut self.bdevs);
         let (census, table) = (&self.census, &self.census.mounts);
         let is_local = |(at, found): (Address, &Mount)| {
             let Some(superblock) = self
@@ -239,7 +240,7 @@ impl Context<'_> {
             (census.is_at_root(at)
                 || superblock.is_on_device()
                 || [magic::TMPFS, magic::SYSFS, magic::ZFS].contains(&superblock.magic))
-                && devices.all(|it| !health::of(self.sources, &self.bdevs, &it.info, 0).is_sick())
+                && devices.all(|it| health::is_sure_to_answer(self.sources, &self.bdevs, &it.info))
         };
         census
             .namespace_of(mount)

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 use tracer_model::Gap;
-use tracer_model::census::{Location, Target};
+use tracer_model::census::{Location, Mount, Target};
 use tracer_model::propagation::Reach;
 
 use super::kernel_users::Served;
@@ -39,6 +39,21 @@ impl Walk<'_> {
         if !self.examine(&mounts, true) && self.context.scope.has_users() {
             self.context.kernel.note(Gap::MountCount);
         }
+    }
+
+    /// What covers the path of these mounts, and the servers that a look-up of it would ask.
+    pub(super) fn examine_way_to(&mut self, mounts: &[Address]) {
+        self.context.load_covers(mounts);
+        let above = mounts
+            .iter()
+            .flat_map(|&it| self.context.census.mounts.lineage(it).skip(1));
+        let above = above.filter_map(|(_, it)| self.context.superblocks.get(it.filesystem));
+        self.visit_in_passing(
+            above
+                .filter(|it| it.is_remote())
+                .map(|it| it.address)
+                .collect(),
+        );
     }
 
     /// Takes in filesystems that a path only touches, so without the users of their other mounts.
@@ -138,22 +153,24 @@ impl Walk<'_> {
             .with_descendants(tops.clone())
             .into_iter()
             .filter_map(|it| table.get(it));
+        let place = |it: &Mount| (it.filesystem, it.mountpoint);
+        let listed: FxHashSet<_> = below.clone().map(place).collect();
         let below =
             below.filter(|it| self.context.superblocks.magic_of(it.filesystem) != magic::OVERLAY);
-        let roots: FxHashSet<_> = below.map(|it| it.root).chain([directory.dentry]).collect();
+        let roots: FxHashSet<_> = below.map(|it| it.root).collect();
         let nodes = census
             .node
             .mounts
             .values()
             .flatten()
             .filter_map(|&it| table.get(it));
-        let nodes: FxHashSet<_> = nodes.map(|it| (it.filesystem, it.mountpoint)).collect();
+        let nodes: FxHashSet<_> = nodes.map(place).collect();
         let left = all.into_iter().filter(|it| {
-            !nodes.contains(&(it.filesystem, it.mountpoint))
-                && !tops.contains(&it.mount)
-                && table
-                    .directories(it.mountpoint)
-                    .any(|at| roots.contains(&at))
+            let place = (it.filesystem, it.mountpoint);
+            // The node can have a mount in the directory itself by way of a bind elsewhere.
+            let has_it =
+                |at| at == directory.dentry || roots.contains(&at) && !nodes.contains(&place);
+            !listed.contains(&place) && table.directories(it.mountpoint).any(has_it)
         });
         let mut left: Vec<_> = left.map(|it| it.mount).collect();
         self.context.load_mounts(&left);

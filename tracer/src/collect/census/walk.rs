@@ -116,6 +116,7 @@ impl Walk<'_> {
         }
         self.follow();
         let referring = self.context.census.referring_processes();
+        self.record_daemons_among(&referring);
         let oldest = homes.values().map(|task: &Arc<Task>| task.pid);
         self.context.census.main_processes = oldest.filter(|pid| referring.contains(pid)).collect();
         let paths: Vec<_> = self
@@ -167,9 +168,9 @@ impl Walk<'_> {
         match subject {
             Subject::Mount { filesystem, id } => {
                 self.visit_in_passing(vec![filesystem]);
-                self.examine_tree(Vec::from_iter(
-                    self.context.census.mount_by_id(filesystem, id),
-                ));
+                let mount = Vec::from_iter(self.context.census.mount_by_id(filesystem, id));
+                self.examine_way_to(&mount);
+                self.examine_tree(mount);
             }
             Subject::Directory(at) => self.examine_directory(at),
             Subject::File(at) => drop(self.examine_file(at)),
@@ -189,6 +190,18 @@ impl Walk<'_> {
             .map(|bdev| bdev.info.key);
         for key in devices.collect::<Vec<_>>() {
             self.visit(Step::Device(key));
+        }
+    }
+
+    /// A holder that serves a FUSE filesystem must not be ended before that is unmounted.
+    fn record_daemons_among(&mut self, holders: &FxHashSet<Pid>) {
+        let is_holder = |it: &Reference| matches!(&it.referrer, Referrer::Task(task, _) if holders.contains(&task.pid));
+        let found = self.of_tasks.iter().flatten();
+        let served = found.filter(|(target, all)| {
+            matches!(target, Target::Connection(_)) && all.iter().any(is_holder)
+        });
+        for target in served.map(|(&target, _)| target).collect::<Vec<_>>() {
+            self.record(target, true);
         }
     }
 

@@ -182,6 +182,7 @@ fn a_subject_need_not_be_a_device() {
     for (pid, space) in [(70, node.own), (71, follower), (72, private)] {
         node.open(node.task(pid, "user", space.address), Some(space.volume));
     }
+    node.chain_on_mountpoint(&[node.own.volume, follower.volume, private.volume]);
     let (filesystem, id) = (node.filesystem, MountId(2));
     let subjects = [
         Subject::Mount { filesystem, id },
@@ -208,7 +209,7 @@ fn a_subject_need_not_be_a_device() {
     assert_eq!(pids(&mount), [Pid(70), Pid(71)]);
     assert_eq!(
         (filesystem.state, &pids(&filesystem)[..]),
-        (State::AtRisk, &[Pid(61)][..])
+        (State::AtRisk, &[Pid(70), Pid(71), Pid(61)][..])
     );
 }
 

@@ -348,6 +348,19 @@ impl FakeNode {
         self.pages().set(link, &[(0, link.0)]);
     }
 
+    /// Chains these mounts on the record of their directory, by which an unmount's copies are found.
+    pub fn chain_on_mountpoint(&self, mounts: &[Address]) {
+        let (layout, mut pages) = (&self.layout, self.pages());
+        let record = pages.allocate();
+        let mut last = record.member(layout.mountpoint_mounts);
+        for &mount in mounts {
+            let link = mount.member(layout.mount_mountpoint_link);
+            pages.set(mount, &[(layout.mount_mountpoint_record, record.0)]);
+            pages.set(last, &[(0, link.0)]);
+            last = link;
+        }
+    }
+
     /// Takes the mount out of its namespace. Unless it is `in_use`, it is freed too.
     pub fn unmount(&self, mount: Address, in_use: bool) {
         let (layout, mut pages) = (&self.layout, self.pages());

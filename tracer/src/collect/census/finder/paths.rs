@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 use rustix::fs::FileType;
 use tracer_model::census::Location;
 use tracer_model::history::History;
+use tracer_model::propagation::Position;
 use tracer_model::volume::{is_ephemeral, volume_path};
 use tracer_model::{Pid, Printable, Subject, Unknown};
 
@@ -22,6 +23,9 @@ impl Finder<'_> {
         let Some(path) = self.query.path.as_ref().map(Printable::to_bytes) else {
             return Ok(None);
         };
+        if let Some(own) = self.askers_own_mount(&path) {
+            return Ok(Some(own));
+        }
         let found = self
             .follow(&path)
             .and_then(|at| self.subject_at(at).ok_or(Lost::Missing));
@@ -41,10 +45,32 @@ impl Finder<'_> {
         }
     }
 
+    /// In a shell under `unshare`, the mount that `umount` would take there, where the node has
+    /// another whose unmount does not reach it. A container's paths are taken as the node's.
+    fn askers_own_mount(&mut self, path: &[u8]) -> Option<Subject> {
+        let root = self
+            .askers_root()
+            .filter(|it| it.dentry == self.context.census.node.root)?;
+        let own = self.context.follow_path(root, path).ok()?;
+        let root = self.context.node_root()?;
+        let nodes = self.context.follow_path(root, path).ok()?;
+        let table = &self.context.census.mounts;
+        let position = |at: Location| {
+            Position::of(table, at.mount)
+                .filter(|_| table.get(at.mount).is_some_and(|it| it.root == at.dentry))
+        };
+        let is_device = matches!(
+            self.context.kind_of(own.dentry),
+            Some((FileType::BlockDevice, _))
+        );
+        (!is_device && !position(nodes)?.reaches(table, position(own)?))
+            .then(|| self.mount(own.mount))?
+    }
+
     /// On the node, or else where it was typed. A container's own device nodes come first.
     fn follow(&mut self, path: &[u8]) -> Result<Location, Lost> {
         if let Some((start, rest)) = self.through_proc(path) {
-            return self.context.follow_path(start, rest);
+            return self.context.follow_path(start, &rest);
         }
         let own = self
             .askers_root()
@@ -75,35 +101,41 @@ impl Finder<'_> {
         Some(self.context.topmost(Location { mount, dentry }))
     }
 
-    /// Where `/proc/PID/root`, `cwd` or `fd/N` leads, and the rest of the path.
-    fn through_proc<'p>(&mut self, path: &'p [u8]) -> Option<(Location, &'p [u8])> {
+    /// Where `/proc/PID/root`, `cwd`, `exe` or `fd/N` leads, and the rest of the path.
+    fn through_proc(&mut self, path: &[u8]) -> Option<(Location, Vec<u8>)> {
         let (kernel, layout) = (self.context.kernel, &self.context.kernel.layout);
         let number = |digits: &[u8]| str::from_utf8(digits).ok()?.parse::<u32>().ok();
-        let mut names = path
-            .strip_prefix(b"/proc/")?
-            .splitn(3, |&byte| byte == b'/');
-        let pid = Pid(number(names.next()?)?);
-        let task = self.context.tasks.iter().find(|task| task.tid == pid)?.id;
-        let (link, rest) = (names.next()?, names.next().unwrap_or_default());
-        let fs = |member| {
-            Some((
-                kernel.pointer(task, &[layout.task_fs])?.member(member),
-                rest,
-            ))
+        let names: Vec<_> = path
+            .split(|&byte| byte == b'/')
+            .filter(|it| !it.is_empty())
+            .collect();
+        let ([b"proc", _, b"task", id, link, ref rest @ ..] | [b"proc", id, link, ref rest @ ..]) =
+            names[..]
+        else {
+            return None;
         };
-        let (path, rest) = match link {
-            b"root" => fs(layout.fs_root)?,
-            b"cwd" => fs(layout.fs_cwd)?,
-            b"fd" => {
+        let id = Pid(number(id)?);
+        let task = self.context.tasks.iter().find(|task| task.tid == id)?.id;
+        let fs = |member| Some(kernel.pointer(task, &[layout.task_fs])?.member(member));
+        let of_file =
+            |from, way: &[u32]| Some(kernel.pointer(from, way)?.member(layout.file_vfsmount));
+        let (path, rest) = match (link, rest) {
+            (b"root", _) => (fs(layout.fs_root)?, rest),
+            // A walk never goes above its start.
+            (b"cwd", _) if !rest.contains(&&b".."[..]) => (fs(layout.fs_cwd)?, rest),
+            (b"exe", []) => (
+                of_file(task, &[layout.task_mm, layout.mm_executable])?,
+                rest,
+            ),
+            (b"fd", [fd]) => {
                 let table = kernel.pointer(task, &[layout.task_files, layout.files_table])?;
                 let [size] = kernel.row(table, [layout.fd_table_size])?;
-                let slot = number(rest).filter(|&fd| fd < size.u32())?.checked_mul(8)?;
-                let file = kernel.pointer(table, &[layout.fd_table_files, slot])?;
-                (file.member(layout.file_vfsmount), &[][..])
+                let slot = number(fd).filter(|&fd| fd < size.u32())?.checked_mul(8)?;
+                (of_file(table, &[layout.fd_table_files, slot])?, &[][..])
             }
             _ => return None,
         };
-        Some((self.context.location_at(path)?, rest))
+        Some((self.context.location_at(path)?, rest.join(&b'/')))
     }
 
     pub(super) fn subject_at(&mut self, at: Location) -> Option<Subject> {

@@ -163,6 +163,16 @@ impl<'a> Scan<'a> {
                 // Files can be sent over a connection that has not been accepted yet.
                 for connection in kernel.pointers(&self.messages(sock), layout.message_sock) {
                     self.files_in_flight(held, connection);
+                    // It has the listener's path too.
+                    let via = Via::Socket(held.via.fd());
+                    self.add_path(
+                        Held {
+                            via,
+                            file: connection,
+                            ..held
+                        },
+                        path,
+                    );
                 }
             } else {
                 self.files_in_flight(held, sock);
