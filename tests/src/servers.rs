@@ -35,7 +35,8 @@ impl NfsServer {
 
     #[track_caller]
     pub fn start(&self) {
-        sh("rpc.nfsd 2");
+        // With no record of its clients, the server refuses an NFSv4 rename until its grace is over.
+        sh("rpc.nfsd --grace-time 10 2");
     }
 
     /// Ends its threads, which closes its port.
