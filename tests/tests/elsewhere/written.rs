@@ -275,10 +275,15 @@ fn an_ext4_that_an_error_has_made_read_only_is_refused_too() {
     ));
     assert_eq!(why(&volume).checks().len(), 1);
 
-    drop(OtherNode::sharing(volume.disk(), "ext4").mount());
+    let other = OtherNode::sharing(volume.disk(), "ext4");
+    drop(other.mount());
 
     sh(&expect_refusal(&volume, &["--apply"])[0]);
-    assert!(why(&volume).advice().contains("unless another node"));
+    // The disk is now on the node apart from its map, which therefore counts as cut off.
+    let report = why(&volume);
+    assert!(!report.advice().contains("restore a path"), "{report}");
+    other.expect_no_write(|| report.follow());
+    assert_eq!(volume.open_count(), 0);
 }
 
 #[test]
