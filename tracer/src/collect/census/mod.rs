@@ -33,6 +33,7 @@ mod users;
 mod uuids;
 mod waiters;
 mod walk;
+mod walk_device;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
