@@ -67,6 +67,11 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// Whether a path that leads through one of its mounts cannot be looked up.
+    pub fn stops_look_ups(self) -> bool {
+        self != Self::ShutDown
+    }
+
     /// Whether a request would wait, and not fail.
     pub fn hangs(self) -> bool {
         matches!(self, Self::Stopped | Self::Unresponsive(_))

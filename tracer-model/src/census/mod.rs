@@ -104,6 +104,16 @@ pub struct Task {
 }
 
 impl Census {
+    pub fn add_references(&mut self, target: Target, found: impl IntoIterator<Item = Reference>) {
+        self.references.entry(target).or_default().extend(found);
+    }
+
+    /// Where the first of the node's mounts of a filesystem is.
+    pub fn first_path_on_node(&self, filesystem: ObjectId) -> Option<Printable> {
+        let first = self.node.mounts_of(filesystem).first()?;
+        Some(self.mounts.path(*first).printable())
+    }
+
     pub fn references_to(&self, target: Target) -> &[Reference] {
         self.references.get(&target).map_or(&[], Vec::as_slice)
     }

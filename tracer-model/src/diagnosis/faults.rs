@@ -145,7 +145,7 @@ impl Faults {
         else {
             return;
         };
-        let path = first_path(snapshot, id);
+        let path = census.first_path_on_node(id);
         let place = path.as_ref().map_or_else(
             || "which the node has unmounted and something still holds".to_owned(),
             |path| format!("which is mounted at {path}"),
@@ -286,11 +286,6 @@ impl Faults {
             }
         }
     }
-}
-
-fn first_path(snapshot: &Snapshot, id: ObjectId) -> Option<Printable> {
-    let mount = snapshot.census.node.mounts_of(id).first()?;
-    Some(snapshot.census.mounts.path(*mount).printable())
 }
 
 /// The host in `HOST:/export` or `//HOST/share`.

@@ -85,10 +85,6 @@ impl Snapshot {
     /// Where the node has or had the filesystem. A copy still shows that.
     pub(super) fn mount_path(&self, id: ObjectId) -> Option<Printable> {
         let filesystem = self.census.filesystems.get(&id)?;
-        let on_node = || {
-            let first = self.census.node.mounts_of(id).first()?;
-            Some(self.census.mounts.path(*first).printable())
-        };
         let past = self.history.filesystems.get(&id);
         let of_copy = || {
             let mut mounts = filesystem.mounts.iter().take(SAMPLE).copied();
@@ -97,7 +93,7 @@ impl Snapshot {
             Some(self.path_on_node(copy)?.printable())
         };
         past.and_then(|past| past.node_path.clone())
-            .or_else(on_node)
+            .or_else(|| self.census.first_path_on_node(id))
             .or_else(of_copy)
             .or_else(|| past?.first_path.clone())
     }

@@ -61,11 +61,7 @@ pub(super) fn of_mount(
         ..with_holders(snapshot, Subject::Mount { filesystem, id }, holders, detail)?
     };
     // Its path must be looked up, through every mount on the way.
-    let is_dead = |&at: &ObjectId| {
-        snapshot
-            .failure_of(at)
-            .is_some_and(|it| it != Failure::ShutDown)
-    };
+    let is_dead = |&at: &ObjectId| snapshot.failure_of(at).is_some_and(Failure::stops_look_ups);
     let dead = table.lineage(mount).skip(1).map(|(at, _)| at).find(is_dead);
     let cover = table.covers_on_the_way(mount).next();
     entry.obstacle = cover.or(dead).map(|other| table.path(other).printable());

@@ -49,14 +49,9 @@ impl Snapshot {
     /// Where the FUSE filesystem is mounted that this process serves, if it serves one.
     pub(super) fn served_by(&self, pid: Pid) -> Option<Printable> {
         let census = &self.census;
-        let served = census
-            .node
-            .mounts
-            .iter()
-            .filter(|&(&id, _)| census.daemons_of(id).any(|it| it.pid == pid));
-        served
-            .filter_map(|(_, mounts)| Some(census.mounts.path(*mounts.first()?).printable()))
-            .min()
+        let all = census.node.mounts.keys();
+        let served = all.filter(|&&id| census.daemons_of(id).any(|it| it.pid == pid));
+        served.filter_map(|&id| census.first_path_on_node(id)).min()
     }
 
     /// One mount, with what it takes to unmount it.

@@ -123,7 +123,7 @@ impl Steps {
             );
         }
         let is_below = |holder: &Holder| holder.cause == Some(Cause::MountBelow);
-        if mount.failure.is_some_and(|it| it != Failure::ShutDown) && holders.iter().any(is_below) {
+        if mount.failure.is_some_and(Failure::stops_look_ups) && holders.iter().any(is_below) {
             let users = holders
                 .iter()
                 .flat_map(Holder::walk)

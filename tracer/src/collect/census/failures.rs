@@ -119,11 +119,7 @@ impl Walk<'_> {
             }
             if let Some(mount) = mount {
                 let waiter = Reference::by(Referrer::Task(sleeper.task, Via::Waiting));
-                census
-                    .references
-                    .entry(Target::Mount(mount))
-                    .or_default()
-                    .push(waiter);
+                census.add_references(Target::Mount(mount), [waiter]);
             }
         }
         longest

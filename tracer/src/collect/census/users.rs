@@ -134,10 +134,7 @@ impl Walk<'_> {
         }
         self.context
             .census
-            .references
-            .entry(Target::Mount(mount))
-            .or_default()
-            .extend(users);
+            .add_references(Target::Mount(mount), users);
     }
 
     pub(super) fn examine_directory(&mut self, directory: Location) {

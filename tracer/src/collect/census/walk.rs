@@ -250,11 +250,7 @@ impl Walk<'_> {
         }
         let census = &mut self.context.census;
         for (mount, swap) in references::swap_files(self.context.kernel, census, address, mounts) {
-            census
-                .references
-                .entry(Target::Mount(mount))
-                .or_default()
-                .push(swap);
+            census.add_references(Target::Mount(mount), [swap]);
         }
         if self.context.scope.has_users() && !self.in_passing.contains(&address) {
             let on_node = self.context.census.node.mounts_of(address).to_vec();
@@ -342,10 +338,7 @@ impl Walk<'_> {
             let exports = self.exports_of(mount).unwrap_or_default();
             self.context
                 .census
-                .references
-                .entry(Target::Mount(mount))
-                .or_default()
-                .extend(exports);
+                .add_references(Target::Mount(mount), exports);
         }
     }
 
@@ -394,12 +387,7 @@ impl Walk<'_> {
         self.context.load_covers(&binds);
         for bind in binds {
             let pin = Reference::by(Referrer::Bind(bind));
-            self.context
-                .census
-                .references
-                .entry(target)
-                .or_default()
-                .push(pin);
+            self.context.census.add_references(target, [pin]);
             self.visit(Step::Mount {
                 mount: bind,
                 node_unmounted,
@@ -437,12 +425,7 @@ impl Walk<'_> {
             if let Referrer::Loop(key) = found.referrer {
                 self.visit(Step::Device(key));
             }
-            self.context
-                .census
-                .references
-                .entry(target)
-                .or_default()
-                .push(found);
+            self.context.census.add_references(target, [found]);
         }
     }
 }

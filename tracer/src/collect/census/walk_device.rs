@@ -97,10 +97,7 @@ impl Walk<'_> {
             let targets = self.targets_of(&device.info);
             self.context
                 .census
-                .references
-                .entry(Target::Device(key))
-                .or_default()
-                .extend(targets);
+                .add_references(Target::Device(key), targets);
         }
         self.context.census.devices.insert(key, device);
     }

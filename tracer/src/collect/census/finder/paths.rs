@@ -59,10 +59,7 @@ impl Finder<'_> {
             Position::of(table, at.mount)
                 .filter(|_| table.get(at.mount).is_some_and(|it| it.root == at.dentry))
         };
-        let is_device = matches!(
-            self.context.kind_of(own.dentry),
-            Some((FileType::BlockDevice, _))
-        );
+        let is_device = self.is_block_device(own);
         (!is_device && !position(nodes)?.reaches(table, position(own)?))
             .then(|| self.mount(own.mount))?
     }
@@ -75,13 +72,7 @@ impl Finder<'_> {
         let own = self
             .askers_root()
             .and_then(|root| self.context.follow_path(root, path).ok());
-        let is_device = |at: &Location| {
-            matches!(
-                self.context.kind_of(at.dentry),
-                Some((FileType::BlockDevice, _))
-            )
-        };
-        if let Some(device) = own.filter(is_device) {
+        if let Some(device) = own.filter(|&at| self.is_block_device(at)) {
             return Ok(device);
         }
         let root = self.context.node_root().ok_or(Lost::Missing)?;
@@ -92,6 +83,13 @@ impl Finder<'_> {
                 None => Err(lost),
             },
         }
+    }
+
+    fn is_block_device(&self, at: Location) -> bool {
+        matches!(
+            self.context.kind_of(at.dentry),
+            Some((FileType::BlockDevice, _))
+        )
     }
 
     fn askers_root(&mut self) -> Option<Location> {
