@@ -79,7 +79,7 @@ pub struct Header {
 pub struct Mount {
     pub filesystem: u64,
     pub mount: u64,
-    /// `s_dev`, or zero for a filesystem that is on no block device.
+    /// `s_dev`, or zero for a filesystem whose life the probes do not follow.
     pub device: u32,
     pub id: u32,
     pub namespace: u32,
@@ -103,6 +103,8 @@ pub struct Namespace {
 
 /// Added to the flags of a failed unmount whose caller has `CAP_SYS_ADMIN` on the node.
 pub const PRIVILEGED: u32 = 1 << 31;
+/// Added to the flags of an unmount of a filesystem that is on no block device.
+pub const NO_DEVICE: u32 = 1 << 30;
 
 /// How many ancestors of a command are listed, to tell a wrapper from the command that it runs.
 pub const ANCESTORS: usize = 6;

@@ -12,6 +12,8 @@ pub struct Settings {
     pub paths: u32,
     /// Nonzero to report filesystems that are on no block device too, which only `trace` can ask for.
     pub all_filesystems: u32,
+    /// Nonzero to report those of them that are [storage](crate::magic::is_storage), as the agent asks.
+    pub all_storage: u32,
 
     pub task_cgroups: u32,
     pub task_cred: u32,
@@ -52,6 +54,7 @@ pub struct Settings {
     pub superblock_active: u32,
     pub superblock_device: u32,
     pub superblock_flags: u32,
+    pub superblock_magic: u32,
     pub superblock_mounts: u32,
     pub superblock_name: u32,
     pub superblock_type: u32,

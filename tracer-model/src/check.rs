@@ -1,19 +1,33 @@
-//! Which devices are in trouble. This is the only `check`, with an agent, without, or on a file.
+//! What is in trouble. This is the only `check`, with an agent, without, or on a file.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::census::Device;
-use crate::diagnosis::{RiskyNamespace, assess};
+use crate::diagnosis::{Assessment, RiskyNamespace, assess, assess_filesystem};
 use crate::plan::Goal;
+use crate::report::FaultKind;
 use crate::{Detail, DeviceKey, Gap, Printable, Report, Snapshot, State, Subject, diagnose};
+
+/// What a check does about all that is neither a blocked nor a leaked device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Others {
+    Ignored,
+    /// It says how much more there is.
+    Counted,
+    Shown,
+}
 
 /// It takes the node in as any number of snapshots, so that none need be large.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Check {
     /// Whether it is for a drain: volumes at risk count, and a leak has no grace.
     pub(crate) at_risk: bool,
+    /// Whether it also has blocked mounts, filesystems on no device, and faults.
+    pub(crate) all: bool,
+    /// How many more findings it would then have.
+    pub(crate) more: usize,
     pub(crate) has_history: bool,
     pub(crate) findings: Vec<Finding>,
     /// By serial.
@@ -28,10 +42,17 @@ pub struct Check {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Finding {
-    key: DeviceKey,
+    /// If it is on a device itself.
+    key: Option<DeviceKey>,
     pub report: Report,
     /// The serials of the namespaces that put it at risk.
     pub namespaces: Vec<u64>,
+}
+
+impl Finding {
+    fn identity(&self) -> (Option<DeviceKey>, &Printable) {
+        (self.key, self.report.name())
+    }
 }
 
 impl Check {
@@ -87,20 +108,86 @@ impl Check {
                 self.pending.push((device.info.name.clone(), state));
                 continue;
             }
-            for (&serial, &copy) in &assessment.risky_copies {
-                if !self.namespaces.contains_key(&serial) {
-                    self.namespaces
-                        .extend(RiskyNamespace::of(snapshot, copy).map(|found| (serial, found)));
-                }
-            }
-            let namespaces = assessment.risky_copies.into_keys().collect();
-            let report = diagnose(snapshot, Subject::Device(key), Detail::Grouped);
-            self.findings.extend(report.map(|report| Finding {
-                key,
-                report,
-                namespaces,
-            }));
+            self.add_finding(snapshot, Subject::Device(key), &assessment, |_| true);
         }
+    }
+
+    /// Adds what only `check --all` shows, or counts it. The gaps of a count fail no check.
+    pub fn add_others(&mut self, snapshot: &Snapshot, others: Others) {
+        let mut all = Self {
+            at_risk: true,
+            ..Self::default()
+        };
+        all.add(snapshot);
+        for &subject in &snapshot.subjects {
+            all.add_other(snapshot, subject);
+        }
+        let known: BTreeSet<_> = self.findings.iter().map(Finding::identity).collect();
+        all.findings.retain(|it| !known.contains(&it.identity()));
+        // Each device of a stack has the fault of the lowest.
+        let mut faults: Vec<_> = self.reports().flat_map(|it| it.faults.clone()).collect();
+        all.findings.retain(|Finding { report, .. }| {
+            let is_news = report.faults.iter().any(|it| !faults.contains(it));
+            faults.extend_from_slice(&report.faults);
+            is_news || report.state >= State::AtRisk
+        });
+        match others {
+            Others::Ignored => {}
+            Others::Counted => self.more += all.findings.len(),
+            Others::Shown => {
+                self.all = true;
+                self.findings.append(&mut all.findings);
+                self.namespaces.append(&mut all.namespaces);
+                self.gaps.append(&mut all.gaps);
+            }
+        }
+    }
+
+    fn add_other(&mut self, snapshot: &Snapshot, subject: Subject) {
+        let has_fault = |report: &Report| !report.faults.is_empty();
+        let nothing = Assessment::default();
+        match subject {
+            Subject::Device(key) if !self.has(key) => {
+                self.add_finding(snapshot, subject, &nothing, has_fault);
+            }
+            Subject::Filesystem(id) if let Some(found) = assess_filesystem(snapshot, id) => {
+                let is_wanted = |it: &Report| found.state() >= State::AtRisk || has_fault(it);
+                self.add_finding(snapshot, subject, &found, is_wanted);
+            }
+            Subject::Mount { .. } => self.add_finding(snapshot, subject, &nothing, |report| {
+                let mut faults = report.faults.iter();
+                report.state == State::Blocked || faults.any(|it| it.kind == FaultKind::MountStorm)
+            }),
+            _ => {}
+        }
+    }
+
+    fn add_finding(
+        &mut self,
+        snapshot: &Snapshot,
+        subject: Subject,
+        assessment: &Assessment,
+        is_wanted: impl Fn(&Report) -> bool,
+    ) {
+        let Some(report) = diagnose(snapshot, subject, Detail::Grouped).filter(is_wanted) else {
+            return;
+        };
+        for (&serial, &copy) in &assessment.risky_copies {
+            if !self.namespaces.contains_key(&serial) {
+                self.namespaces
+                    .extend(RiskyNamespace::of(snapshot, copy).map(|found| (serial, found)));
+            }
+        }
+        self.findings.push(Finding {
+            key: subject.device(),
+            report,
+            namespaces: assessment.risky_copies.keys().copied().collect(),
+        });
+    }
+
+    /// Whether there is a finding on this device already.
+    pub fn has(&self, device: DeviceKey) -> bool {
+        self.findings.iter().any(|it| it.key == Some(device))
     }
 
     /// Whether a finding has had no grace, and may be a pod that is starting or stopping.
@@ -115,17 +202,20 @@ impl Check {
         let earlier: BTreeMap<_, _> = earlier
             .findings
             .iter()
-            .map(|found| (found.key, &found.namespaces))
+            .map(|found| (found.identity(), &found.namespaces))
             .collect();
         self.findings.retain_mut(|finding| {
-            let (state, before) = (finding.report.state, earlier.get(&finding.key));
+            let (state, before) = (
+                finding.report.state,
+                earlier.get(&finding.identity()).copied(),
+            );
             finding
                 .namespaces
                 .retain(|serial| before.is_some_and(|before| before.contains(serial)));
             let has_lasted = match state {
                 State::Blocked => true,
-                State::Leaked => before.is_some(),
-                _ => !finding.namespaces.is_empty(),
+                State::AtRisk if finding.report.faults.is_empty() => !finding.namespaces.is_empty(),
+                _ => before.is_some(),
             };
             if !has_lasted {
                 self.pending.push((finding.report.name().clone(), state));
@@ -148,7 +238,7 @@ impl Check {
             Goal::Free => finding.report.state >= State::Leaked,
             Goal::AtRisk => !finding.namespaces.is_empty(),
         });
-        findings.map(|finding| finding.key).collect()
+        findings.filter_map(|finding| finding.key).collect()
     }
 
     /// Why there may be more.
@@ -156,7 +246,7 @@ impl Check {
         &self.gaps
     }
 
-    /// Whether any device is in trouble. An error if none was found, and not all could be seen.
+    /// Whether anything is in trouble. An error if none was found, and not all could be seen.
     pub fn found_trouble(&self) -> Result<bool, &BTreeSet<Gap>> {
         match (self.findings.is_empty(), self.gaps.is_empty()) {
             (true, false) => Err(&self.gaps),

@@ -21,6 +21,7 @@ pub mod episode;
 mod gap;
 pub mod history;
 mod ids;
+pub mod list;
 pub mod plan;
 mod printable;
 pub mod propagation;
@@ -34,7 +35,7 @@ mod time;
 pub mod volume;
 mod workload;
 
-pub use check::Check;
+pub use check::{Check, Others};
 pub use device::{DeviceInfo, DeviceKey, DeviceKind};
 pub use diagnosis::{Detail, diagnose};
 pub use gap::Gap;

@@ -130,8 +130,8 @@ fn what_does_not_fit_is_left_out_and_the_episodes_stay() {
 fn a_file_that_cannot_be_used_says_why() {
     let error = |file: &str| file::read(file.as_bytes()).unwrap_err();
     assert!(matches!(
-        error(r#"{"format":"busymount-state","version":2} anything"#),
-        Error::Newer(2)
+        error(r#"{"format":"busymount-state","version":3} anything"#),
+        Error::Newer(3)
     ));
     assert!(matches!(
         error(&(FILE.to_owned() + &" ".repeat(file::MAX_BYTES))),

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::advice::cures;
-use crate::census::{Device, Failure, Filesystem, Health};
+use crate::census::{Census, Device, Failure, Filesystem, Health};
 use crate::report::{Advice, Fault, FaultKind};
 use crate::text::{clock_time, some_of};
 use crate::{DeviceInfo, ObjectId, Printable, Snapshot, Subject, plan, printable};
@@ -251,12 +251,7 @@ impl Faults {
         if table.mounts.len() < STORM {
             return;
         }
-        // The mounts on one path lie each on top of the last.
-        let (mut seen, mut tops) = (FxHashSet::default(), Vec::new());
-        let covers: FxHashMap<_, _> = (census.node.mounts.values().flatten())
-            .filter(|&&mount| table.covers_parent(mount))
-            .filter_map(|&mount| Some((table.get(mount)?.parent, mount)))
-            .collect();
+        let (mut seen, mut tops, covers) = (FxHashSet::default(), Vec::new(), covers(census));
         for &mount in mounts {
             let upwards = std::iter::successors(Some(mount), |at| covers.get(at).copied());
             let top = upwards.take_while(|&at| seen.insert(at)).last();
@@ -286,6 +281,28 @@ impl Faults {
             }
         }
     }
+}
+
+/// For each of the node's mounts that is hidden, the one on top of it. The mounts on one path lie
+/// each on top of the last.
+fn covers(census: &Census) -> FxHashMap<ObjectId, ObjectId> {
+    (census.node.mounts.values().flatten())
+        .filter(|&&mount| census.mounts.covers_parent(mount))
+        .filter_map(|&mount| Some((census.mounts.get(mount)?.parent, mount)))
+        .collect()
+}
+
+/// The top mount of each storm on the node.
+pub fn storms(census: &Census) -> Vec<ObjectId> {
+    let covers = covers(census);
+    let bottoms = covers
+        .keys()
+        .filter(|&&it| !census.mounts.covers_parent(it));
+    let tops = bottoms.filter_map(|&bottom| {
+        let pile = std::iter::successors(Some(bottom), |at| covers.get(at).copied());
+        pile.take(covers.len() + 1).skip(STORM - 1).last()
+    });
+    tops.collect()
 }
 
 /// The host in `HOST:/export` or `//HOST/share`.

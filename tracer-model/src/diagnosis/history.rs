@@ -202,7 +202,15 @@ impl Snapshot {
                     .chain(ended.filter(|_| device.filesystems.is_empty()))
                     .collect()
             });
-        let actors = pasts.flat_map(|past| {
+        self.entries_of(pasts, report)
+    }
+
+    pub(super) fn entries_of<'a>(
+        &self,
+        pasts: impl IntoIterator<Item = &'a FilesystemHistory>,
+        report: &Report,
+    ) -> Vec<HistoryEntry> {
+        let actors = pasts.into_iter().flat_map(|past| {
             [
                 (HistoryKind::Mounted, past.born.as_ref()),
                 (HistoryKind::Unmounted, self.last_on_node(&past.unmounts)),

@@ -55,7 +55,7 @@ impl Snapshot {
     }
 
     /// Whether a plugin seems to have mounted a volume that never reached the node. The probes see
-    /// only the mounts of block devices, so for any other this is all there is to go by.
+    /// the start only of filesystems on block devices, so for any other this is all there is to go by.
     pub(super) fn looks_trapped(&self, mount: ObjectId) -> bool {
         let Some((id, base)) = self.base(mount) else {
             return false;
@@ -65,6 +65,7 @@ impl Snapshot {
             && self.census.device_of(base.filesystem).is_none()
             && !self.was_the_nodes(base.filesystem)
             && match self.provenance(id) {
+                _ if self.was_made_in_place(id) => true,
                 Provenance::LikelyOwn => true,
                 // Nomad leaves the propagation of a plugin's directory to its task drivers, and
                 // some get it wrong.

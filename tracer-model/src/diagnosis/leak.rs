@@ -1,5 +1,7 @@
 //! Whether a filesystem is left behind, and what that verdict rests on.
 
+use rustc_hash::FxHashSet;
+
 use super::copies::MountOrigin;
 use super::inference::Provenance;
 use super::state::{SAMPLE, is_risky_path};
@@ -80,6 +82,10 @@ impl Snapshot {
         {
             return Verdict::sure(false, Basis::Proven);
         }
+        let strangers = self.strangers(id);
+        if !strangers.is_empty() && strangers.len() == filesystem.mounts.len() {
+            return Verdict::sure(false, Basis::Observed);
+        }
         if self.was_the_nodes(id) {
             return Verdict::sure(true, Basis::Observed);
         }
@@ -130,6 +136,30 @@ impl Snapshot {
                 .iter()
                 .any(|&mount| self.may_go_on_inference(mount)),
         }
+    }
+
+    /// NFS has one filesystem for all mounts of a server's disk. These are the mounts that a workload
+    /// was seen to make of another of its directories than the node's or a volume's.
+    pub(crate) fn strangers(&self, id: ObjectId) -> FxHashSet<ObjectId> {
+        let (census, table) = (&self.census, &self.census.mounts);
+        let found = census
+            .filesystems
+            .get(&id)
+            .filter(|_| census.device_of(id).is_none());
+        let mounts = found.into_iter().flat_map(|it| &it.mounts).copied();
+        let (own, others): (Vec<_>, Vec<_>) = mounts.partition(|&it| {
+            self.was_made_in_place(it) && volume_path(&table.path(it).bytes).is_none()
+        });
+        let root = |mount| table.get(mount).map(|it| it.root).unwrap_or_default();
+        let past = self.history.filesystems.get(&id).into_iter();
+        let roots: FxHashSet<_> = past
+            .flat_map(|it| it.node_roots.iter().copied())
+            .chain(others.into_iter().map(root))
+            .collect();
+        let is_apart = |&mount: &ObjectId| {
+            !roots.is_empty() && !table.directories(root(mount)).any(|it| roots.contains(&it))
+        };
+        own.into_iter().filter(is_apart).collect()
     }
 
     /// Whether it is a volume's mount, whose data a wrong unmount would not destroy.

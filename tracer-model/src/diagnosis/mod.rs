@@ -8,6 +8,8 @@
 //! | `tree`, `mounts` | the tree of holders |
 //! | `unmount` | what stops the unmount of a mount |
 //! | `paths` | the reports on a mount, a directory and a file |
+//! | `failed_unmounts` | whether a mount is blocked |
+//! | `fixes` | which workload to fix |
 //! | `faults` | what is broken |
 //! | `copies` | how a mount came into a namespace, and why it stayed |
 //! | `history` | which of history's records are about the objects in the census |
@@ -15,7 +17,9 @@
 
 mod advice;
 pub(crate) mod copies;
+mod failed_unmounts;
 mod faults;
+mod fixes;
 mod history;
 pub(crate) mod inference;
 mod leak;
@@ -31,9 +35,11 @@ use serde::{Deserialize, Serialize};
 
 use self::advice::Remedy;
 use self::faults::Faults;
+pub use self::faults::storms;
+pub use self::fixes::{Fix, HostPath};
 pub(crate) use self::shown::shown_mounts;
 pub use self::shown::shown_tasks;
-pub use self::state::{Assessment, assess, is_risky_path};
+pub use self::state::{Assessment, assess, assess_filesystem, is_persistent_path, is_risky_path};
 pub(crate) use self::summary::RiskyNamespace;
 pub use self::summary::{HolderSummary, namespace_holder, summarise};
 use self::tree::Builder;
@@ -84,6 +90,7 @@ fn blank(snapshot: &Snapshot, subject: report::Subject, state: State, detail: De
         omitted: 0,
         afterwards: Vec::new(),
         mounts_below: Vec::new(),
+        failed_unmounts: Vec::new(),
         attempts: Vec::new(),
         failures: 0,
         failing_since: None,
@@ -134,6 +141,10 @@ fn of_device(snapshot: &Snapshot, device: &Device, detail: Detail) -> Report {
     };
     report.advice = advice::of(&report, &remedy, &faults);
     report.faults = faults.found;
+    let filesystems = census.filesystem_ids_on_stack(device);
+    snapshot.add_failed_unmounts(&mut report, detail, |it| {
+        filesystems.contains(&it.filesystem)
+    });
     report
 }
 
@@ -151,8 +162,14 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
         (State::AtRisk, !snapshot.risky_copies(id).is_empty()),
         (State::Leaked, verdict.is_leak),
     ]);
+    let (mut builder, strangers) = (Builder::new(snapshot, detail), snapshot.strangers(id));
+    let holder = if verdict.is_leak && !strangers.is_empty() {
+        builder.part_of_filesystem(id, |it| !strangers.contains(&it))
+    } else {
+        builder.filesystem(id)
+    };
     let mut report = Report {
-        holders: vec![Builder::new(snapshot, detail).filesystem(id)],
+        holders: vec![holder],
         volume: snapshot.volume_of_filesystem(id),
         mount_path: snapshot.mount_path(id),
         basis: verdict.basis,
@@ -168,6 +185,10 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
     };
     report.advice = advice::of(&report, &remedy, &faults);
     report.faults = faults.found;
+    report.history = snapshot.entries_of(snapshot.history.filesystems.get(&id), &report);
+    if snapshot.add_failed_unmounts(&mut report, detail, |it| it.filesystem == id) {
+        (report.state, report.basis) = (State::Blocked, Basis::Observed);
+    }
     Some(report)
 }
 

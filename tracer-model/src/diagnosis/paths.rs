@@ -79,6 +79,7 @@ pub(super) fn of_mount(
     };
     report.advice = advice::on_mount(&report, &unmount, &faults);
     report.faults = faults.found;
+    snapshot.add_failed_unmount(&mut report, filesystem, id);
     Some(report)
 }
 
@@ -129,9 +130,13 @@ pub(super) fn of_directory(
         };
         list.extend(snapshot.describe(whole).map(|it| it.name().clone()));
     }
-    let faults = Faults::of_mounts(snapshot, &[table.with_descendants(on_node), left].concat());
+    let below = table.with_descendants(on_node);
+    let faults = Faults::of_mounts(snapshot, &[&below[..], &left].concat());
     report.advice = advice::on_directory(&report, &releases, &doubts, &faults);
     report.faults = faults.found;
+    snapshot.add_failed_unmounts(&mut report, detail, |it| {
+        (census.mount_by_id(it.filesystem, it.id)).is_some_and(|mount| below.contains(&mount))
+    });
     Some(report)
 }
 

@@ -1,4 +1,5 @@
-//! Whether a device is in trouble. A false page gets the tool uninstalled, so each test is narrow.
+//! Whether a device or a filesystem is in trouble. A false page gets the tool uninstalled, so each
+//! test is narrow.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,8 +7,8 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 
 use crate::census::Device;
-use crate::volume::{VolumePath, volume_path};
-use crate::{Basis, BootTime, ObjectId, Printable, Snapshot, State, propagation};
+use crate::volume::{VolumeDirectory, VolumePath, is_ephemeral, volume_path};
+use crate::{Basis, BootTime, ObjectId, Printable, Snapshot, State, Volume, propagation};
 
 /// How long a failed removal keeps a device blocked that is not also leaked.
 const BLOCKED_FOR: Duration = Duration::from_mins(15);
@@ -58,6 +59,33 @@ pub fn is_risky_path(path: &[u8], volume_directories: &[Printable]) -> bool {
     }
 }
 
+/// Whether a filesystem on no device that is mounted at `path` is a persistent volume.
+pub fn is_persistent_path(path: &[u8], fs_type: &str, volume_directories: &[Printable]) -> bool {
+    !is_ephemeral(path, fs_type)
+        && match VolumeDirectory::of(path) {
+            Some(found) if found.kind == VolumePath::Pod => found.volume != Volume::default(),
+            _ => is_risky_path(path, volume_directories),
+        }
+}
+
+/// Of a filesystem that is on no device. Whether it is blocked is a matter of its mounts.
+pub fn assess_filesystem(snapshot: &Snapshot, id: ObjectId) -> Option<Assessment> {
+    let filesystem = snapshot.census.filesystems.get(&id)?;
+    let verdict = snapshot.verdict_on_filesystem(id, filesystem);
+    let sample = || filesystem.mounts.iter().copied().take(SAMPLE);
+    // One with no mount is ending, and no device waits for that.
+    let leaked = verdict.is_sure_leak() && !sample().all(|it| snapshot.is_harmless_copy(it));
+    Some(Assessment {
+        held: true,
+        leaked,
+        is_doubtful: verdict.is_doubtful,
+        basis: verdict.basis,
+        trapped: leaked && sample().any(|it| snapshot.looks_trapped(it)),
+        risky_copies: snapshot.risky_namespaces([id]),
+        ..Assessment::default()
+    })
+}
+
 pub fn assess(snapshot: &Snapshot, device: &Device) -> Assessment {
     let verdict = snapshot.verdict_on(device);
     let leaked = verdict.is_sure_leak();
@@ -72,10 +100,7 @@ pub fn assess(snapshot: &Snapshot, device: &Device) -> Assessment {
         .map(|time| time + BLOCKED_FOR)
         .filter(|&expiry| leaked || snapshot.clock.boot < expiry);
     let filesystems = || device.filesystems.iter().copied();
-    let risky_copies = filesystems()
-        .flat_map(|filesystem| snapshot.risky_copies(filesystem))
-        .filter_map(|copy| Some((snapshot.census.namespace_of(copy)?.1.serial, copy)))
-        .collect();
+    let risky_copies = snapshot.risky_namespaces(filesystems());
     Assessment {
         held: device.open_count > 0,
         leaked,
@@ -94,6 +119,34 @@ pub fn assess(snapshot: &Snapshot, device: &Device) -> Assessment {
 }
 
 impl Snapshot {
+    /// Whether a filesystem on no device is mounted as a persistent volume, or was.
+    pub fn is_persistent_volume(&self, id: ObjectId) -> bool {
+        let Some(filesystem) = self.census.filesystems.get(&id) else {
+            return false;
+        };
+        let past = self.history.filesystems.get(&id);
+        let mounts = filesystem.mounts.iter().take(SAMPLE);
+        let paths =
+            mounts.flat_map(|&it| [Some(self.census.mounts.path(it)), self.path_on_node(it)]);
+        let before = past
+            .into_iter()
+            .flat_map(|it| it.node_path.iter().chain(&it.first_path));
+        past.is_some_and(|it| it.volume.is_some())
+            || (paths.flatten().map(|it| it.bytes))
+                .chain(before.map(Printable::to_bytes))
+                .any(|it| is_persistent_path(&it, &filesystem.fs_type, &self.volume_directories))
+    }
+
+    fn risky_namespaces(
+        &self,
+        filesystems: impl IntoIterator<Item = ObjectId>,
+    ) -> BTreeMap<u64, ObjectId> {
+        (filesystems.into_iter())
+            .flat_map(|filesystem| self.risky_copies(filesystem))
+            .filter_map(|copy| Some((self.census.namespace_of(copy)?.1.serial, copy)))
+            .collect()
+    }
+
     /// Whether the node has mounted the device, or anything on top of it.
     pub(crate) fn node_uses(&self, device: &Device) -> bool {
         let mut filesystems = self.census.filesystems_on_stack(device);

@@ -56,7 +56,7 @@ impl fmt::Display for HolderSummary {
 }
 
 impl HolderSummary {
-    fn with_process(self, process: &Process) -> Self {
+    pub(super) fn with_process(self, process: &Process) -> Self {
         Self {
             pid: Some(process.pid),
             command: Some(process.command.clone()),

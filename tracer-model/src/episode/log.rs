@@ -6,23 +6,34 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Ending, Episode, Happened};
-use crate::report::{Actor, HistoryKind};
+use crate::report::{Actor, FilesystemName, HistoryKind};
 use crate::snapshot::stored::entries;
-use crate::{BootTime, Clock, DeviceInfo, DeviceKey, Query, Report};
+use crate::{BootTime, Clock, DeviceInfo, DeviceKey, DeviceNumber, Query, Report};
 
 const MAX_ENDED: usize = 256;
 const RELEASED: Happened = Happened::ToFilesystem(HistoryKind::Released);
 
+/// What an episode is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum EpisodeKey {
+    Device(DeviceKey),
+    Filesystem(DeviceNumber),
+}
+
+/// The device that an episode is of, or that its filesystem is on.
+type Info = Option<Arc<DeviceInfo>>;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EpisodeLog {
     #[serde(with = "entries")]
-    open: BTreeMap<DeviceKey, Open>,
-    ended: VecDeque<(Arc<DeviceInfo>, Episode)>,
+    open: BTreeMap<EpisodeKey, Open>,
+    ended: VecDeque<(Info, Episode)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Open {
-    info: Arc<DeviceInfo>,
+    info: Info,
     episode: Episode,
     began: BootTime,
     /// When an earlier agent last knew of it, until this one has seen it too.
@@ -42,7 +53,7 @@ impl Open {
         }
     }
 
-    fn so_far(mut self, clock: Clock) -> (Arc<DeviceInfo>, Episode) {
+    fn so_far(mut self, clock: Clock) -> (Info, Episode) {
         self.follow(clock);
         let lasted = self.last_known.unwrap_or(clock.boot).since(self.began);
         let episode = Episode {
@@ -56,28 +67,24 @@ impl Open {
 
 impl EpisodeLog {
     /// The open ones. Their durations are not kept up.
-    pub fn open(&self) -> impl Iterator<Item = (&Arc<DeviceInfo>, &Episode)> {
-        self.open.values().map(|open| (&open.info, &open.episode))
+    pub fn open(&self) -> impl Iterator<Item = (EpisodeKey, &Info, &Episode)> {
+        self.open
+            .iter()
+            .map(|(&key, open)| (key, &open.info, &open.episode))
     }
 
-    pub fn get(&self, key: DeviceKey) -> Option<&Episode> {
+    pub fn get(&self, key: EpisodeKey) -> Option<&Episode> {
         self.open.get(&key).map(|open| &open.episode)
     }
 
-    /// The device's open episode, with its duration.
-    pub fn so_far(&self, key: DeviceKey, clock: Clock) -> Option<Episode> {
+    /// The open episode, with its duration.
+    pub fn so_far(&self, key: EpisodeKey, clock: Clock) -> Option<Episode> {
         Some(self.open.get(&key)?.clone().so_far(clock).1)
     }
 
-    pub fn start(
-        &mut self,
-        info: &Arc<DeviceInfo>,
-        episode: Episode,
-        began: BootTime,
-        clock: Clock,
-    ) {
+    pub fn start(&mut self, key: EpisodeKey, episode: Episode, began: BootTime, clock: Clock) {
         let open = Open {
-            info: info.clone(),
+            info: None,
             episode: Episode {
                 started: clock.at(began),
                 ..episode
@@ -85,20 +92,20 @@ impl EpisodeLog {
             began,
             last_known: None,
         };
-        self.open.insert(info.key, open);
+        self.open.insert(key, open);
     }
 
-    /// Takes in a report on a device that is still stuck.
-    pub fn go_on(&mut self, info: &Arc<DeviceInfo>, report: &Report, clock: Clock) {
-        if let Some(open) = self.open.get_mut(&info.key) {
-            (open.info, open.last_known) = (info.clone(), None);
+    /// Takes in a report on what is still stuck.
+    pub fn go_on(&mut self, key: EpisodeKey, info: Info, report: &Report, clock: Clock) {
+        if let Some(open) = self.open.get_mut(&key) {
+            (open.info, open.last_known) = (info, None);
             open.follow(clock);
             open.episode.go_on(report);
         }
     }
 
     /// For an episode that began before the event of its start had been read.
-    pub fn note_start_seen(&mut self, key: DeviceKey) {
+    pub fn note_start_seen(&mut self, key: EpisodeKey) {
         if let Some(open) = self.open.get_mut(&key) {
             open.episode.at_least = false;
         }
@@ -106,7 +113,7 @@ impl EpisodeLog {
 
     /// Notes who has ended a filesystem on a stuck device. By the next census, the device and its
     /// history may be gone.
-    pub fn note_release(&mut self, key: DeviceKey, actor: &Actor, clock: Clock) {
+    pub fn note_release(&mut self, key: EpisodeKey, actor: &Actor, clock: Clock) {
         if let Some(open) = self.open.get_mut(&key) {
             open.follow(clock);
             open.episode.note(RELEASED, actor);
@@ -115,7 +122,7 @@ impl EpisodeLog {
 
     pub fn end(
         &mut self,
-        key: DeviceKey,
+        key: EpisodeKey,
         outcome: Ending,
         report: Option<&Report>,
         clock: Clock,
@@ -184,14 +191,22 @@ impl EpisodeLog {
         let open = self.open.values().map(|open| open.clone().so_far(clock));
         let all = self.ended.iter().cloned().chain(open);
         let wanted = all.filter(|(info, episode)| {
-            let mut formerly = episode.former_names.iter().map(|name| DeviceInfo {
-                name: name.clone(),
-                ..(**info).clone()
-            });
             query.is_none_or(|query| {
-                devices.contains(&info.key)
-                    || query.fits(info, episode.volume.as_ref())
-                    || formerly.any(|info| query.fits(&info, None))
+                let is_its_device = |info: &Arc<DeviceInfo>| {
+                    let mut formerly = episode.former_names.iter().map(|name| DeviceInfo {
+                        name: name.clone(),
+                        ..(**info).clone()
+                    });
+                    devices.contains(&info.key)
+                        || query.fits(info, None)
+                        || formerly.any(|info| query.fits(&info, None))
+                };
+                let is_its_filesystem = |it: &FilesystemName| {
+                    it.filesystem == query.text || query.is_source(&it.source)
+                };
+                info.as_ref().is_some_and(is_its_device)
+                    || episode.filesystem.as_ref().is_some_and(is_its_filesystem)
+                    || (episode.volume.as_ref()).is_some_and(|it| it.answers_to(&query.text))
                     || (episode.mount_path.as_ref()).is_some_and(|path| query.leads_to(path))
             })
         });

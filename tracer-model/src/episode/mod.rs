@@ -1,16 +1,17 @@
-//! One spell of a device being stuck, as the log and `busymount history` tell it.
+//! One spell of a device or a filesystem being stuck, as the log and `busymount history` tell it.
 
 mod log;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::log::EpisodeLog;
+pub use self::log::{EpisodeKey, EpisodeLog};
 use crate::diagnosis::{HolderSummary, summarise};
-use crate::report::{Actor, Advice, Device, HistoryKind, Topic};
-use crate::{Basis, Cause, Printable, Report, State, Volume};
+use crate::report::{Actor, Advice, Device, FailedUnmount, FilesystemName, HistoryKind, Topic};
+use crate::{Basis, Cause, Printable, Report, State, Volume, Workload};
 
 const MAX_HOLDERS: usize = 20;
 const MAX_FORMER_NAMES: usize = 8;
@@ -20,7 +21,14 @@ const MAX_MOMENTS: usize = 24;
 pub struct Episode {
     /// Shared by its `stuck` and `resolved` records in the log.
     pub id: Printable,
-    pub device: Device,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<Device>,
+    /// For an episode of failed unmounts, or of a leak with no device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filesystem: Option<FilesystemName>,
+    /// The pods and allocations that waited for an unmount.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<Arc<Workload>>,
     /// What the map was called before it was renamed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<Printable>,
@@ -39,7 +47,7 @@ pub struct Episode {
     pub duration_seconds: f64,
     /// Whether it may have lasted longer: no agent saw its start, or its end.
     pub at_least: bool,
-    /// How many removals failed.
+    /// How many removals failed, or a filesystem's unmounts.
     pub attempts: u32,
     /// All that held it at some time.
     pub holders: Vec<HolderSummary>,
@@ -83,16 +91,19 @@ pub enum Happened {
     RemovalFailed,
     /// The latest.
     RemovalFailedAgain,
+    UnmountFailed,
+    UnmountFailedAgain,
     #[serde(untagged)]
     ToFilesystem(HistoryKind),
 }
 
 impl Episode {
-    /// `None` unless the report is on a device.
-    pub fn new(id: Printable, report: &Report, at_least: bool) -> Option<Self> {
-        Some(Self {
+    pub fn new(id: Printable, report: &Report, at_least: bool) -> Self {
+        Self {
             id,
-            device: report.device.clone()?,
+            device: report.device.clone(),
+            filesystem: report.subject.filesystem().cloned(),
+            waiting: Vec::new(),
             former_names: Vec::new(),
             volume: None,
             mount_path: None,
@@ -108,7 +119,16 @@ impl Episode {
             timeline: Vec::new(),
             advice: Vec::new(),
             released: None,
-        })
+        }
+    }
+
+    /// What `why` takes for it.
+    pub fn name(&self) -> &str {
+        match (&self.filesystem, &self.device) {
+            (Some(name), _) => &name.filesystem,
+            (None, Some(device)) => &device.name,
+            (None, None) => "",
+        }
     }
 
     pub fn duration(&self) -> Duration {
@@ -117,8 +137,8 @@ impl Episode {
 
     /// Takes in a report on the device while it is stuck.
     fn go_on(&mut self, report: &Report) {
-        if let Some(device) = &report.device {
-            let former = std::mem::replace(&mut self.device, device.clone()).name;
+        if let Some((known, device)) = self.device.as_mut().zip(report.device.as_ref()) {
+            let former = std::mem::replace(known, device.clone()).name;
             if former != device.name && self.former_names.len() < MAX_FORMER_NAMES {
                 self.former_names.push(former);
             }
@@ -128,7 +148,14 @@ impl Episode {
         if report.state >= self.state {
             (self.state, self.basis) = (report.state, report.basis);
         }
-        let holders = summarise(report);
+        let unmount = report
+            .failed_unmounts
+            .first()
+            .filter(|_| self.filesystem.is_some());
+        if let Some(unmount) = unmount {
+            self.note_unmounts(unmount);
+        }
+        let holders = unmount.map_or_else(|| summarise(report), |it| it.holders.clone());
         // Every filesystem is written out as it ends. That is no holder until a removal fails on it.
         let is_ending = |holder: &HolderSummary| holder.cause == Some(Cause::StuckUnmount);
         if self.holders.is_empty()
@@ -139,6 +166,20 @@ impl Episode {
         }
         self.attempts = self.attempts.max(report.failures);
         self.note_events(report);
+    }
+
+    fn note_unmounts(&mut self, unmount: &FailedUnmount) {
+        self.mount_path = Some(unmount.path.clone());
+        if let Some(waiting) = &unmount.waiting {
+            let ids = |it: &Workload| (it.pod_uid.clone(), it.allocation.clone());
+            self.waiting.retain(|known| ids(known) != ids(waiting));
+            self.waiting.truncate(MAX_HOLDERS - 1);
+            self.waiting.push(waiting.clone());
+        }
+        self.note(Happened::UnmountFailed, &unmount.first);
+        self.timeline
+            .retain(|it| it.event != Happened::UnmountFailedAgain);
+        self.note(Happened::UnmountFailedAgain, &unmount.last);
     }
 
     fn note_holders(&mut self, holders: Vec<HolderSummary>, report: &Report) {

@@ -14,6 +14,12 @@ impl History {
             whole_since: self.whole_since,
             ..Self::default()
         };
+        let failed = self.failed_unmounts.iter();
+        excerpt.failed_unmounts.extend(
+            failed
+                .filter(|it| census.filesystems.contains_key(&it.filesystem))
+                .cloned(),
+        );
         if self.since.is_none() && self.filesystems.is_empty() && self.devices.is_empty() {
             return excerpt;
         }
@@ -95,6 +101,11 @@ impl History {
         (self.filesystems.values_mut().flat_map(of_filesystem))
             .chain(self.namespaces.values_mut().map(|found| &mut found.actor))
             .chain(self.mounts.values_mut().map(|found| &mut found.event.actor))
+            .chain(
+                self.failed_unmounts
+                    .iter_mut()
+                    .flat_map(|it| [&mut it.first, &mut it.last]),
+            )
             .for_each(each);
     }
 }

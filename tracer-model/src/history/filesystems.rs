@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Actor, History, MountCreation, MountEvent, Opener, insert_bounded};
 use crate::snapshot::stored::is_default;
-use crate::{BootTime, DeviceNumber, MountId, ObjectId, Printable};
+use crate::{BootTime, DeviceNumber, MountId, ObjectId, Printable, Volume};
 
 const MAX_EVENTS: usize = 16;
 
@@ -25,10 +25,16 @@ pub struct FilesystemHistory {
     pub node_path: Option<Printable>,
     /// The directories on which a census has found that.
     pub node_mountpoints: Vec<ObjectId>,
+    /// For one that is on no device, the directories of it that those mounts showed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_roots: Vec<ObjectId>,
     /// Where a probe has first seen that, as the mounting process has the path. It is only shown:
     /// no verdict rests on it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub first_path: Option<Printable>,
+    /// For one that is on no device. kubelet deletes a volume's name as it unmounts it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volume: Option<Volume>,
     /// Whether the kernel has once proven it to be left behind. A later mount can spoil the proof.
     #[serde(default, skip_serializing_if = "is_default")]
     pub was_proven_leak: bool,
@@ -49,6 +55,7 @@ pub struct Sighting {
     /// The device that it was found on, and its own number, which differs for btrfs.
     pub devices: [DeviceNumber; 2],
     pub node_mountpoints: Vec<ObjectId>,
+    pub node_roots: Vec<ObjectId>,
     pub node_path: Option<Printable>,
 }
 
@@ -71,6 +78,15 @@ impl MountEvent {
         events.push(self);
         evicted.is_some()
     }
+}
+
+fn keep_latest(known: &mut Vec<ObjectId>, seen: Vec<ObjectId>) {
+    for directory in seen.into_iter().take(MAX_EVENTS) {
+        if !known.contains(&directory) {
+            known.insert(0, directory);
+        }
+    }
+    known.truncate(2 * MAX_EVENTS);
 }
 
 impl FilesystemHistory {
@@ -174,6 +190,7 @@ impl History {
             .unwrap_or_else(|| FilesystemHistory::new(device, self.whole_since));
         past.released = Some(actor);
         past.node_mountpoints.clear();
+        past.node_roots.clear();
         // btrfs's own number is anonymous; a census adds those of its devices.
         past.devices.retain(|device| device.major != 0);
         for &device in &past.devices {
@@ -202,12 +219,8 @@ impl History {
         }
         past.generation = past.generation.max(seen.generation);
         past.node_path = seen.node_path.or(past.node_path.take());
-        for mountpoint in seen.node_mountpoints.into_iter().take(MAX_EVENTS) {
-            if !past.node_mountpoints.contains(&mountpoint) {
-                past.node_mountpoints.insert(0, mountpoint);
-            }
-        }
-        past.node_mountpoints.truncate(2 * MAX_EVENTS);
+        keep_latest(&mut past.node_mountpoints, seen.node_mountpoints);
+        keep_latest(&mut past.node_roots, seen.node_roots);
     }
 
     /// For one whose end was missed.

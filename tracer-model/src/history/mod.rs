@@ -3,6 +3,7 @@
 
 mod devices;
 mod excerpt;
+mod failed_unmounts;
 mod filesystems;
 mod losses;
 mod tool;
@@ -13,6 +14,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 pub use devices::{Attempt, DeviceHistory, MAX_OPENERS, Open, Opener};
+pub use failed_unmounts::FailedUnmount;
 pub use filesystems::{FilesystemHistory, Sighting};
 pub use losses::Loss;
 pub use tool::Tool;
@@ -82,6 +84,8 @@ pub struct History {
     pub mounts: FxHashMap<MountId, MountCreation>,
     #[serde(with = "entries")]
     pub namespaces: FxHashMap<NamespaceInode, NamespaceCreation>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_unmounts: Vec<FailedUnmount>,
     /// Since when no mount has been missed, for a filesystem that has no such time of its own.
     pub whole_since: BootTime,
 }
@@ -120,6 +124,7 @@ impl History {
                     generation: found.generation,
                     devices: [key.number, found.device],
                     node_mountpoints: census.node_mountpoints(id).collect(),
+                    node_roots: Vec::new(),
                     node_path: first.map(|&mount| census.mounts.path(mount).printable()),
                 };
                 self.saw(sighting, time);

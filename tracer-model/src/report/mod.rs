@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::holder::{Filesystem, Holder, Kernel, Kind, Mount, Namespace, Process, Upper};
 pub use self::words::{Basis, Cause, FaultKind, HistoryKind, State, Topic, Via};
+use crate::diagnosis::HolderSummary;
 use crate::history::{self, Tool};
 use crate::printable::{sentence, sentences};
 use crate::snapshot::stored::is_default;
@@ -48,9 +49,13 @@ pub struct Report {
     /// For a mount, some of the mounts below it. Any of them stops its unmount.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mounts_below: Vec<Printable>,
+    /// The node's mounts of it that root could not unmount, and that are still busy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_unmounts: Vec<FailedUnmount>,
     /// The latest failed removals, oldest first.
     pub attempts: Vec<Attempt>,
-    /// All failed removals that today's holders have caused, and the time of the first.
+    /// All failed removals that today's holders have caused, or a mount's failed unmounts, and the
+    /// time of the first.
     pub failures: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failing_since: Option<Timestamp>,
@@ -99,14 +104,35 @@ impl Subject {
             Self::Mount { path, .. } | Self::Directory { path, .. } | Self::File { path } => path,
         }
     }
+
+    /// The filesystem that it is, or is a mount of.
+    pub fn filesystem(&self) -> Option<&FilesystemName> {
+        match self {
+            Self::Filesystem(name) | Self::Mount { of: name, .. } => Some(name),
+            _ => None,
+        }
+    }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FilesystemName {
     /// Its `MAJOR:MINOR`.
     pub filesystem: Printable,
     pub fs_type: Printable,
     pub source: Printable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailedUnmount {
+    pub path: Printable,
+    pub count: u32,
+    pub first: Actor,
+    pub last: Actor,
+    /// The pod or allocation that cannot end until it is unmounted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<Arc<Workload>>,
+    /// What is in its way.
+    pub holders: Vec<HolderSummary>,
 }
 
 /// Something that is broken, whoever holds it.

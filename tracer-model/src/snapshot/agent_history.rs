@@ -3,10 +3,12 @@
 //! `release` trusts only its own census, and only the agent knows which mounts a workload made for
 //! itself. Their ids differ, so their mounts are matched by what both can see.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use super::Snapshot;
-use crate::census::{Census, Mount};
+use crate::census::Mount;
 use crate::history::{History, MountCreation};
 use crate::{MountId, ObjectId};
 
@@ -18,14 +20,18 @@ struct SameMount {
     id: MountId,
 }
 
-/// The mounts that are in a namespace other than the node's, of the filesystems on devices. The
-/// probes see no others.
-fn copies(census: &Census) -> impl Iterator<Item = (SameMount, (ObjectId, &Mount))> {
-    let filesystems = census
+/// The mounts that are in a namespace other than the node's, of the subjects' filesystems.
+fn copies(snapshot: &Snapshot) -> impl Iterator<Item = (SameMount, (ObjectId, &Mount))> {
+    let census = &snapshot.census;
+    let on_devices = census
         .devices
         .values()
-        .flat_map(|it| census.filesystems_on(it));
-    let mounts = filesystems.flat_map(|(_, found)| &found.mounts);
+        .flat_map(|it| &it.filesystems)
+        .copied();
+    let filesystems = on_devices.chain(snapshot.subjects.iter().filter_map(|it| it.filesystem()));
+    let mounts = filesystems
+        .filter_map(|id| census.filesystems.get(&id))
+        .flat_map(|it| &it.mounts);
     mounts
         .filter(|&&id| !census.is_on_node(id))
         .filter_map(|&id| {
@@ -43,16 +49,17 @@ impl Snapshot {
     /// Takes over what the agent's snapshot says of the copies. One that it lacks is a gap in any
     /// plan that would remove it.
     pub fn adopt_history(&mut self, agents: &Self) {
-        let known: FxHashMap<_, _> = copies(&agents.census).collect();
+        let known: FxHashMap<_, _> = copies(agents).collect();
         let mut history = History {
             since: agents.history.since,
             whole_since: agents.history.whole_since,
             namespaces: agents.history.namespaces.clone(),
             ..History::default()
         };
-        for (same, (id, mount)) in copies(&self.census) {
+        let mut unknown = BTreeSet::new();
+        for (same, (id, mount)) in copies(self) {
             let Some(&(their_id, theirs)) = known.get(&same) else {
-                self.unknown_to_agent.insert(id);
+                unknown.insert(id);
                 continue;
             };
             if let Some(creation) = agents
@@ -81,7 +88,7 @@ impl Snapshot {
                 }
             }
         }
-        self.history = history;
+        (self.history, self.unknown_to_agent) = (history, unknown);
         self.volume_directories
             .extend_from_slice(&agents.volume_directories);
     }

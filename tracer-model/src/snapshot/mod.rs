@@ -120,7 +120,13 @@ impl Snapshot {
     /// The volume of a filesystem on no device, if all its mounts that have a name agree.
     pub(crate) fn volume_of_filesystem(&self, id: ObjectId) -> Option<Volume> {
         let mounts = self.census.filesystems.get(&id)?.mounts.iter();
-        Volume::common_to(mounts.filter_map(|mount| self.mount_volumes.get(mount)))
+        let named: Vec<_> = mounts.filter_map(|it| self.mount_volumes.get(it)).collect();
+        let known = self
+            .history
+            .filesystems
+            .get(&id)
+            .and_then(|it| it.volume.as_ref());
+        Volume::common_to(named.iter().copied().chain(known)).or_else(|| Volume::common_to(named))
     }
 
     /// The first volume in a stack: a multipath map's may be on its partition or its crypt device.

@@ -8,7 +8,7 @@ use crate::{Clock, ObjectId, Printable};
 
 const FORMAT: &str = "busymount-state";
 /// Raised when an older busymount would draw a wrong conclusion from a new file.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 pub const MAX_BYTES: usize = 8 << 20;
 const START: &[u8] = br#"{"format":"busymount-state""#;
 const MAX_HEADER: usize = 1024;

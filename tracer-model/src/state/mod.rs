@@ -7,7 +7,7 @@ pub mod file;
 mod marks;
 mod recognition;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,7 @@ pub use self::marks::{DirectoryMark, FileMark, FilesystemMark, Marks, MountMark}
 use crate::census::NodeNamespace;
 use crate::episode::EpisodeLog;
 use crate::history::History;
+use crate::report::FaultKind;
 use crate::snapshot::stored::entries;
 use crate::{BootTime, DeviceKey, ObjectId, Printable, Volume};
 
@@ -39,6 +40,12 @@ pub struct Live {
     pub unread_volumes: BTreeMap<DeviceKey, Vec<Printable>>,
     #[serde(with = "entries")]
     pub leaks: BTreeMap<DeviceKey, Leak>,
+    /// The same for the volumes that are on no device.
+    #[serde(default)]
+    pub filesystem_leaks: Vec<Leak>,
+    /// Those that were being exported.
+    #[serde(default)]
+    pub faults: BTreeSet<FaultLabels>,
     /// By its serial, since when each namespace has put a volume at risk.
     #[serde(with = "entries")]
     pub risks: BTreeMap<u64, BootTime>,
@@ -49,4 +56,14 @@ pub struct Leak {
     pub since: BootTime,
     /// Those on the device's stack. It is the same leak while one of them lives.
     pub filesystems: Vec<ObjectId>,
+}
+
+/// A fault, and what has it. A name that does not apply is empty.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FaultLabels {
+    pub kind: FaultKind,
+    pub device: Printable,
+    pub sysfs_name: Printable,
+    pub filesystem: Printable,
+    pub fs_type: Printable,
 }

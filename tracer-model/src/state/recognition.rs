@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{FilesystemMark, Live, Marks};
+use super::{FilesystemMark, Leak, Live, Marks};
 use crate::history::{History, Opener};
 use crate::{BootTime, ObjectId};
 
@@ -142,6 +142,7 @@ impl Live {
             devices,
             filesystems,
             mounts,
+            failed_unmounts,
             ..
         } = &mut self.history;
         let numbers: BTreeSet<_> = self.marks.devices.iter().map(|key| key.number).collect();
@@ -158,13 +159,17 @@ impl Live {
         });
         let known = filesystems.drain().filter_map(|(mut id, mut past)| {
             past.node_mountpoints.retain_mut(|id| ids.change(id));
+            past.node_roots.retain_mut(|id| ids.change(id));
             ids.change(&mut id).then_some((id, past))
         });
         *filesystems = known.collect();
         mounts.retain(|_, made| ids.change(&mut made.mount));
-        self.leaks.retain(|_, leak| {
+        failed_unmounts.retain_mut(|it| ids.change(&mut it.filesystem));
+        let lives_on = |leak: &mut Leak| {
             leak.filesystems.retain_mut(|id| ids.change(id));
             !leak.filesystems.is_empty()
-        });
+        };
+        self.filesystem_leaks.retain_mut(lives_on);
+        self.leaks.retain(|_, leak| lives_on(leak));
     }
 }

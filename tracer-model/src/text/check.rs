@@ -56,7 +56,15 @@ pub fn caveats(check: &Check) -> Vec<String> {
         .gaps
         .iter()
         .map(|gap| format!("There may be more: {gap}."));
-    pending.into_iter().chain(maybe).chain(gaps).collect()
+    let more = (check.more > 0).then(|| {
+        format!("`busymount check --all` shows {} more: volumes at risk, failed unmounts, leaked filesystems or faults.", check.more)
+    });
+    pending
+        .into_iter()
+        .chain(maybe)
+        .chain(more)
+        .chain(gaps)
+        .collect()
 }
 
 fn verdict(check: &Check, reports: &[&Report]) -> String {

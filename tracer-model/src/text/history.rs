@@ -38,15 +38,16 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
         let cause = holder.cause.map_or("", |cause| cause.into_str());
         format!("{holder}: {cause}")
     });
-    let attempts = counted(
-        episode.attempts as usize,
-        "failed removal",
-        "failed removals",
-    );
+    let (one, many) = match episode.filesystem {
+        Some(_) => ("failed unmount", "failed unmounts"),
+        None => ("failed removal", "failed removals"),
+    };
+    let attempts = counted(episode.attempts as usize, one, many);
     let lines = [
         labelled("Volume", &episode.volume),
-        labelled("WWID", &episode.device.wwid),
+        labelled("WWID", episode.device.iter().flat_map(|it| &it.wwid)),
         labelled("Path", &episode.mount_path),
+        labelled("Waiting", &episode.waiting),
         labelled("Held by", [some_of(holders, 5)]),
         labelled("Attempts", [attempts]),
         labelled("Timeline", timeline(episode, now)),
@@ -56,9 +57,17 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
     let head = format!(
         "{}  {} {story}",
         clock_time(episode.started, now),
-        device(&episode.device)
+        subject(episode)
     );
     format!("{head}\n  {}\n", lines.concat().join("\n  "))
+}
+
+fn subject(episode: &Episode) -> String {
+    match (&episode.filesystem, &episode.device) {
+        (Some(it), Some(on)) => format!("the {} filesystem on {}", it.fs_type, device(on)),
+        (Some(it), None) => format!("{} ({}, {})", it.source, it.filesystem, it.fs_type),
+        (None, on) => on.as_ref().map(device).unwrap_or_default(),
+    }
 }
 
 fn timeline(episode: &Episode, now: Timestamp) -> Vec<String> {
@@ -66,6 +75,8 @@ fn timeline(episode: &Episode, now: Timestamp) -> Vec<String> {
         let what = match moment.event {
             Happened::RemovalFailed => "first failed removal",
             Happened::RemovalFailedAgain => "last failed removal",
+            Happened::UnmountFailed => "first failed unmount",
+            Happened::UnmountFailedAgain => "last failed unmount",
             Happened::ToFilesystem(event) => event.words(),
         };
         (moment.actor.time, format!("{what} by {}", moment.actor))

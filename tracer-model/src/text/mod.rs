@@ -1,8 +1,10 @@
 //! Text for a terminal. Its reader is in the middle of an incident, so the verdict comes first.
 
 mod check;
+mod failed_unmounts;
 mod history;
 mod holders;
+mod list;
 pub mod release;
 mod report;
 mod words;
@@ -10,6 +12,7 @@ mod wrap;
 
 pub use self::check::{caveats, check};
 pub use self::history::{history, lasted};
+pub use self::list::list;
 pub use self::report::report;
 pub use self::words::{clock_time, counted, roughly, shortened, some_of};
 pub use self::wrap::wrap;

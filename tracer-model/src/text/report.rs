@@ -1,6 +1,6 @@
 //! One report.
 
-use super::{clock_time, counted, holders, roughly};
+use super::{clock_time, counted, failed_unmounts, holders, roughly};
 use crate::report::{Advice, Device, HistoryKind, Io, Subject, Topic};
 use crate::{Basis, DeviceKind, Report, State};
 
@@ -19,6 +19,7 @@ pub fn report(report: &Report) -> String {
 pub(super) fn present(report: &Report) -> String {
     let device = report.device.as_ref();
     let mut head = vec![headline(report)];
+    head.extend(failed_unmounts::lines(report));
     head.extend(
         report
             .volume
@@ -113,6 +114,11 @@ fn headline(report: &Report) -> String {
                 .map_or(&of.source, |device| &device.name);
             let verdict = if is_free {
                 format!("has nothing in the way of its unmount{but}")
+            } else if let Some(unmount) = report.failed_unmounts.first() {
+                format!(
+                    "cannot be unmounted: {}",
+                    failed_unmounts::count(unmount, report)
+                )
             } else {
                 "cannot be unmounted".to_owned()
             };
@@ -170,6 +176,7 @@ fn state(report: &Report) -> String {
         State::Leaked => {
             "is leaked: the node has no mount of it, and its filesystem lives on".to_owned()
         }
+        State::Blocked if found.is_none() => "is blocked".to_owned(),
         State::Blocked => format!("is blocked: {}", failures()),
     };
     match (found, &report.subject) {
@@ -214,7 +221,9 @@ pub(super) fn advice(advice: &[Advice]) -> Vec<String> {
 }
 
 fn history(report: &Report) -> Vec<String> {
-    if report.device.is_none() || matches!(report.subject, Subject::Mount { .. }) {
+    if report.device.is_none() && report.history.is_empty()
+        || matches!(report.subject, Subject::Mount { .. })
+    {
         return Vec::new();
     }
     if report.history_since.is_none() && report.history.is_empty() && report.attempts.is_empty() {

@@ -7,6 +7,7 @@ mod block;
 mod directory;
 mod ephemeral;
 mod nomad;
+mod owner;
 mod pod;
 mod staging;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::directory::VolumeDirectory;
 pub use self::ephemeral::is_ephemeral;
+pub use self::owner::owner;
 use crate::Printable;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

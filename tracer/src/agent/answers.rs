@@ -19,10 +19,10 @@ pub(super) const MAX_WAIT: Duration = Duration::from_secs(2);
 /// hurry the agent, or a holder in passing would be blamed only because somebody asked.
 pub(super) fn is_ready(agent: &Agent<impl Host>, request: &Request, asked: BootTime) -> bool {
     let is_behind = match request {
-        Request::Why { .. } | Request::Snapshot { .. } | Request::Mounts(_) => {
-            agent.reader.is_behind(asked)
+        Request::Why { .. } | Request::Snapshot { .. } | Request::Mounts(..) => {
+            agent.reader.is_behind(asked) || agent.has_unexplained_unmount(asked)
         }
-        Request::Check { .. } | Request::History { .. } => {
+        Request::Check { .. } | Request::List | Request::History { .. } => {
             agent.reader.is_behind(asked) || agent.is_behind(asked)
         }
         Request::Node | Request::Released(_) | Request::Find(_) => false,
@@ -61,16 +61,17 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
             let report = look(agent, |node, known| node.why(&target, detail, known));
             report.map_or_else(Answer::Unknown, |report| Answer::Report(report.into()))
         }
-        Request::Check { at_risk } => {
-            Answer::Check(look(agent, |node, known| node.check(at_risk, known)))
-        }
+        Request::Check { at_risk, others } => Answer::Check(look(agent, |node, known| {
+            node.check(at_risk, others, known)
+        })),
+        Request::List => Answer::List(look(agent, Collector::list)),
         Request::Snapshot { targets } => {
             let snapshot = look(agent, |node, known| node.snapshot_of(&targets, known));
             snapshot.map_or_else(Answer::Unknown, |snapshot| as_file(agent, snapshot))
         }
-        Request::Mounts(devices) => {
+        Request::Mounts(devices, filesystems) => {
             let snapshot = look(agent, |node, known| {
-                node.history_for_release(&devices, known)
+                node.history_for_release(&devices, &filesystems, known)
             });
             as_file(agent, snapshot)
         }

@@ -8,6 +8,8 @@ mod device_states;
 mod episodes;
 mod event_loop;
 mod failed_unmounts;
+mod faults;
+mod filesystem_states;
 mod inbox;
 mod node_scan;
 mod pacing;
@@ -38,7 +40,7 @@ use tokio::time::timeout;
 pub use self::automatic::Policy;
 use self::automatic::releaser::Releaser;
 use self::inbox::Inbox;
-pub use self::record::Record;
+pub use self::record::{Record, UnmountFailed};
 use self::status::SharedStatus;
 use self::supervisor::{Heartbeat, supervise};
 use crate::collect::NodeSettings;
@@ -156,7 +158,10 @@ async fn trace(
             heartbeat.measure_by(kernel::thread_timer());
             let reader = EventReader::attach(
                 crate::collect::Collector::open(options.settings.clone())?,
-                kernel::Options::default(),
+                kernel::Options {
+                    all_storage: true,
+                    ..kernel::Options::default()
+                },
             )?;
             privileges::keep_for_tracing();
             // Nobody listens if the process is exiting.

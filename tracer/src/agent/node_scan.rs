@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tracer_model::{Detail, DeviceKey, Gap, NamespaceInode};
+use tracer_model::{Detail, DeviceKey, Gap, NamespaceInode, ObjectId};
 
 use super::device_states::DeviceStates;
+use super::faults::Faults;
+use super::filesystem_states::FilesystemStates;
 use super::record::Record;
 use crate::collect::census::DeviceSummary;
 use crate::collect::{BATCH, StagedVolume, subjects};
@@ -18,6 +20,10 @@ pub(super) struct NodeScan {
     suspects: Vec<DeviceKey>,
     /// Those that need one only if the prefilter leaves doubt.
     volumes: Vec<StagedVolume>,
+    /// The filesystems that need one for their own sake.
+    filesystems: Vec<ObjectId>,
+    /// Whether the faults should be polled for soon.
+    pub may_change_faults: bool,
     /// The namespace with the most mounts, and how many.
     pub largest: (NamespaceInode, u32),
     pub cost: Duration,
@@ -34,15 +40,25 @@ impl NodeScan {
     pub fn begin(
         reader: &mut EventReader<impl Host>,
         states: &mut DeviceStates,
+        filesystem_states: &FilesystemStates,
+        faults: &mut Faults,
         records: &mut Vec<Record>,
     ) -> Self {
         let (start, collector) = (reader.host.effort(), &mut reader.collector);
         let time = reader.host.now();
-        let mut summary = collector.node_summary_for_history();
+        let mut summary = collector.full_node_summary();
         for sighting in summary.sightings.drain(..) {
             reader.history.saw(sighting, time);
         }
         collector.read_unread_volumes();
+        collector.name_other_volumes(&summary.others, &mut reader.history);
+        let others = collector
+            .other_suspects(&summary, &reader.history, false)
+            .into_iter();
+        let filesystems: BTreeSet<_> = (others.filter_map(|it| it.filesystem()))
+            .chain(filesystem_states.all())
+            .chain(filesystem_states.urgent(&reader.history))
+            .collect();
         let suspects: BTreeSet<_> = collector
             .orphans(&summary)
             .into_iter()
@@ -65,6 +81,7 @@ impl NodeScan {
             states.catch_up(reader);
             states.scanned(held, reader.host.clock(), records);
         }
+        let may_change_faults = complete && faults.scanned(&mut summary, reader);
         let mounted = summary
             .devices
             .into_values()
@@ -73,6 +90,8 @@ impl NodeScan {
             unnamed: mounted.collect(),
             suspects: suspects.into_iter().collect(),
             volumes,
+            filesystems: filesystems.into_iter().collect(),
+            may_change_faults,
             largest: summary.largest,
             cost: reader.host.effort().saturating_sub(start),
             complete,
@@ -85,6 +104,7 @@ impl NodeScan {
         &mut self,
         reader: &mut EventReader<impl Host>,
         states: &mut DeviceStates,
+        filesystem_states: &mut FilesystemStates,
         records: &mut Vec<Record>,
     ) -> bool {
         let start = reader.host.effort();
@@ -96,6 +116,19 @@ impl NodeScan {
             self.lacks_names |= seen.lacks_names;
         } else if !self.volumes.is_empty() {
             self.suspects = reader.collector.doubtful(&batch(&mut self.volumes));
+        } else if !self.filesystems.is_empty() {
+            let snapshot = filesystem_states.examine(
+                &batch(&mut self.filesystems),
+                reader,
+                &mut states.episodes,
+                records,
+            );
+            self.complete &= !snapshot
+                .census
+                .gaps
+                .iter()
+                .any(|gap| gap.may_hide_trouble());
+            self.lacks_names |= snapshot.lacks_names();
         } else {
             return false;
         }

@@ -55,6 +55,21 @@ pub(super) const RECHECKS: Pace = Pace {
     },
 };
 
+/// Of the faults. The longest pause leaves time to export one within a minute of its start.
+pub(super) const POLLS: Pace = Pace {
+    debounce: Duration::from_millis(400),
+    busy: Pause {
+        factor: 40,
+        shortest: Duration::from_secs(1),
+        longest: Duration::from_secs(20),
+    },
+    idle: Pause {
+        factor: 2000,
+        shortest: Duration::from_secs(10),
+        longest: Duration::from_secs(40),
+    },
+};
+
 /// Of the state, which is put together only when something has happened.
 pub(super) const SAVES: Pace = Pace {
     debounce: Duration::from_millis(200),

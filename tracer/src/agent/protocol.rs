@@ -13,13 +13,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracer_model::census::NodeNamespace;
 use tracer_model::episode::Episode;
-use tracer_model::{Check, Detail, DeviceKey, Gap, Printable, Query, Report, Unknown};
+use tracer_model::list::List;
+use tracer_model::{
+    Check, Detail, DeviceKey, DeviceNumber, Gap, Others, Printable, Query, Report, Unknown,
+};
 
 use crate::release::Act;
 use crate::{deadline, json, trust};
 
 pub const DEFAULT_SOCKET: &str = "/run/busymount/agent.sock";
-pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), " protocol 5\n");
+pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), " protocol 6\n");
 pub(super) const MAX_REQUEST: u64 = 1 << 20;
 const MAX_ANSWER: u64 = 256 << 20;
 /// The greeting waits for no census, so an agent that misses this is stopped or starved.
@@ -34,7 +37,9 @@ pub enum Request {
     },
     Check {
         at_risk: bool,
+        others: Others,
     },
+    List,
     Snapshot {
         targets: Vec<Query>,
     },
@@ -47,14 +52,15 @@ pub enum Request {
     Released(Box<Act>),
     /// The devices that are meant.
     Find(Query),
-    /// A snapshot with the history of each of these devices' mounts.
-    Mounts(Vec<DeviceKey>),
+    /// A snapshot with the history of each mount of these devices, and of these filesystems.
+    Mounts(Vec<DeviceKey>, Vec<DeviceNumber>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Report(Box<Report>),
     Check(Check),
+    List(List),
     /// The file follows the line.
     Snapshot {
         #[serde(skip)]

@@ -6,8 +6,10 @@ use tracer_model::diagnosis::HolderSummary;
 use tracer_model::episode::Episode;
 use tracer_model::history::Tool;
 use tracer_model::report::Actor;
-use tracer_model::{Gap, NamespaceInode, Printable, Report};
+use tracer_model::state::FaultLabels;
+use tracer_model::{Gap, NamespaceInode, Printable, Report, Workload};
 
+use super::status::Fault;
 use crate::kernel::ProbeStatus;
 use crate::release::Act;
 
@@ -43,14 +45,9 @@ pub enum Record {
     Stuck(Box<Episode>, Arc<Report>),
     Resolved(Box<Episode>),
     TrappedMount(Arc<Report>),
-    UnmountFailed {
-        device: Printable,
-        path: Printable,
-        holders: Vec<HolderSummary>,
-        mounts_below: Vec<Printable>,
-        complete: bool,
-        by: Actor,
-    },
+    UnmountFailed(Box<UnmountFailed>),
+    Fault(Box<Fault>),
+    FaultEnded(FaultLabels),
     MountStorm {
         namespace: NamespaceInode,
         mounts: u32,
@@ -66,4 +63,16 @@ pub enum Record {
         reason: &'static str,
         summary: String,
     },
+}
+
+#[derive(Debug)]
+pub struct UnmountFailed {
+    pub device: Option<Printable>,
+    pub filesystem: Option<Printable>,
+    pub path: Printable,
+    pub holders: Vec<HolderSummary>,
+    pub mounts_below: Vec<Printable>,
+    pub waiting: Option<Arc<Workload>>,
+    pub complete: bool,
+    pub by: Actor,
 }

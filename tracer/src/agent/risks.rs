@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tracer_model::diagnosis::{Assessment, namespace_holder};
+use tracer_model::diagnosis::{Assessment, Fix, namespace_holder};
 use tracer_model::{BootTime, Snapshot};
 
-use super::status::HolderLabels;
+use super::status::{FixLabels, HolderLabels};
+
+/// The most series for the workloads at risk.
+const MAX_WORKLOADS: usize = 256;
 
 /// By each namespace's serial.
 #[derive(Default)]
@@ -18,6 +21,7 @@ pub(super) struct Risks {
 
 struct Risk {
     labels: HolderLabels,
+    fix: Option<FixLabels>,
     since: BootTime,
     last_seen: BootTime,
     /// Whether a census has found it again after the grace.
@@ -37,6 +41,7 @@ impl Risks {
             let since = since.or(self.earlier.remove(&serial)).unwrap_or(now);
             let risk = Risk {
                 labels: (&namespace_holder(snapshot, copy).unwrap_or_default()).into(),
+                fix: Fix::of_risky_copy(snapshot, copy).map(Into::into),
                 since,
                 last_seen: now,
                 confirmed: now.since(since) >= grace,
@@ -53,6 +58,32 @@ impl Risks {
     pub fn confirmed(&self, serial: u64) -> Option<&HolderLabels> {
         let risk = self.known.get(&serial).filter(|risk| risk.confirmed);
         risk.map(|risk| &risk.labels)
+    }
+
+    /// From each volume's namespaces: each confirmed workload with how many volumes it puts at
+    /// risk, the worst first; and what to fix.
+    pub fn workloads<'a>(
+        &self,
+        volumes: impl Iterator<Item = &'a BTreeSet<u64>>,
+    ) -> (Vec<(HolderLabels, usize)>, BTreeSet<FixLabels>) {
+        let mut counts: BTreeMap<&HolderLabels, usize> = BTreeMap::new();
+        for serials in volumes {
+            let confirmed = serials.iter().filter_map(|&serial| self.confirmed(serial));
+            for labels in confirmed.collect::<BTreeSet<_>>() {
+                *counts.entry(labels).or_default() += 1;
+            }
+        }
+        let mut counts: Vec<_> = counts
+            .into_iter()
+            .map(|(labels, count)| (labels.clone(), count))
+            .collect();
+        counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        counts.truncate(MAX_WORKLOADS);
+        let confirmed = self.known.values().filter(|risk| risk.confirmed);
+        (
+            counts,
+            confirmed.filter_map(|risk| risk.fix.clone()).collect(),
+        )
     }
 
     /// The start of the oldest that is still within the grace.

@@ -1,14 +1,18 @@
 //! The state machine's side of the state file: what goes into it, and when.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use tracer_model::state::{Leak, Live, State};
-use tracer_model::{BootTime, DeviceKey, Volume};
+use tracer_model::episode::EpisodeLog;
+use tracer_model::state::{FaultLabels, Leak, Live, State};
+use tracer_model::{BootTime, DeviceKey, Subject, Volume};
 
 use super::device_states::DeviceStates;
+use super::faults::Faults;
+use super::filesystem_states::FilesystemStates;
 use super::pacing::{SAVES, Schedule};
-use super::status::Devices;
+use super::status::{Devices, Filesystems};
 use crate::events::{EventReader, Host};
 
 pub(super) struct Saving {
@@ -20,25 +24,61 @@ pub(super) struct Saving {
 
 /// What a census can change without any event.
 #[derive(Default, PartialEq)]
-struct Findings {
+pub(super) struct Findings {
     devices: Arc<Devices>,
+    filesystems: Arc<Filesystems>,
     leaks: BTreeMap<DeviceKey, Leak>,
+    filesystem_leaks: Vec<Leak>,
+    faults: BTreeSet<FaultLabels>,
     risks: BTreeMap<u64, BootTime>,
     volumes: BTreeMap<DeviceKey, Volume>,
+}
+
+impl Findings {
+    pub fn of(
+        reader: &EventReader<impl Host>,
+        devices: &mut DeviceStates,
+        filesystems: &mut FilesystemStates,
+        faults: &Faults,
+    ) -> Self {
+        Self {
+            devices: devices.exported(),
+            filesystems: filesystems.exported(),
+            leaks: devices.leaks(),
+            filesystem_leaks: filesystems.leaks(),
+            faults: faults.labels(),
+            risks: filesystems
+                .risks
+                .starts()
+                .into_iter()
+                .chain(devices.risks.starts())
+                .collect(),
+            volumes: reader.collector.volumes().clone(),
+        }
+    }
 }
 
 /// Takes over an earlier agent's state, before the first scan.
 pub(super) fn resume(
     earlier: State,
     reader: &mut EventReader<impl Host>,
-    devices: &mut DeviceStates,
-) {
+    grace: Duration,
+) -> (DeviceStates, FilesystemStates, Faults) {
     let (State { episodes, mut live }, now) = (earlier, reader.host.now());
     reader.collector.resume(&mut live, now);
+    let number = |id| {
+        reader
+            .collector
+            .filesystem_numbers(&[Subject::Filesystem(id)])
+            .pop()
+    };
+    let filesystems = FilesystemStates::new(grace, &live, &episodes, number);
+    let mut devices = DeviceStates::new(grace);
     devices.resume(episodes, &live, now);
     if live.history.since.is_some() {
         reader.history = live.history;
     }
+    (devices, filesystems, Faults::new(live.faults))
 }
 
 impl Saving {
@@ -64,21 +104,10 @@ impl Saving {
         self.has_events = true;
     }
 
-    pub fn after_census(
-        &mut self,
-        reader: &EventReader<impl Host>,
-        devices: &mut DeviceStates,
-        is_scan: bool,
-    ) {
-        let findings = Findings {
-            devices: devices.exported(),
-            leaks: devices.leaks(),
-            risks: devices.risks.starts(),
-            volumes: reader.collector.volumes().clone(),
-        };
+    pub fn after_census(&mut self, findings: Findings, is_scan: bool, now: BootTime) {
         if is_scan && std::mem::take(&mut self.has_events) || findings != self.findings {
             self.findings = findings;
-            self.prompt(reader.host.now());
+            self.prompt(now);
         }
     }
 
@@ -86,14 +115,17 @@ impl Saving {
     pub fn state(
         &mut self,
         reader: &mut EventReader<impl Host>,
-        devices: &DeviceStates,
+        episodes: &EpisodeLog,
+        findings: Findings,
     ) -> Option<State> {
         let start = reader.host.effort();
         self.schedule.begin();
         let live = reader.collector.prepare_to_save(Live {
             history: reader.history.clone(),
-            leaks: devices.leaks(),
-            risks: devices.risks.starts(),
+            leaks: findings.leaks,
+            filesystem_leaks: findings.filesystem_leaks,
+            faults: findings.faults,
+            risks: findings.risks,
             ..Live::default()
         });
         let now = reader.host.now();
@@ -103,7 +135,7 @@ impl Saving {
             self.prompt(now);
         }
         Some(State {
-            episodes: devices.episodes.clone(),
+            episodes: episodes.clone(),
             live: live?,
         })
     }

@@ -1,15 +1,20 @@
 //! What the agent last found. A scrape reads this, and so never waits for a census.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tracer_model::diagnosis::HolderSummary;
+use tracer_model::diagnosis::{Fix, HolderSummary, HostPath};
 use tracer_model::history::Tool;
+use tracer_model::report::FilesystemName;
+use tracer_model::state::FaultLabels;
 use tracer_model::{DeviceInfo, Printable, State, Volume, Workload};
 
 use crate::kernel::{Probe, ProbeStatus};
+
+/// The most series for the holders of one device or filesystem.
+pub(super) const MAX_HOLDERS: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
@@ -25,6 +30,8 @@ pub struct Status {
     pub counts: Counts,
     pub census: Option<LastCensus>,
     pub devices: Arc<Devices>,
+    pub filesystems: Arc<Filesystems>,
+    pub faults: Arc<[Fault]>,
     pub largest_namespace: u32,
     pub mount_limit: Option<u32>,
 }
@@ -57,6 +64,67 @@ pub struct Devices {
     pub maybe_leaked: Vec<Arc<DeviceInfo>>,
     /// Each workload that puts volumes at risk, and how many; the worst first.
     pub at_risk: Vec<(HolderLabels, usize)>,
+    /// For those workloads.
+    pub fixes: BTreeSet<FixLabels>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Filesystems {
+    pub stuck: Vec<StuckFilesystem>,
+    /// As for devices, of the volumes that are on none.
+    pub at_risk: Vec<(HolderLabels, usize)>,
+    pub fixes: BTreeSet<FixLabels>,
+}
+
+/// One with a volume's mount that is blocked, or a volume on no device that has been leaked for
+/// longer than the grace.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StuckFilesystem {
+    pub name: FilesystemName,
+    pub state: State,
+    pub since: Timestamp,
+    pub at_least: bool,
+    pub failures: u32,
+    pub volume: Option<Volume>,
+    pub wwid: Option<Printable>,
+    pub holders: Vec<HolderSummary>,
+    pub waiting: Vec<Arc<Workload>>,
+    pub fixes: BTreeSet<FixLabels>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub labels: FaultLabels,
+    /// For the log alone: it has paths.
+    pub summary: String,
+    pub volume: Option<Volume>,
+    pub wwid: Option<Printable>,
+}
+
+/// A container whose mount of the host must be fixed, the same for its replicas.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FixLabels {
+    pub namespace: String,
+    pub workload: String,
+    pub container: String,
+    pub host_path: HostPath,
+}
+
+impl From<Fix> for FixLabels {
+    fn from(fix: Fix) -> Self {
+        let HolderLabels {
+            namespace,
+            workload,
+            container,
+            ..
+        } = (&fix.holder).into();
+        Self {
+            namespace,
+            workload,
+            container,
+            host_path: fix.host_path,
+        }
+    }
 }
 
 /// A device that is blocked, or has been leaked for longer than the grace.
@@ -73,6 +141,7 @@ pub struct Stuck {
     pub parent: Option<Printable>,
     pub volume: Option<Volume>,
     pub holders: Vec<HolderSummary>,
+    pub fixes: BTreeSet<FixLabels>,
 }
 
 impl Stuck {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tracer_model::{Check, text};
+use tracer_model::{Check, Others, text};
 
 use super::flags::{FromFile, NodeFlags, Socket, StateDirectory};
 use super::typed_settings::TypedSettings;
@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Also list the workloads that can block a drain, with their volumes
     #[arg(long)]
     at_risk: bool,
+    /// Also volumes at risk, failed unmounts, leaked filesystems of any type, and faults
+    #[arg(long)]
+    all: bool,
     /// Print an array of reports as JSON
     #[arg(long)]
     json: bool,
@@ -32,9 +35,25 @@ pub struct Arguments {
     node: NodeFlags,
 }
 
+impl Arguments {
+    /// Whether volumes at risk count, and what to do about all else.
+    fn extent(&self) -> (bool, Others) {
+        match (self.all, self.json) {
+            (true, _) => (true, Others::Shown),
+            (false, true) => (self.at_risk, Others::Ignored),
+            (false, false) => (self.at_risk, Others::Counted),
+        }
+    }
+}
+
 pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     let mut check = match &arguments.file.from {
-        Some(path) => Check::of(&source::read_file(path)?, arguments.at_risk),
+        Some(path) => {
+            let (snapshot, (at_risk, others)) = (source::read_file(path)?, arguments.extent());
+            let mut check = Check::of(&snapshot, at_risk);
+            check.add_others(&snapshot, others);
+            check
+        }
         None => of_node(arguments)?,
     };
     if arguments.file.from.is_none() {
@@ -60,12 +79,12 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
 }
 
 fn of_node(arguments: &Arguments) -> Result<Check> {
-    let (at_risk, socket) = (arguments.at_risk, &arguments.socket.socket);
+    let ((at_risk, others), socket) = (arguments.extent(), &arguments.socket.socket);
     let mut alone = None;
     let mut look = || -> Result<Check> {
         let (problem, collector, history) = match &mut alone {
             Some(alone) => alone,
-            none => match source::ask_agent(socket, &Request::Check { at_risk }) {
+            none => match source::ask_agent(socket, &Request::Check { at_risk, others }) {
                 Ok(Answer::Check(check)) => return Ok(check),
                 Ok(other) => return Err(source::refusal(other)),
                 Err(problem) => {
@@ -75,7 +94,7 @@ fn of_node(arguments: &Arguments) -> Result<Check> {
                 }
             },
         };
-        Ok(collector.check(at_risk, &source::without_agent(problem, history)))
+        Ok(collector.check(at_risk, others, &source::without_agent(problem, history)))
     };
     let first = look()?;
     if !first.needs_second_look() {

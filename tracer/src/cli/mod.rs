@@ -5,6 +5,7 @@ mod check_disk;
 mod doctor;
 mod flags;
 mod history;
+mod list;
 mod manual;
 mod release;
 mod run;
@@ -40,15 +41,18 @@ enum Command {
     /// Say who holds a device, a mount or a file, why, and what to do
     #[command(after_help = "Exit code: 0 free, 1 held (or for what is no device, broken), 2 error")]
     Why(why::Arguments),
-    /// Report every device that is blocked or leaked
+    /// Report every device that is blocked or leaked; with --all, all that is wrong
     #[command(after_help = "Exit code: 0 none, 1 some, 2 error or cannot tell")]
     Check(check::Arguments),
+    /// List the volumes and multipath maps, each with its state and its faults
+    #[command(after_help = "Exit code: 0 listed, 2 error or not all could be seen")]
+    List(list::Arguments),
     /// Save what `why`, `check` and `release` rest on, to be read anywhere with their --from
     #[command(after_help = "Example: busymount snapshot > node.json")]
     Snapshot(snapshot::Arguments),
     /// Show mounts, unmounts, namespace copies and removals as they happen
     Trace(trace::Arguments),
-    /// List the agent's recent episodes of stuck devices, removed ones included
+    /// List the agent's recent episodes of stuck devices and filesystems, also those that have gone
     History(history::Arguments),
     /// Read a device's disk, and say whether another node has mounted it since this one did
     #[command(after_help = "Exit code: 0 no sign of that, 1 it has, 2 error or cannot tell")]
@@ -79,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => Ok(run::main(arguments)),
         Command::Why(arguments) => why::main(&arguments, &typed),
         Command::Check(arguments) => check::main(&arguments, &typed),
+        Command::List(arguments) => list::main(&arguments),
         Command::Snapshot(arguments) => snapshot::main(&arguments),
         Command::Trace(arguments) => trace::main(&arguments),
         Command::History(arguments) => history::main(&arguments),

@@ -38,6 +38,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     source::leave_directory(&arguments.node);
     let options = kernel::Options {
         paths: true,
+        all_storage: false,
         all_filesystems: only.as_ref().is_some_and(Filter::needs_all_filesystems),
     };
     let reader = EventReader::attach(collector, options)?;

@@ -5,12 +5,14 @@
 //! | `census/` | reads who holds what from the kernel's lists |
 //! | `identity/`, `names`, `volumes` | name workloads and volumes, from cgroups and the runtimes' files |
 //! | `lookup` | finds the subject that an operator means |
-//! | `suspects` | picks the devices that may be in trouble |
+//! | `suspects` | picks the devices and filesystems that may be in trouble |
+//! | `list` | the rows of `list` |
 //! | `resumption` | ties a state file to the kernel's objects, and back |
 //! | `questions` | answers `why`, `check` and `snapshot`, for the agent and for a lone command |
 
 pub mod census;
 pub mod identity;
+mod list;
 mod lookup;
 mod names;
 pub mod paths;
@@ -179,14 +181,14 @@ impl Collector {
         self.summarise(false)
     }
 
-    /// With what history needs to know of the node's filesystems.
-    pub fn node_summary_for_history(&mut self) -> NodeSummary {
+    /// With the filesystems on no device, and what history needs to know.
+    pub fn full_node_summary(&mut self) -> NodeSummary {
         self.summarise(true)
     }
 
-    fn summarise(&mut self, with_sightings: bool) -> NodeSummary {
+    fn summarise(&mut self, in_full: bool) -> NodeSummary {
         self.sysfs.reload();
-        let summary = NodeSummary::take(&self.sources(), with_sightings);
+        let summary = NodeSummary::take(&self.sources(), in_full);
         if summary.gaps.is_empty() {
             self.learnt
                 .node
@@ -230,6 +232,20 @@ impl Collector {
             self.learn_volume_from(&census, device);
         }
         census
+    }
+
+    /// A fresh snapshot of what is broken.
+    pub fn snapshot_of_faults(
+        &mut self,
+        subjects: Vec<Subject>,
+        history: &History,
+        clock: Clock,
+    ) -> Snapshot {
+        let census = self.census(&subjects, Scope::Faults);
+        self.name(
+            Snapshot::new(subjects, census, history, clock, Detail::Grouped),
+            Detail::Grouped,
+        )
     }
 
     /// A fresh snapshot, with the names that a report in this detail needs.

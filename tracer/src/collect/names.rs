@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use tracer_model::diagnosis::shown_tasks;
 use tracer_model::history::{Actor, Cgroups};
-use tracer_model::{Clock, Detail, Gap, Pid, Snapshot, Volume, Workload, report};
+use tracer_model::{Clock, Detail, Gap, Pid, Snapshot, Volume, Workload, report, volume};
 
 use super::Collector;
 use super::census::{cgroups_of, is_still_in_cgroups};
@@ -129,6 +129,16 @@ impl Collector {
             .volume_directories
             .clone_from(&self.settings.volume_directories);
         snapshot
+    }
+
+    /// The pod or allocation that waits for the unmount of `path`.
+    pub fn name_owner(&mut self, path: &[u8]) -> Option<Arc<Workload>> {
+        let ids = volume::owner(path)?;
+        self.names.start();
+        Some(
+            self.names
+                .look_up(|identifier, deadline| identifier.owner(ids, deadline)),
+        )
     }
 
     /// One actor, for a log record or a line of `trace`.

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tracer_model::census::{Census, Health};
-use tracer_model::history::History;
+use tracer_model::history::{FailedUnmount, History};
 use tracer_model::{
-    Check, Clock, Detail, DeviceKey, Gap, Grace, Query, Report, Snapshot, Source, Subject, Unknown,
-    diagnose, printable,
+    Check, Clock, Detail, DeviceKey, DeviceNumber, Gap, Grace, Others, Query, Report, Snapshot,
+    Source, Subject, Unknown, diagnose, printable,
 };
 
-use super::census::{Scope, host_name};
+use super::census::{Finder, NodeSummary, Scope, host_name};
 use super::{BATCH, Collector, subjects};
 
 /// How often the node is summarised before a gap is accepted.
@@ -43,7 +43,7 @@ impl Collector {
     }
 
     /// A map is suspended for a moment whenever its table is replaced. That is no fault.
-    fn wait_out_reloads(&self, census: &mut Census) {
+    pub fn wait_out_reloads(&self, census: &mut Census) {
         let devices = census.devices.values_mut().map(|it| &mut it.health);
         let mut all: Vec<_> = devices
             .chain(census.filesystems.values_mut().map(|it| &mut it.health))
@@ -69,17 +69,34 @@ impl Collector {
         }
     }
 
-    pub fn check(&mut self, at_risk: bool, background: &Background) -> Check {
-        let (suspects, mut gaps) = self.suspects(at_risk, background.history);
+    pub fn check(&mut self, at_risk: bool, others: Others, background: &Background) -> Check {
+        let summary = self.settled_summary(others != Others::Ignored);
+        let mut gaps = summary.gaps.clone();
         gaps.extend(background.gap);
         let mut check = Check::new(at_risk, background.history.since.is_some(), gaps);
-        for batch in suspects.chunks(BATCH) {
+        for batch in self
+            .suspects(&summary, at_risk, background.history)
+            .chunks(BATCH)
+        {
             check.add(&self.answer_in(Scope::Users, subjects(batch), Detail::Grouped, background));
+        }
+        if others == Others::Ignored {
+            return check;
+        }
+        let mut rest = self.all_suspects(&summary, background.history, !at_risk);
+        rest.retain(|it| it.device().is_none_or(|key| !check.has(key)));
+        // With nothing to look at, it is still a check of everything.
+        check.add_others(&Snapshot::default(), others);
+        for batch in rest.chunks(BATCH) {
+            let mut snapshot =
+                self.answer_in(Scope::Users, batch.to_vec(), Detail::Grouped, background);
+            self.wait_out_reloads(&mut snapshot.census);
+            check.add_others(&snapshot, others);
         }
         check
     }
 
-    /// Of these subjects, or with none, of all devices that may be in trouble.
+    /// Of these subjects, or with none, of all that may be in trouble.
     pub fn snapshot_of(
         &mut self,
         queries: &[Query],
@@ -90,8 +107,12 @@ impl Collector {
             .map(|it| Ok((it.text.clone(), self.find(it, background.history)?)));
         let mut asked: BTreeMap<_, _> = asked.collect::<Result<_, _>>()?;
         let (all, gaps) = if queries.is_empty() {
-            let (devices, gaps) = self.suspects(true, background.history);
-            (subjects(&devices), gaps)
+            let summary = self.settled_summary(true);
+            let mut all = subjects(&self.suspects(&summary, true, background.history));
+            all.extend(self.all_suspects(&summary, background.history, false));
+            all.sort_unstable();
+            all.dedup();
+            (all, summary.gaps)
         } else {
             let all: BTreeSet<_> = asked.values().copied().collect();
             (all.into_iter().collect(), BTreeSet::new())
@@ -131,14 +152,34 @@ impl Collector {
         self.answer_in(Scope::Release, subjects, Detail::Grouped, background)
     }
 
-    /// What the agent knows of each of these devices' mounts, for a release's own census.
+    /// What the agent knows of each mount of these devices and filesystems, for a release's own census.
     pub fn history_for_release(
         &mut self,
         devices: &[DeviceKey],
+        filesystems: &[DeviceNumber],
         background: &Background,
     ) -> Snapshot {
         self.sysfs.refresh();
-        self.answer_in(Scope::Holders, subjects(devices), Detail::All, background)
+        let mut all = subjects(devices);
+        if !filesystems.is_empty() {
+            let (sources, query) = (self.sources(), Query::new(b""));
+            let finder = Finder::new(&sources, &query);
+            all.extend(filesystems.iter().filter_map(|&it| finder.numbered(it)));
+        }
+        self.answer_in(Scope::Holders, all, Detail::All, background)
+    }
+
+    /// The numbers by which another process knows those of the subjects that are filesystems.
+    pub fn filesystem_numbers(&self, subjects: &[Subject]) -> Vec<DeviceNumber> {
+        let layout = &self.kernel.layout;
+        let ids: Vec<_> = subjects.iter().filter_map(|it| it.filesystem()).collect();
+        let rows = self
+            .kernel
+            .rows(&ids, [layout.superblock_device])
+            .into_iter()
+            .flatten();
+        rows.map(|[number]| DeviceNumber::from_kernel(number.u32()))
+            .collect()
     }
 
     fn answer_in(
@@ -149,7 +190,25 @@ impl Collector {
         background: &Background,
     ) -> Snapshot {
         let devices: Vec<_> = subjects.iter().filter_map(|it| it.device()).collect();
-        let census = self.census(&subjects, scope);
+        let mut census = self.census(&subjects, scope);
+        // Which of its mounts are blocked is part of the answer on a device, a filesystem or a directory.
+        let blocked = background.history.repeated_unmounts().filter(|it| {
+            let mut examined = census
+                .examined
+                .keys()
+                .filter_map(|&id| census.mounts.get(id));
+            census.filesystems.contains_key(&it.filesystem)
+                || examined.any(|mount| mount.id == it.id)
+        });
+        let mut blocked: Vec<_> = blocked
+            .map(FailedUnmount::subject)
+            .filter(|it| !subjects.contains(it))
+            .take(BATCH)
+            .collect();
+        if scope.has_users() && !blocked.is_empty() {
+            blocked.splice(..0, subjects.iter().copied());
+            census = self.census(&blocked, scope);
+        }
         // A block volume's name is in the path of a bind of its node, which only a summary reads.
         // An agent has taken one already.
         let is_raw = |key| {
@@ -174,24 +233,45 @@ impl Collector {
         self.name(snapshot, detail)
     }
 
-    /// The devices that may be blocked or leaked, or `at_risk`, and why there may be more.
-    fn suspects(&mut self, at_risk: bool, history: &History) -> (Vec<DeviceKey>, BTreeSet<Gap>) {
-        let mut summary = self.node_summary();
+    fn settled_summary(&mut self, in_full: bool) -> NodeSummary {
+        let mut summary = self.summarise(in_full);
         for _ in 1..SUMMARIES {
             if !summary.gaps.is_empty() {
-                summary = self.node_summary();
+                summary = self.summarise(in_full);
             }
         }
+        summary
+    }
+
+    /// All that may be in trouble, besides blocked and leaked devices. Those at risk are among them
+    /// only `with_risks`.
+    fn all_suspects(
+        &self,
+        summary: &NodeSummary,
+        history: &History,
+        with_risks: bool,
+    ) -> Vec<Subject> {
+        let at_risk = with_risks.then(|| self.doubtful(&self.staged(summary)));
+        let all = (subjects(&at_risk.unwrap_or_default()).into_iter())
+            .chain(history.repeated_unmounts().map(FailedUnmount::subject))
+            .chain(self.other_suspects(summary, history, true))
+            .chain(self.fault_suspects(&summary.faults))
+            .chain(summary.storms.iter().map(|it| it.top));
+        all.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The devices that may be blocked or leaked, or `at_risk`.
+    fn suspects(&self, summary: &NodeSummary, at_risk: bool, history: &History) -> Vec<DeviceKey> {
         let refused = history.devices.iter().filter(|(_, past)| past.failures > 0);
         let refused = refused.filter_map(|(&number, _)| self.sysfs.by_number(number));
         let mut suspects: BTreeSet<_> = refused
             .filter(|info| !self.is_excluded(info))
             .map(|info| info.key)
             .collect();
-        suspects.extend(self.orphans(&summary));
+        suspects.extend(self.orphans(summary));
         if at_risk {
-            suspects.extend(self.doubtful(&self.staged(&summary)));
+            suspects.extend(self.doubtful(&self.staged(summary)));
         }
-        (suspects.into_iter().collect(), summary.gaps)
+        suspects.into_iter().collect()
     }
 }

@@ -1,10 +1,13 @@
-//! Which devices in a summary of the node deserve a census.
+//! Which devices and filesystems in a summary of the node deserve a census.
 
-use tracer_model::diagnosis::is_risky_path;
-use tracer_model::{DeviceInfo, DeviceKey};
+use tracer_model::diagnosis::{is_persistent_path, is_risky_path};
+use tracer_model::history::History;
+use tracer_model::{DeviceInfo, DeviceKey, DeviceKind, Subject};
 
 use super::Collector;
-use super::census::{NodeMount, NodeSummary, RiskPrefilter};
+use super::census::{
+    DeviceSummary, FaultPrefilter, NodeMount, NodeSummary, OtherFilesystem, RiskPrefilter,
+};
 
 /// A volume, with those of the node's mounts of it whose copies could be left behind.
 pub struct StagedVolume {
@@ -49,6 +52,70 @@ impl Collector {
                 mounts,
             })
             .collect()
+    }
+
+    /// Whether it is a volume or a multipath map, and not excluded.
+    pub fn is_volume_or_map(&self, device: &DeviceSummary) -> bool {
+        // A subPath of an emptyDir is in a pod's directory too, and on the node's own disk.
+        let is_listed =
+            |path: &Vec<u8>| is_persistent_path(path, "", &self.settings.volume_directories);
+        !self.is_excluded(&device.info)
+            && (device.info.kind == DeviceKind::Multipath
+                || self.volume_of(&device.info).is_some()
+                || device.paths().any(is_listed))
+    }
+
+    /// Whether it is, or was, mounted as a persistent volume.
+    pub fn is_volume(&self, filesystem: &OtherFilesystem, history: &History) -> bool {
+        let past = history.filesystems.get(&filesystem.id);
+        let before = past
+            .into_iter()
+            .flat_map(|it| it.node_path.iter().chain(&it.first_path));
+        past.is_some_and(|it| it.volume.is_some())
+            || (filesystem
+                .paths()
+                .cloned()
+                .chain(before.map(|it| it.to_bytes())))
+            .any(|path| {
+                is_persistent_path(
+                    &path,
+                    &filesystem.fs_type,
+                    &self.settings.volume_directories,
+                )
+            })
+    }
+
+    /// The filesystems on no device that may be leaked or at risk: the volumes among them, or `all`.
+    pub fn other_suspects(
+        &self,
+        summary: &NodeSummary,
+        history: &History,
+        all: bool,
+    ) -> Vec<Subject> {
+        let (mut prefilter, directories) = (
+            RiskPrefilter::new(&self.kernel),
+            &self.settings.volume_directories,
+        );
+        let suspects = summary.others.iter().filter(|it| {
+            if it.mounts.is_empty() {
+                // Only a census tells which of the node's directories a copy is on.
+                return all || !directories.is_empty() || self.is_volume(it, history);
+            }
+            let mut staged = it.mounts.clone();
+            staged.retain(|mount| is_risky_path(&mount.path, directories));
+            !prefilter.clears(&staged)
+        });
+        suspects.map(|it| Subject::Filesystem(it.id)).collect()
+    }
+
+    /// Those that may have a fault.
+    pub fn fault_suspects(&self, prefilter: &FaultPrefilter) -> Vec<Subject> {
+        let mut suspects = prefilter.suspects(&self.sources());
+        suspects.retain(|it| {
+            (it.device().and_then(|key| self.sysfs.get(key)))
+                .is_none_or(|info| !self.is_excluded(info))
+        });
+        suspects
     }
 
     /// Those that only a census can show to be safe.

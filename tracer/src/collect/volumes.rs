@@ -5,7 +5,8 @@ use tracer_model::volume::volume_path;
 use tracer_model::{DeviceInfo, DeviceKey, Gap, Snapshot, Subject, Volume};
 
 use super::Collector;
-use super::census::DeviceSummary;
+use super::census::{DeviceSummary, OtherFilesystem};
+use tracer_model::history::History;
 
 /// How many of a filesystem's mounts are searched for a volume's path.
 const SAMPLE: usize = 32;
@@ -108,6 +109,43 @@ impl Collector {
                     .mount_volumes
                     .extend(volume.map(|volume| (mount, volume)));
                 snapshot.gaps.extend((!is_read).then_some(Gap::VolumeName));
+            }
+        }
+    }
+
+    /// The volume at each of the node's mounts of a filesystem that is on no device.
+    pub(super) fn volumes_on<'a>(
+        &mut self,
+        filesystem: &'a OtherFilesystem,
+        limit: usize,
+    ) -> Vec<(&'a [u8], Option<Volume>)> {
+        let mounts = filesystem.mounts.iter().take(limit);
+        mounts
+            .map(|it| {
+                (
+                    &it.path[..],
+                    self.names.volume(std::slice::from_ref(&it.path)).0,
+                )
+            })
+            .collect()
+    }
+
+    /// Has history keep the names of those that are one volume each.
+    pub fn name_other_volumes(&mut self, others: &[OtherFilesystem], history: &mut History) {
+        self.names.start();
+        for filesystem in others.iter().filter(|it| it.is_followed) {
+            let volumes = self.volumes_on(filesystem, SAMPLE);
+            let mut named = volumes.iter().filter_map(|it| it.1.as_ref()).peekable();
+            if let Some(past) = history
+                .filesystems
+                .get_mut(&filesystem.id)
+                .filter(|_| named.peek().is_some())
+            {
+                past.volume = Volume::common_to(named).map(|now| {
+                    let mut known = past.volume.take().unwrap_or_default();
+                    known.merge(now);
+                    known
+                });
             }
         }
     }

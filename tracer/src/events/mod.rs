@@ -96,6 +96,12 @@ impl<H: Host> EventReader<H> {
         self.unread.iter().filter(is_release).cloned().collect()
     }
 
+    /// Whether it has yet to hand on this filesystem's end.
+    pub fn is_newly_released(&self, id: Address) -> bool {
+        let is_its_end = |event: &Event| matches!(event.kind, EventKind::Released { filesystem, .. } if filesystem == id);
+        self.unread.iter().any(is_its_end)
+    }
+
     /// Whether it has yet to hand on this device's going.
     pub fn is_newly_gone(&self, device: DeviceNumber) -> bool {
         let gone = EventKind::DeviceGone(device);
@@ -228,6 +234,7 @@ impl<H: Host> EventReader<H> {
                 history.mounted(mount.id, creation, on_device(mount));
             }
             EventKind::Unmounted { ref mount, .. } if mount.result == 0 => {
+                history.unmount_succeeded(mount.filesystem, mount.id);
                 history.unmounted(mount.id, at(mount, actor), on_device(mount));
             }
             EventKind::Released { filesystem, device } => {

@@ -1,7 +1,7 @@
 //! The probes' records, decoded. `tracer_ebpf::record` has their layout.
 
 use tracer_ebpf::dm::DEFERRED_REMOVE;
-use tracer_ebpf::record::{self, ANCESTORS, CGROUP_PATH, PLACE_NAME, PRIVILEGED, kind};
+use tracer_ebpf::record::{self, ANCESTORS, CGROUP_PATH, NO_DEVICE, PLACE_NAME, PRIVILEGED, kind};
 use zerocopy::FromBytes;
 
 use super::{Address, BootTime, DeviceNumber, MountId, NamespaceInode, Pid};
@@ -43,6 +43,7 @@ pub enum EventKind {
         mount: Mount,
         flags: u32,
         privileged: bool,
+        on_device: bool,
     },
     /// The device and path of the thread's next mount or unmount.
     Path {
@@ -83,7 +84,7 @@ pub enum EventKind {
 pub struct Mount {
     pub filesystem: Address,
     pub address: Address,
-    /// `None` for a filesystem on no block device.
+    /// Its filesystem's number. `None` unless the probes follow that from its start to its end.
     pub device: Option<DeviceNumber>,
     pub id: MountId,
     pub namespace: NamespaceInode,
@@ -220,7 +221,8 @@ fn mount(kind: u32, record: &record::Mount) -> EventKind {
         },
         kind::UNMOUNTED => EventKind::Unmounted {
             mount,
-            flags: detail & !PRIVILEGED,
+            flags: detail & !(PRIVILEGED | NO_DEVICE),
+            on_device: detail & NO_DEVICE == 0,
             privileged: detail & PRIVILEGED != 0,
         },
         _ => EventKind::Released {

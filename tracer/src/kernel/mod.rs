@@ -30,6 +30,7 @@ pub use error::Error;
 pub use hooks::Probe;
 use layout::Layout;
 pub use memory::{ListChanged, Memory, Refused, Word};
+pub use nfs::Silence;
 pub use probes::{DM_NOT_LOADED, Options, ProbeStatus, Probes};
 
 #[cfg(not(target_arch = "x86_64"))]

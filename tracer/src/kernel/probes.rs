@@ -37,6 +37,8 @@ pub struct Options {
     pub paths: bool,
     /// Report the filesystems that are on no block device too.
     pub all_filesystems: bool,
+    /// Whether to report those of them that store data, such as NFS.
+    pub all_storage: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

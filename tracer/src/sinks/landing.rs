@@ -1,12 +1,15 @@
 //! The page at `/`: what is stuck, who holds it, and whether the agent can see.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use strum::VariantArray as _;
+use tracer_model::State;
 use tracer_model::diagnosis::HolderSummary;
 use tracer_model::text::{counted, roughly};
 
-use crate::agent::status::{HolderLabels, Status, Stuck};
+use crate::agent::status::{Fault, HolderLabels, Status, Stuck, StuckFilesystem};
 use crate::kernel::Probe;
 
 const MAX_ROWS: usize = 100;
@@ -36,26 +39,47 @@ fn holder(summary: &HolderSummary) -> Markup {
     html! { (summary) " " small { @if let Some(cause) = summary.cause { (cause) } } }
 }
 
+fn holders(all: &[HolderSummary]) -> Markup {
+    let more = all.len().saturating_sub(MAX_HOLDERS);
+    html! {
+        @for (index, summary) in all.iter().take(MAX_HOLDERS).enumerate() { @if index > 0 { br; } (holder(summary)) }
+        @if more > 0 { br; "and " (more) " more" }
+    }
+}
+
+fn state(state: State, since: Timestamp, at_least: bool) -> Markup {
+    html! { span class=(state) { (state) } " for " @if at_least { "at least " } (ago(since)) }
+}
+
 fn stuck_row(stuck: &Stuck) -> Markup {
-    let state = stuck.state();
-    let more = stuck.holders.len().saturating_sub(MAX_HOLDERS);
     html! {
         td { b { (stuck.info.name) } " " small { (stuck.info.sysfs_name) } }
         td {
-            span class=(state) { (state) } " for "
-            @if stuck.at_least { "at least " }
-            (ago(stuck.since))
-            br;
-            small { (counted(stuck.failures as usize, "failed removal", "failed removals")) }
+            (state(stuck.state(), stuck.since, stuck.at_least))
+            br; small { (counted(stuck.failures as usize, "failed removal", "failed removals")) }
         }
         td { @if let Some(volume) = &stuck.volume { (volume) } }
+        td { (holders(&stuck.holders)) }
+    }
+}
+
+fn filesystem_row(stuck: &StuckFilesystem) -> Markup {
+    html! {
+        td { b { (stuck.name.filesystem) } " " small { (stuck.name.fs_type) } }
         td {
-            @for (index, summary) in stuck.holders.iter().take(MAX_HOLDERS).enumerate() {
-                @if index > 0 { br; }
-                (holder(summary))
-            }
-            @if more > 0 { br; "and " (more) " more" }
+            (state(stuck.state, stuck.since, stuck.at_least))
+            @for waiting in stuck.waiting.iter().take(MAX_HOLDERS) { br; small { (waiting) " is waiting" } }
         }
+        td { @if let Some(volume) = &stuck.volume { (volume) } }
+        td { (holders(&stuck.holders)) }
+    }
+}
+
+fn fault_row(Fault { labels, volume, .. }: &Fault) -> Markup {
+    html! {
+        td { b { (labels.device) " " (labels.filesystem) } " " small { (labels.fs_type) } }
+        td { span.blocked { (labels.kind) } }
+        td { @if let Some(volume) = volume { (volume) } }
     }
 }
 
@@ -88,7 +112,19 @@ fn findings(status: &Status) -> Markup {
         return html! { p { span.down { "Not tracing: " (problem) } } };
     };
     let stuck = status.devices.stuck.iter().map(stuck_row);
-    let at_risk = status.devices.at_risk.iter().map(at_risk_row);
+    let filesystems = status.filesystems.stuck.iter().map(filesystem_row);
+    let mut workloads = BTreeMap::<_, usize>::new();
+    for (labels, count) in status
+        .devices
+        .at_risk
+        .iter()
+        .chain(&status.filesystems.at_risk)
+    {
+        *workloads.entry(labels.clone()).or_default() += count;
+    }
+    let mut workloads: Vec<_> = workloads.into_iter().collect();
+    workloads.sort_by_key(|it| std::cmp::Reverse(it.1));
+    let at_risk = workloads.iter().map(at_risk_row);
     let probes = Probe::VARIANTS
         .iter()
         .copied()
@@ -96,13 +132,14 @@ fn findings(status: &Status) -> Markup {
     html! {
         p {
             "Last census " (ago(census.time)) " ago. "
-            "For a device's full report and what to do, run "
-            code { "busymount why DEVICE" } " on this node."
+            "For a full report and what to do, run " code { "busymount why NAME" } " on this node."
         }
         @if status.state_problem.is_some() {
             p { span.off { "The state is not being saved, so a restart will lose history. The log says why." } }
         }
         (table("Stuck devices", &["Device", "State", "Volume", "Held by"], stuck))
+        (table("Stuck filesystems", &["Filesystem", "State", "Volume", "Held by"], filesystems))
+        (table("Faults", &["Of", "Fault", "Volume"], status.faults.iter().map(fault_row)))
         (table("Workloads that can block a drain", &["Workload", "Pod", "Volumes at risk"], at_risk))
         (table("Probes", &["Probe", "State", "Sees"], probes))
     }

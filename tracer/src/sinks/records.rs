@@ -5,12 +5,14 @@ use tracer_model::episode::{Ending, Episode};
 use tracer_model::history::Tool;
 use tracer_model::report::{Actor, Topic};
 use tracer_model::text::{counted, lasted, some_of};
-use tracer_model::{NamespaceInode, Printable, Report, Volume};
+use tracer_model::{NamespaceInode, Report, Volume};
 use tracing::{info, warn};
 
-use crate::agent::Record;
+use crate::agent::status::Fault;
+use crate::agent::{Record, UnmountFailed};
 use crate::json::line as json_line;
 use crate::release::Act;
+use tracer_model::state::FaultLabels;
 
 const MAX_HOLDERS: usize = 20;
 
@@ -57,14 +59,9 @@ pub fn write(record: Record) {
         Record::Stuck(episode, report) => stuck(&episode, &report),
         Record::Resolved(episode) => resolved(&episode),
         Record::TrappedMount(report) => trapped(&report),
-        Record::UnmountFailed {
-            device,
-            path,
-            holders,
-            mounts_below,
-            complete,
-            by,
-        } => unmount_failed(&device, &path, &holders, &mounts_below, complete, &by),
+        Record::UnmountFailed(failure) => unmount_failed(&failure),
+        Record::Fault(found) => fault(&found),
+        Record::FaultEnded(labels) => fault_ended(&labels),
         Record::MountStorm {
             namespace,
             mounts,
@@ -182,10 +179,16 @@ fn flush_failed(report: &Report, tool: Tool, by: &Actor, episode: Option<&str>, 
 macro_rules! about {
     ($log:ident, $event:literal, $episode:ident, $($rest:tt)*) => {{
         let volume = $episode.volume.clone().unwrap_or_default();
+        let (device, filesystem) = ($episode.device.as_ref(), $episode.filesystem.as_ref());
         $log!(
-            event = $event, episode = $episode.id.as_str(), device = $episode.device.name.as_str(),
-            sysfs_name = $episode.device.sysfs_name.as_str(), wwid = $episode.device.wwid.as_deref(),
-            volume = name(Some(&volume)), driver = volume.driver.as_deref(),
+            // Those who read `stuck` and `resolved` count on a device.
+            event = if filesystem.is_some() { concat!("filesystem_", $event) } else { $event },
+            episode = $episode.id.as_str(), device = device.map(|it| it.name.as_str()),
+            sysfs_name = device.map(|it| it.sysfs_name.as_str()), wwid = device.and_then(|it| it.wwid.as_deref()),
+            filesystem = filesystem.map(|it| it.filesystem.as_str()), fstype = filesystem.map(|it| it.fs_type.as_str()),
+            path = filesystem.and($episode.mount_path.as_deref()),
+            json.waiting = filesystem.map(|_| json_line(&$episode.waiting)),
+volume = name(Some(&volume)), driver = volume.driver.as_deref(),
             volume_handle = volume.volume_handle.as_deref(), persistentvolume = volume.persistentvolume.as_deref(),
             state = $episode.state.into_str(), attempts = $episode.attempts, duration_seconds = $episode.duration_seconds,
             at_least = $episode.at_least, json.holders = listed(&$episode.holders), $($rest)*
@@ -193,8 +196,15 @@ macro_rules! about {
     }};
 }
 
+fn subject(episode: &Episode) -> String {
+    match (&episode.filesystem, &episode.mount_path) {
+        (Some(_), Some(path)) => format!("{path} ({})", episode.name()),
+        _ => episode.name().to_owned(),
+    }
+}
+
 fn stuck(episode: &Episode, report: &Report) {
-    let (device, state) = (&episode.device.name, episode.state.into_str());
+    let (device, state) = (subject(episode), episode.state.into_str());
     about!(
         warn,
         "stuck",
@@ -207,7 +217,7 @@ fn stuck(episode: &Episode, report: &Report) {
 }
 
 fn resolved(episode: &Episode) {
-    let (device, state) = (&episode.device.name, episode.state.into_str());
+    let (device, state) = (subject(episode), episode.state.into_str());
     let lasted = lasted(episode);
     let released = episode
         .released
@@ -234,7 +244,8 @@ fn trapped(report: &Report) {
         .map(|advice| &advice.summary);
     warn!(
         event = "trapped_mount",
-        device,
+        device = report.device.as_ref().map(|_| device),
+        filesystem = report.device.is_none().then_some(device),
         sysfs_name = sysfs_name(report),
         volume = name(report.volume.as_ref()),
         advice = cure,
@@ -244,23 +255,25 @@ fn trapped(report: &Report) {
     );
 }
 
-fn unmount_failed(
-    device: &str,
-    path: &str,
-    holders: &[HolderSummary],
-    mounts_below: &[Printable],
-    complete: bool,
-    by: &Actor,
-) {
+fn unmount_failed(failure: &UnmountFailed) {
+    let UnmountFailed {
+        path,
+        holders,
+        mounts_below,
+        by,
+        ..
+    } = failure;
     let below = (!mounts_below.is_empty())
         .then(|| format!("mounts below it: {}", some_of(mounts_below, usize::MAX)));
     let users =
         (!holders.is_empty() || below.is_none()).then(|| format!("held by {}", named(holders)));
     warn!(
         event = "unmount_failed",
-        device,
-        path,
-        complete,
+        device = failure.device.as_deref(),
+        filesystem = failure.filesystem.as_deref(),
+        path = path.as_str(),
+        complete = failure.complete,
+        json.waiting = failure.waiting.as_ref().map(json_line),
         pid = by.pid.0,
         json.by = json_line(by),
         json.holders = listed(holders),
@@ -272,6 +285,42 @@ fn unmount_failed(
             .chain(below)
             .collect::<Vec<_>>()
             .join("; "),
+    );
+}
+
+/// Logs a record about a fault, with the labels that it has.
+macro_rules! about_fault {
+    ($log:ident, $event:literal, $labels:expr, $($rest:tt)*) => {{
+        let FaultLabels { kind, device, sysfs_name, filesystem, fs_type } = $labels;
+        let [device, sysfs_name, filesystem, fstype] =
+            [device, sysfs_name, filesystem, fs_type].map(|it| Some(it.as_str()).filter(|it| !it.is_empty()));
+        $log!(event = $event, fault = kind.into_str(), device, sysfs_name, filesystem, fstype, $($rest)*)
+    }};
+}
+
+fn fault(fault: &Fault) {
+    about_fault!(
+        warn,
+        "fault",
+        &fault.labels,
+        volume = name(fault.volume.as_ref()),
+        "{}",
+        fault.summary
+    );
+}
+
+fn fault_ended(labels: &FaultLabels) {
+    let name = if labels.device.is_empty() {
+        &labels.filesystem
+    } else {
+        &labels.device
+    };
+    about_fault!(
+        info,
+        "fault_ended",
+        labels,
+        "{name} no longer has the fault {}",
+        labels.kind
     );
 }
 

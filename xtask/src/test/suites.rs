@@ -116,6 +116,21 @@ pub const SUITES: &[Suite] = &[
         ..EVERY_KERNEL
     },
     Suite {
+        name: "watch",
+        heavy: &[
+            "blocked::a_block_ends",
+            "blocked::a_mount_that",
+            "blocked::a_plugins",
+            "faults::a_storm",
+            "faults::a_suspended",
+            "no_device::a_nomad",
+            "no_device::a_tmpfs",
+            "quiet::",
+        ],
+        seconds: 70,
+        ..EVERY_KERNEL
+    },
+    Suite {
         name: "risk",
         heavy: &[
             "at_risk::a_leak_is_exported",

@@ -1,4 +1,5 @@
-//! Mounts, unmounts and the end of a filesystem. Those on no block device are dropped here.
+//! Mounts, unmounts and the end of a filesystem. Those of tmpfs, proc, overlay and the like are
+//! dropped here, but for an unmount that root finds busy, and the one that then succeeds.
 //!
 //! The hooked functions are in, or are called from:
 //! - <https://github.com/torvalds/linux/blob/v6.12/fs/namespace.c>: those of mounts and unmounts
@@ -6,9 +7,10 @@
 
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::macros::{fentry, fexit, map};
-use aya_ebpf::maps::{Array, HashMap, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
-use tracer_ebpf::record::{Mount, PRIVILEGED, Refused, kind};
+use tracer_ebpf::magic;
+use tracer_ebpf::record::{Mount, NO_DEVICE, PRIVILEGED, Refused, kind};
 
 use crate::commands::administers_node;
 use crate::memory::{Direct, Probed, Read, current_task, field, pointer, setting, string};
@@ -21,6 +23,12 @@ use crate::places::send_place;
 const FS_REQUIRES_DEV: u32 = 1;
 /// `SB_BORN` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>.
 const SB_BORN: u64 = 1 << 29;
+
+const EBUSY: i32 = 16;
+
+/// The `vfsmount`s that were busy at their last unmount, of filesystems that are not followed.
+#[map]
+static BUSY: LruHashMap<u64, u8> = LruHashMap::with_max_entries(1024, 0);
 
 /// Unmounts under way, by thread. By the time that the result is known, the mount has left its
 /// parent and its namespace.
@@ -53,19 +61,21 @@ fn needs_device<R: Read>(fs_type: u64) -> bool {
     R::field::<u32>(fs_type, setting!(fs_type_flags)) & FS_REQUIRES_DEV != 0
 }
 
-/// The filesystem's device number, or zero if it is on no block device and so not reported.
 /// The major is above `MINORBITS`:
 /// <https://github.com/torvalds/linux/blob/v6.12/include/linux/kdev_t.h>.
+fn is_on_device<R: Read>(filesystem: u64, device: u32) -> bool {
+    // btrfs has an anonymous number, with major 0, like tmpfs.
+    device >> 20 != 0 || needs_device::<R>(R::field(filesystem, setting!(superblock_type)))
+}
+
+/// The filesystem's device number, or zero if it is not followed.
 fn device_of<R: Read>(filesystem: u64) -> u32 {
     let device: u32 = R::field(filesystem, setting!(superblock_device));
-    // btrfs has an anonymous number, with major 0, like tmpfs.
-    let on_device =
-        device >> 20 != 0 || needs_device::<R>(R::field(filesystem, setting!(superblock_type)));
-    if on_device || setting!(all_filesystems) != 0 {
-        device
-    } else {
-        0
-    }
+    let is_followed = is_on_device::<R>(filesystem, device)
+        || setting!(all_filesystems) != 0
+        || setting!(all_storage) != 0
+            && magic::is_storage(R::field::<u64>(filesystem, setting!(superblock_magic)) as u32);
+    if is_followed { device } else { 0 }
 }
 
 /// `real_mount` in <https://github.com/torvalds/linux/blob/v6.12/fs/mount.h>.
@@ -105,6 +115,9 @@ fn unmount_asked(context: FEntryContext) -> u32 {
             detail: context.arg(1),
             ..Mount::default()
         };
+        if !is_on_device::<Direct>(filesystem, device) {
+            record.detail |= NO_DEVICE;
+        }
         let namespace = field(record.mount, setting!(mount_namespace));
         locate::<Probed>(&mut record, namespace);
         if UNMOUNTING.insert(context.pid(), record, 0).is_err() {
@@ -136,8 +149,36 @@ fn unmount_done(context: FExitContext) -> u32 {
         }
         // The entry is there, and only this thread removes it.
         let _ = UNMOUNTING.remove(thread);
+    } else if setting!(all_storage) != 0 {
+        let (vfsmount, result): (u64, i32) = (Direct::field(context.arg(0), 0), context.arg(2));
+        if result == -EBUSY || result == 0 && BUSY.get_ptr(vfsmount).is_some() {
+            unfollowed_unmount(field(pointer(&context, 0), 0), result);
+        }
     }
     0
+}
+
+/// A mount that was busy is still in its place. One that has gone is freed only as the call returns.
+#[inline(never)]
+fn unfollowed_unmount(vfsmount: u64, result: i32) {
+    // Either can fail only if the entry has been evicted, and a census then finds the mount gone.
+    if result == 0 {
+        let _ = BUSY.remove(vfsmount);
+    } else if administers_node(current_task()) {
+        let _ = BUSY.insert(vfsmount, 0, 0);
+    } else {
+        return;
+    }
+    let mount = container_of(vfsmount);
+    let mut record = Mount {
+        filesystem: field(mount, setting!(mount_superblock)),
+        mount,
+        detail: NO_DEVICE | PRIVILEGED,
+        result,
+        ..Mount::default()
+    };
+    locate::<Probed>(&mut record, field(mount, setting!(mount_namespace)));
+    send_on(&ACTIVITY, kind::UNMOUNTED, 0, record);
 }
 
 /// Whether the mount is on a directory called `mount`, as kubelet's for a pod's CSI volume is.
@@ -320,8 +361,18 @@ fn send_filesystem(ring: &RingBuf, kind: u32, filesystem: u64) {
 fn released(context: FExitContext) -> u32 {
     let filesystem = pointer(&context, 0);
     // A mount that fails also ends here.
-    if field::<u64>(filesystem, setting!(superblock_flags)) & SB_BORN != 0 {
+    if field::<u64>(filesystem, setting!(superblock_flags)) & SB_BORN == 0 {
+        return 0;
+    }
+    let device = device_of::<Probed>(filesystem);
+    if device == 0 {
+        return 0;
+    }
+    // Any user can make and end FUSE filesystems.
+    if is_on_device::<Probed>(filesystem, device) {
         send_filesystem(&REMOVALS, kind::RELEASED, filesystem);
+    } else {
+        send_filesystem(&ACTIVITY, kind::RELEASED, filesystem);
     }
     0
 }

@@ -8,9 +8,6 @@ use tracer_model::{DeviceKey, State};
 use super::{DeviceStates, Troubled};
 use crate::agent::status::{Devices, HolderLabels, Stuck};
 
-/// The most series for the node's workloads at risk.
-const MAX_WORKLOADS: usize = 256;
-
 impl DeviceStates {
     pub fn exported(&mut self) -> Arc<Devices> {
         if self.exported.is_none() {
@@ -53,19 +50,9 @@ impl DeviceStates {
         for &key in self.held.keys() {
             *by_state.entry(self.state(key)).or_default() += 1;
         }
-        let mut workloads: BTreeMap<&HolderLabels, usize> = BTreeMap::new();
-        for troubled in self.troubled.values() {
-            for labels in self.confirmed(troubled).collect::<BTreeSet<_>>() {
-                *workloads.entry(labels).or_default() += 1;
-            }
-        }
-        let mut at_risk: Vec<_> = workloads.into_iter().collect();
-        at_risk.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        let at_risk = at_risk
-            .into_iter()
-            .take(MAX_WORKLOADS)
-            .map(|(labels, count)| (labels.clone(), count))
-            .collect();
+        let (at_risk, fixes) = self
+            .risks
+            .workloads(self.troubled.values().map(|it| &it.risky_namespaces));
         Devices {
             by_state,
             stuck: self.stuck(),
@@ -75,6 +62,7 @@ impl DeviceStates {
                 .filter_map(|it| it.maybe_leaked.clone())
                 .collect(),
             at_risk,
+            fixes,
         }
     }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tracer_model::census::Device;
-use tracer_model::diagnosis::{assess, summarise};
-use tracer_model::episode::{Ending, EpisodeLog};
+use tracer_model::diagnosis::{Fix, assess, summarise};
+use tracer_model::episode::{Ending, EpisodeKey, EpisodeLog};
 use tracer_model::report::Kind;
 use tracer_model::state::{Leak, Live};
 use tracer_model::{
@@ -19,12 +19,9 @@ use tracer_model::{
 use super::episodes;
 use super::record::Record;
 use super::risks::Risks;
-use super::status::{Devices, Stuck};
+use super::status::{Devices, MAX_HOLDERS, Stuck};
 use crate::events::{EventReader, Host};
 use crate::kernel::event::{Event, EventKind};
-
-/// The most series for one device's holders.
-const MAX_HOLDERS: usize = 50;
 
 pub(super) struct DeviceStates {
     grace: Duration,
@@ -78,7 +75,10 @@ impl DeviceStates {
         for (&key, leak) in &live.leaks {
             self.troubled.entry(key).or_default().leak = Some(leak.clone());
         }
-        for (info, episode) in episodes.open() {
+        for (key, info, episode) in episodes.open() {
+            let (EpisodeKey::Device(_), Some(info)) = (key, info) else {
+                continue;
+            };
             let troubled = self.troubled.entry(info.key).or_default();
             let past = live.history.devices.get(&info.key.number);
             let failures = past.map_or(0, |past| past.failures);
@@ -92,6 +92,7 @@ impl DeviceStates {
                 parent: None,
                 volume: episode.volume.clone(),
                 holders: episode.holders.clone(),
+                fixes: BTreeSet::new(),
             });
         }
         self.risks.earlier.clone_from(&live.risks);
@@ -129,7 +130,9 @@ impl DeviceStates {
         self.held.remove(&key);
         self.troubled.remove(&key);
         self.exported = None;
-        let episode = self.episodes.end(key, Ending::Removed, None, clock)?;
+        let episode = self
+            .episodes
+            .end(EpisodeKey::Device(key), Ending::Removed, None, clock)?;
         Some(Record::Resolved(episode.into()))
     }
 
@@ -143,8 +146,11 @@ impl DeviceStates {
             let ended = (troubled.filesystems).extract_if(.., |own| *own == (filesystem, device));
             if ended.count() > 0 && troubled.stuck.is_some() {
                 let actor = reader.actor(event);
-                self.episodes
-                    .note_release(key, &reader.named(&actor), reader.host.clock());
+                self.episodes.note_release(
+                    EpisodeKey::Device(key),
+                    &reader.named(&actor),
+                    reader.host.clock(),
+                );
             }
         }
     }
@@ -287,12 +293,13 @@ impl DeviceStates {
             let since = assessment.leaked.then_some(since);
             records.extend(episodes::go_on(
                 &mut self.episodes,
-                &device.info,
+                EpisodeKey::Device(key),
+                Some(device.info.clone()),
                 report,
                 since,
                 clock,
             ));
-            let episode = self.episodes.get(key);
+            let episode = self.episodes.get(EpisodeKey::Device(key));
             let stuck = Stuck {
                 blocked: assessment.blocked,
                 leaked,
@@ -316,7 +323,9 @@ impl DeviceStates {
             } else {
                 Ending::Freed
             };
-            let ended = self.episodes.end(key, ending, report.as_deref(), clock);
+            let ended =
+                self.episodes
+                    .end(EpisodeKey::Device(key), ending, report.as_deref(), clock);
             records.extend(ended.map(|episode| Record::Resolved(episode.into())));
         }
         if troubled.stuck.is_some()
@@ -340,6 +349,7 @@ fn describe(info: &Arc<DeviceInfo>, report: &Report) -> Stuck {
         failures: report.failures,
         volume: report.volume.clone(),
         holders,
+        fixes: Fix::all_in(report).map(Into::into).collect(),
         ..Stuck::default()
     }
 }

@@ -1,10 +1,12 @@
-//! The state machine's own censuses: scans of the node, and rechecks of the stuck devices.
+//! The state machine's own censuses: scans of the node, rechecks of what is stuck, and polls for faults.
 
 use super::Agent;
 use crate::agent::node_scan::{NodeScan, examine};
-use crate::agent::pacing::{Backoff, SCANS};
+use crate::agent::pacing::{Backoff, POLLS, SCANS};
 use crate::agent::record::Record;
+use crate::agent::saving::Findings;
 use crate::agent::status::LastCensus;
+use crate::collect::BATCH;
 use crate::events::Host;
 
 impl<H: Host> Agent<H> {
@@ -23,24 +25,78 @@ impl<H: Host> Agent<H> {
         );
         devices.sort_unstable();
         devices.dedup();
-        let seen = examine(
-            &devices,
-            &mut self.reader,
-            &mut self.devices,
-            &mut self.records,
-        );
+        let mut lacks_names = false;
+        if !devices.is_empty() {
+            lacks_names = examine(
+                &devices,
+                &mut self.reader,
+                &mut self.devices,
+                &mut self.records,
+            )
+            .lacks_names;
+        }
+        let filesystems: Vec<_> = self
+            .filesystems
+            .urgent(&self.reader.history)
+            .into_iter()
+            .collect();
+        for batch in filesystems.chunks(BATCH) {
+            let episodes = &mut self.devices.episodes;
+            lacks_names |= self
+                .filesystems
+                .examine(batch, &mut self.reader, episodes, &mut self.records)
+                .lacks_names();
+        }
         let host = &self.reader.host;
         self.rechecks
             .finish(host.now(), host.effort().saturating_sub(start));
-        self.saving
-            .after_census(&self.reader, &mut self.devices, false);
-        self.retry_names(seen.lacks_names);
+        self.note_findings(false);
+        self.retry_names(lacks_names);
         self.await_graces();
+    }
+
+    pub(super) fn poll_faults(&mut self) {
+        let start = self.reader.host.effort();
+        self.polls.begin();
+        self.faults.poll(&mut self.reader, &mut self.records);
+        let (host, now) = (&self.reader.host, self.reader.host.now());
+        self.polls.finish(now, host.effort().saturating_sub(start));
+        if let Some(time) = self.faults.next_change() {
+            self.polls.by(time.max(now + POLLS.debounce));
+        }
+        if self.faults.needs_scan(&self.reader) {
+            self.scans.prompt(now);
+        }
+        // Nor does an event tell that a process has closed a file.
+        if self.reader.history.repeated_unmounts().next().is_some() {
+            self.rechecks.prompt(now);
+        }
+        self.note_findings(false);
+    }
+
+    fn note_findings(&mut self, is_scan: bool) {
+        let found = Findings::of(
+            &self.reader,
+            &mut self.devices,
+            &mut self.filesystems,
+            &self.faults,
+        );
+        self.saving
+            .after_census(found, is_scan, self.reader.host.now());
     }
 
     pub(super) fn begin_scan(&mut self) {
         self.scans.begin();
-        let scan = NodeScan::begin(&mut self.reader, &mut self.devices, &mut self.records);
+        let scan = NodeScan::begin(
+            &mut self.reader,
+            &mut self.devices,
+            &self.filesystems,
+            &mut self.faults,
+            &mut self.records,
+        );
+        if scan.may_change_faults {
+            self.polls.prompt(self.reader.host.now());
+        }
         let ((namespace, mounts), host) = (scan.largest, &mut self.reader.host);
         self.storms.limit = host.mount_limit();
         if self.storms.scanned(mounts, host.now()) {
@@ -61,7 +117,12 @@ impl<H: Host> Agent<H> {
 
     pub(super) fn continue_scan(&mut self) {
         let is_done = |scan: &mut NodeScan| {
-            !scan.go_on(&mut self.reader, &mut self.devices, &mut self.records)
+            !scan.go_on(
+                &mut self.reader,
+                &mut self.devices,
+                &mut self.filesystems,
+                &mut self.records,
+            )
         };
         let Some(scan) = self.scan.take_if(is_done) else {
             return;
@@ -75,6 +136,7 @@ impl<H: Host> Agent<H> {
         self.scans.finish(clock.boot, scan.cost);
         if scan.complete {
             self.devices.risks.earlier.clear();
+            self.filesystems.risks.earlier.clear();
         } else {
             self.scans.prompt(clock.boot);
         }
@@ -83,8 +145,11 @@ impl<H: Host> Agent<H> {
             self.name_retries = Backoff::default();
         }
         self.retry_names(lacks_names);
-        self.saving
-            .after_census(&self.reader, &mut self.devices, true);
+        // An alert must not find an agent up that has yet to look for the faults.
+        if !self.status.up {
+            self.poll_faults();
+        }
+        self.note_findings(true);
         self.await_graces();
         if !std::mem::replace(&mut self.status.up, true) {
             self.records.push(Record::Ready);
@@ -102,15 +167,25 @@ impl<H: Host> Agent<H> {
     /// A leak or a risk is exported only once a census has found it again after the grace.
     pub(super) fn await_graces(&mut self) {
         self.devices.exported();
+        self.filesystems.exported();
         if let Some(automatic) = &mut self.automatic {
             automatic.update(self.devices.at_risk());
         }
         let now = self.reader.host.now();
-        for (schedule, time) in [
-            (&mut self.rechecks, self.devices.next_change()),
-            (&mut self.scans, self.devices.next_risk()),
+        for (schedule, times) in [
+            (
+                &mut self.rechecks,
+                [
+                    self.devices.next_change(),
+                    self.filesystems.next_change(&self.reader.history),
+                ],
+            ),
+            (
+                &mut self.scans,
+                [self.devices.next_risk(), self.filesystems.next_risk()],
+            ),
         ] {
-            match time {
+            match times.into_iter().flatten().min() {
                 // A census with gaps has left it undecided, and may do so for long.
                 Some(time) if time <= now => schedule.prompt(now),
                 Some(time) => schedule.by(time.max(now + SCANS.debounce)),

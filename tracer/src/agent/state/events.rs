@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use strum::VariantArray as _;
+use tracer_model::episode::EpisodeKey;
 use tracer_model::history::Loss;
 use tracer_model::{BootTime, Detail, Subject, diagnose};
 
@@ -11,8 +12,8 @@ use crate::agent::pacing::RECHECKS;
 use crate::agent::record::Record;
 use crate::collect::BATCH;
 use crate::events::Host;
-use crate::kernel::Probe;
 use crate::kernel::event::{Event, EventKind};
+use crate::kernel::{Address, Probe};
 use crate::removals::Verdicts;
 
 /// In a storm, events are left to gather for this long: one wake-up serves thousands.
@@ -45,10 +46,25 @@ impl<H: Host> Agent<H> {
         }
         let verdicts = self.reader.verdicts();
         self.count(&verdicts);
-        if self.failed_unmounts.due().is_some_and(|due| due <= now) {
-            self.failed_unmounts
-                .explain(&mut self.reader, &mut self.records);
+        if self.failed_unmounts.due().is_some_and(|due| due <= now)
+            && self
+                .failed_unmounts
+                .explain(&mut self.reader, &mut self.records)
+        {
+            self.rechecks.prompt(now);
+            self.saving.prompt(now);
         }
+    }
+
+    /// Ends its episode at once, since the next filesystem often gets its address and its number.
+    fn note_end(&mut self, filesystem: Address, event: &Event) {
+        let (clock, episodes) = (self.reader.host.clock(), &mut self.devices.episodes);
+        if let Some(key) = self.filesystems.episode_of(filesystem) {
+            let actor = self.reader.actor(event);
+            episodes.note_release(key, &self.reader.named(&actor), clock);
+        }
+        self.records
+            .extend(self.filesystems.remove(filesystem, episodes, clock));
     }
 
     /// Whether a mount may have been missed since the last tick.
@@ -91,13 +107,22 @@ impl<H: Host> Agent<H> {
     fn note(&mut self, event: &Event, now: BootTime) -> bool {
         match event.kind {
             EventKind::Unmounted {
-                mount, privileged, ..
+                mount,
+                privileged,
+                on_device,
+                ..
             } => {
-                self.status.counts.unmounts += 1;
-                self.status.counts.unmount_failures += u64::from(mount.result != 0);
+                self.status.counts.unmounts += u64::from(on_device);
+                self.status.counts.unmount_failures += u64::from(on_device && mount.result != 0);
                 // Any user can make unmounts fail in a namespace of their own.
                 if mount.result == -libc::EBUSY && privileged {
-                    self.failed_unmounts.add(mount, self.reader.actor(event));
+                    self.failed_unmounts
+                        .add(mount, on_device, self.reader.actor(event));
+                } else if mount.result == 0 {
+                    self.failed_unmounts.note_success(&mount);
+                    if self.filesystems.episode_of(mount.filesystem).is_some() {
+                        self.rechecks.prompt(now);
+                    }
                 }
             }
             EventKind::Mounted {
@@ -131,6 +156,9 @@ impl<H: Host> Agent<H> {
             }
             // The last sign of a stuck device's holder comes just before the device is closed.
             EventKind::Released { .. } | EventKind::DeviceGone(_) => {
+                if let EventKind::Released { filesystem, .. } = event.kind {
+                    self.note_end(filesystem, event);
+                }
                 self.rechecks.prompt(now);
                 self.rechecks.by(now + RECHECKS.debounce);
             }
@@ -177,7 +205,11 @@ impl<H: Host> Agent<H> {
                     report: report.clone(),
                     tool: verdict.removal.intent.tool,
                     by: self.reader.named(&verdict.removal.end()),
-                    episode: self.devices.episodes.get(key).map(|open| open.id.clone()),
+                    episode: self
+                        .devices
+                        .episodes
+                        .get(EpisodeKey::Device(key))
+                        .map(|open| open.id.clone()),
                     is_retry,
                 });
                 is_retry = self.devices.is_blocked(key);

@@ -16,10 +16,12 @@ use tracer_model::{BootTime, Clock, DeviceNumber, Printable};
 use super::automatic::Automatic;
 use super::device_states::DeviceStates;
 use super::failed_unmounts::FailedUnmounts;
+use super::faults::Faults;
+use super::filesystem_states::FilesystemStates;
 use super::node_scan::NodeScan;
-use super::pacing::{Backoff, RECHECKS, SCANS, Schedule, Throttle};
+use super::pacing::{Backoff, POLLS, RECHECKS, SCANS, Schedule, Throttle};
 use super::record::Record;
-use super::saving::{self, Saving};
+use super::saving::{self, Findings, Saving};
 use super::status::Status;
 use super::storms::Storms;
 use crate::events::{EventReader, Host};
@@ -32,6 +34,9 @@ const TRIES_AT_EXIT: usize = 5;
 pub(super) struct Agent<H> {
     pub reader: EventReader<H>,
     pub devices: DeviceStates,
+    filesystems: FilesystemStates,
+    faults: Faults,
+    polls: Schedule,
     pub status: Status,
     /// With `--release.automatic`.
     pub automatic: Option<Automatic>,
@@ -57,12 +62,15 @@ pub(super) struct Agent<H> {
 impl<H: Host> Agent<H> {
     /// Goes on from `earlier`, and begins the first scan of the node.
     pub fn new(mut reader: EventReader<H>, grace: Duration, earlier: State) -> Self {
-        let mut devices = DeviceStates::new(grace);
-        saving::resume(earlier, &mut reader, &mut devices);
+        let (mut devices, filesystems, faults) = saving::resume(earlier, &mut reader, grace);
+        let over = filesystems.end_others(&mut devices.episodes, reader.host.clock());
         let mut agent = Self {
             last_tick: reader.host.clock(),
             reader,
             devices,
+            filesystems,
+            faults,
+            polls: Schedule::new(POLLS),
             status: Status::default(),
             automatic: None,
             saving: Saving::new(),
@@ -79,6 +87,7 @@ impl<H: Host> Agent<H> {
             gathering_until: BootTime::default(),
             records: Vec::new(),
         };
+        agent.ended(over);
         agent.begin_scan();
         agent
     }
@@ -93,6 +102,7 @@ impl<H: Host> Agent<H> {
             }),
             self.has_rechecks().then(|| self.rechecks.due()),
             self.failed_unmounts.due(),
+            self.status.up.then(|| self.polls.due()),
             self.status.up.then(|| self.saving.due()),
             self.is_gathering().then_some(self.gathering_until),
             self.reader.next_due(),
@@ -107,6 +117,11 @@ impl<H: Host> Agent<H> {
     /// Whether mounts and opens need not wake it just now.
     pub fn is_gathering(&self) -> bool {
         self.reader.host.now() < self.gathering_until
+    }
+
+    /// Whether an unmount that had failed by `time` is not yet in history.
+    pub fn has_unexplained_unmount(&self, time: BootTime) -> bool {
+        self.failed_unmounts.is_behind(time)
     }
 
     /// Whether a failed unmount, or a sign that a stuck device may be free, had come by `time` and
@@ -124,7 +139,10 @@ impl<H: Host> Agent<H> {
             let sees_releases = host.probes().iter().all(|hook| {
                 hook.problem.is_none() || !matches!(hook.probe, Probe::Release | Probe::Open)
             });
-            if self.devices.has_lost_a_holder(host) || !sees_releases {
+            if self.devices.has_lost_a_holder(host)
+                || self.filesystems.has_lost_a_holder(host)
+                || !sees_releases
+            {
                 self.rechecks.by(now);
             }
             let clock = host.clock();
@@ -136,6 +154,8 @@ impl<H: Host> Agent<H> {
         }
         if self.rechecks.due() <= now && self.has_rechecks() {
             self.recheck();
+        } else if self.status.up && self.polls.due() <= now {
+            self.poll_faults();
         } else if self.scan.is_some() {
             self.continue_scan();
         } else if self.scans.due() <= now {
@@ -156,6 +176,8 @@ impl<H: Host> Agent<H> {
             self.status.probes = probes.into();
         }
         self.status.devices = self.devices.exported();
+        self.status.filesystems = self.filesystems.exported();
+        self.status.faults = self.faults.exported.clone();
         self.status.largest_namespace = self.storms.largest;
         self.status.mount_limit = self.storms.limit;
         (std::mem::take(&mut self.records), &self.status)
@@ -169,7 +191,16 @@ impl<H: Host> Agent<H> {
         }
         // A list can change under a walk, and the save at the exit has no later turn.
         let tries = if at_once { TRIES_AT_EXIT } else { 1 };
-        (0..tries).find_map(|_| self.saving.state(&mut self.reader, &self.devices))
+        (0..tries).find_map(|_| {
+            let found = Findings::of(
+                &self.reader,
+                &mut self.devices,
+                &mut self.filesystems,
+                &self.faults,
+            );
+            self.saving
+                .state(&mut self.reader, &self.devices.episodes, found)
+        })
     }
 
     /// For a state file that could be read only after the start. Only its episodes are kept.
@@ -206,6 +237,8 @@ impl<H: Host> Agent<H> {
     }
 
     fn has_rechecks(&self) -> bool {
-        !self.maybe_trapped.is_empty() || !self.devices.urgent().is_empty()
+        !self.maybe_trapped.is_empty()
+            || !self.devices.urgent().is_empty()
+            || !self.filesystems.urgent(&self.reader.history).is_empty()
     }
 }

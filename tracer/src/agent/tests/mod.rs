@@ -151,7 +151,11 @@ fn questions_change_nothing_that_is_exported() {
             }
             let requests = [
                 why(),
-                Request::Check { at_risk: true },
+                Request::Check {
+                    at_risk: true,
+                    others: tracer_model::Others::Shown,
+                },
+                Request::List,
                 Request::Snapshot {
                     targets: Vec::new(),
                 },

@@ -200,7 +200,7 @@ fn an_episode_is_found_by_a_name_that_its_map_has_lost() {
 
     let (device, clock) = (Query::new(b"data"), agent.host().clock());
     let found = agent.agent.devices.episodes.list(Some(&device), &[], clock);
-    assert_eq!(found[0].device.name, "renamed");
+    assert_eq!(found[0].name(), "renamed");
 }
 
 #[test]

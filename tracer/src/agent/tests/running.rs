@@ -161,7 +161,10 @@ impl Running {
     }
 
     pub fn check(&mut self, at_risk: bool) -> Check {
-        match self.ask(Request::Check { at_risk }) {
+        match self.ask(Request::Check {
+            at_risk,
+            others: tracer_model::Others::Counted,
+        }) {
             Answer::Check(check) => check,
             other => panic!("{other:?}"),
         }

@@ -139,6 +139,7 @@ impl World {
                         mount,
                         flags: 0,
                         privileged: false,
+                        on_device: true,
                     },
                 ));
                 self.release_if_unused(pid);

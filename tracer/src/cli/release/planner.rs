@@ -7,7 +7,7 @@ use anyhow::Result;
 use tracer_model::diagnosis::assess;
 use tracer_model::history::History;
 use tracer_model::plan::{self, Goal, Held, Reason, Refusal, Release};
-use tracer_model::{Check, Detail, Gap, Query, Snapshot, Subject, Unknown, snapshot_file};
+use tracer_model::{Check, Detail, Gap, Others, Query, Snapshot, Subject, Unknown, snapshot_file};
 
 use super::Arguments;
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
@@ -125,12 +125,22 @@ impl<'a> Planner<'a> {
         let (arguments, collector) = (self.arguments, &mut self.collector);
         let socket = &arguments.socket.socket;
         let targets = if arguments.targets.is_empty() {
-            let check = match source::ask_agent(socket, &Request::Check { at_risk: true }) {
+            let check = match source::ask_agent(
+                socket,
+                &Request::Check {
+                    at_risk: true,
+                    others: Others::Ignored,
+                },
+            ) {
                 Ok(Answer::Check(check)) => check,
                 Ok(other) => return Err(source::refusal(other)),
                 Err(problem) => {
                     let history = source::saved_history(&arguments.state, collector);
-                    collector.check(true, &source::without_agent(&problem, &history))
+                    collector.check(
+                        true,
+                        Others::Ignored,
+                        &source::without_agent(&problem, &history),
+                    )
                 }
             };
             Targets::found(&check, arguments.goal())
@@ -167,7 +177,10 @@ impl<'a> Planner<'a> {
     fn try_snapshot(&mut self, keys: &[Subject]) -> Snapshot {
         let (arguments, collector) = (self.arguments, &mut self.collector);
         let devices = keys.iter().filter_map(|key| key.device()).collect();
-        let (request, mut history) = (Request::Mounts(devices), History::default());
+        let (request, mut history) = (
+            Request::Mounts(devices, collector.filesystem_numbers(keys)),
+            History::default(),
+        );
         let agents = match protocol::ask(&arguments.socket.socket, &request) {
             Ok(Answer::Snapshot { file }) => snapshot_file::read(&file)
                 .map(Some)

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tracer_model::census::{Failure, Filesystem, Reference, Referrer, Target, Via};
 
+use super::Scope;
 use super::superblocks::magic;
 use super::walk::Walk;
-use crate::kernel::{Address, Pointer};
+use crate::kernel::{Address, Pointer, Silence};
 
 /// Until then, a server or daemon is only slow.
-const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(5);
+pub(super) const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(5);
 /// The same for one that cannot be connected to.
 const UNREACHABLE_AFTER: Duration = Duration::from_millis(500);
 /// How many of a filesystem's mounts, the node's first, are looked at for waiters and stale roots.
@@ -50,6 +51,10 @@ impl Walk<'_> {
 
     fn of_fuse(&mut self, address: Address, mounts: &[Address]) -> Option<Failure> {
         let kernel = self.context.kernel;
+        // Finding the daemon takes a look at every open file.
+        if kernel.is_fuse_connected(address) == Some(false) && self.context.scope == Scope::Faults {
+            return Some(Failure::Disconnected);
+        }
         self.record(Target::Connection(address), true);
         let daemons: Vec<_> = self.context.census.daemons_of(address).collect();
         let is_stopped =
@@ -76,18 +81,7 @@ impl Walk<'_> {
         let Some(calls) = calls else {
             return by_waiters;
         };
-        let overdue = calls.into_iter().filter(|call| {
-            call.length
-                >= if call.is_connected {
-                    UNRESPONSIVE_AFTER
-                } else {
-                    UNREACHABLE_AFTER
-                }
-        });
-        overdue
-            .map(|call| call.length)
-            .max()
-            .map(Failure::Unresponsive)
+        overdue(calls).map(Failure::Unresponsive)
     }
 
     /// Returns the failure that the longest wait amounts to. `owners` are what a FUSE request of
@@ -126,4 +120,20 @@ impl Walk<'_> {
             .filter(|&slept| slept >= UNRESPONSIVE_AFTER)
             .map(Failure::Unresponsive)
     }
+}
+
+/// The longest wait of the NFS calls that are more than slow.
+pub(super) fn overdue(calls: Vec<Silence>) -> Option<Duration> {
+    let limit = |call: &Silence| {
+        if call.is_connected {
+            UNRESPONSIVE_AFTER
+        } else {
+            UNREACHABLE_AFTER
+        }
+    };
+    calls
+        .into_iter()
+        .filter(|call| call.length >= limit(call))
+        .map(|call| call.length)
+        .max()
 }

@@ -29,12 +29,14 @@ pub fn of_state(sources: &Sources, live: &Live) -> Taken {
             Opener::Filesystem(id) => Some(id),
             _ => None,
         });
-    let leaked = live.leaks.values().flat_map(|leak| &leak.filesystems);
+    let leaks = live.leaks.values().chain(&live.filesystem_leaks);
+    let leaked = leaks.flat_map(|leak| &leak.filesystems);
     let ids: BTreeSet<_> = history
         .filesystems
         .keys()
         .chain(openers)
         .chain(leaked)
+        .chain(history.failed_unmounts.iter().map(|it| &it.filesystem))
         .collect();
     let mut mounts = Vec::new();
     for id in ids {
@@ -66,7 +68,7 @@ pub fn of_state(sources: &Sources, live: &Live) -> Taken {
     let directories = history
         .filesystems
         .values()
-        .flat_map(|past| &past.node_mountpoints);
+        .flat_map(|past| past.node_mountpoints.iter().chain(&past.node_roots));
     let directories: Vec<_> = directories.copied().collect();
     let found = directories
         .iter()
@@ -90,6 +92,17 @@ pub fn like(sources: &Sources, earlier: &Marks) -> Taken {
         let mounts = marker.mounts_of(superblock);
         let directories = marker.mounts(&mounts);
         marker.marks.directories.extend(directories);
+        if !superblock.is_on_device() {
+            let roots = sources
+                .kernel
+                .pointers(&mounts, sources.kernel.layout.mount_root);
+            let marks = roots.iter().zip(marker.directories(&roots));
+            marker.marks.directories.extend(
+                marks
+                    .filter_map(|(&id, mark)| Some((id, mark?)))
+                    .collect::<Vec<_>>(),
+            );
+        }
         let mark = FilesystemMark {
             mounts,
             ..marker.filesystem(superblock)

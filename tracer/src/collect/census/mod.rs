@@ -11,6 +11,7 @@ mod context;
 mod failures;
 #[cfg(test)]
 pub(crate) mod fake;
+mod fault_prefilter;
 mod filesystems;
 mod finder;
 mod health;
@@ -22,6 +23,7 @@ mod namespaces;
 mod node;
 mod node_summary;
 mod orchestrators;
+mod other_filesystems;
 mod overlay;
 mod path_walk;
 mod references;
@@ -42,10 +44,12 @@ use tracer_model::Subject;
 use tracer_model::census::Census;
 
 pub use self::cgroups::{cgroups_of, is_still_in_cgroups};
+pub use self::fault_prefilter::FaultPrefilter;
 pub use self::finder::Finder;
 pub use self::mounts::directory_path;
 pub use self::node::{NAMED, NodeChoice};
 pub use self::node_summary::{DeviceSummary, NodeMount, NodeSummary};
+pub use self::other_filesystems::OtherFilesystem;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::references::in_kernel::parse_swaps;
 pub use self::risk_prefilter::RiskPrefilter;
@@ -87,7 +91,9 @@ impl Sources<'_> {
 pub enum Scope {
     /// Whatever keeps the subjects.
     Holders,
-    /// Also what is broken, and who uses the node's own mounts: all that an operator asks.
+    /// Also what is broken.
+    Faults,
+    /// Also who uses the node's own mounts: all that an operator asks.
     Users,
     /// Instead of those users, all that a release must know, whatever it costs.
     Release,
@@ -100,7 +106,7 @@ impl Scope {
         self != Self::Holders
     }
 
-    fn has_users(self) -> bool {
+    pub fn has_users(self) -> bool {
         matches!(self, Self::Users | Self::Snapshot)
     }
 

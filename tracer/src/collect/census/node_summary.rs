@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tracer_model::census::{Census, Node};
+use tracer_model::diagnosis;
 use tracer_model::history::Sighting;
 use tracer_model::propagation::{Position, Unmount};
-use tracer_model::{DeviceInfo, DeviceKey, DeviceNumber, Gap, NamespaceInode};
+use tracer_model::{DeviceInfo, DeviceKey, DeviceNumber, Gap, NamespaceInode, Printable, Subject};
 
 use super::bdevs::Bdevs;
 use super::context::Context;
-use super::superblocks::{Superblock, magic, mounts_of};
-use super::{Scope, Sources};
+use super::superblocks::{Superblock, magic, mounts_of, type_of};
+use super::{FaultPrefilter, OtherFilesystem, Scope, Sources};
 use crate::kernel::{Address, Kernel};
 
 /// How many binds of a device's node are searched for a volume's name.
@@ -24,13 +25,25 @@ const S_IFBLK: u16 = 0o6_0000;
 pub struct NodeSummary {
     pub devices: BTreeMap<DeviceKey, DeviceSummary>,
     pub node: Node,
-    /// Those on the devices.
+    /// Those that the probes follow.
     pub filesystems: BTreeSet<Address>,
-    /// Those of them that the node has mounted, if they were asked for.
+    /// Those of them that the node has mounted. Only a full summary has these and the next three.
     pub sightings: Vec<Sighting>,
+    pub others: Vec<OtherFilesystem>,
+    pub storms: Vec<Storm>,
+    pub faults: FaultPrefilter,
     /// The namespace with the most mounts, and how many.
     pub largest: (NamespaceInode, u32),
     pub gaps: BTreeSet<Gap>,
+}
+
+/// A pile of mounts on one of the node's paths.
+#[derive(Debug)]
+pub struct Storm {
+    pub top: Subject,
+    /// The filesystem of that mount.
+    pub number: DeviceNumber,
+    pub fs_type: Printable,
 }
 
 #[derive(Debug, Default)]
@@ -64,19 +77,29 @@ impl DeviceSummary {
 }
 
 impl NodeSummary {
-    pub fn take(sources: &Sources, with_sightings: bool) -> Self {
+    pub fn take(sources: &Sources, in_full: bool) -> Self {
         let mut context = Context::new(sources, Scope::Holders);
         context.load_all_namespaces();
         let mut bound = bound_nodes(&context);
+        let (others, storms, faults) = if in_full {
+            (
+                context.other_filesystems(),
+                storms(&context),
+                FaultPrefilter::new(&context),
+            )
+        } else {
+            Default::default()
+        };
         let bdevs = std::mem::take(&mut context.bdevs);
         if has_unlisted_device(&context, &bdevs) {
             sources.kernel.note(Gap::UnlistedDevice);
         }
-        let sightings = with_sightings.then(|| sightings(&context, &bdevs));
+        let sightings = in_full.then(|| sightings(&context, &bdevs, &others));
         let filesystems = bdevs
             .values()
             .flat_map(|bdev| &bdev.filesystems)
             .copied()
+            .chain(others.iter().filter(|it| it.is_followed).map(|it| it.id))
             .collect();
         let census = context.finish();
 
@@ -120,13 +143,33 @@ impl NodeSummary {
             node: census.node,
             filesystems,
             sightings: sightings.unwrap_or_default(),
+            others,
+            storms,
+            faults,
             largest,
             gaps: census.gaps,
         }
     }
 }
 
-fn sightings(context: &Context, bdevs: &Bdevs) -> Vec<Sighting> {
+fn storms(context: &Context) -> Vec<Storm> {
+    let storms = diagnosis::storms(&context.census)
+        .into_iter()
+        .filter_map(|top| {
+            let top = context.census.mounts.get(top)?;
+            Some(Storm {
+                top: Subject::Mount {
+                    filesystem: top.filesystem,
+                    id: top.id,
+                },
+                number: context.superblocks.get(top.filesystem)?.device,
+                fs_type: type_of(context.kernel, top.filesystem),
+            })
+        });
+    storms.collect()
+}
+
+fn sightings(context: &Context, bdevs: &Bdevs, others: &[OtherFilesystem]) -> Vec<Sighting> {
     let Context {
         census,
         kernel,
@@ -136,7 +179,11 @@ fn sightings(context: &Context, bdevs: &Bdevs) -> Vec<Sighting> {
     let on_devices = bdevs
         .iter()
         .flat_map(|(key, bdev)| bdev.filesystems.iter().map(|&id| (key.number, id)));
-    let sightings = on_devices.filter_map(|(device, id)| {
+    let followed = others
+        .iter()
+        .filter(|it| it.is_followed)
+        .map(|it| (it.number, it.id));
+    let sightings = on_devices.chain(followed).filter_map(|(device, id)| {
         let (&first, superblock) = (
             census.node.mounts_of(id).first()?,
             context.superblocks.get(id)?,
@@ -149,13 +196,18 @@ fn sightings(context: &Context, bdevs: &Bdevs) -> Vec<Sighting> {
                 .sample_of_node_mounts(id)
                 .map(|(_, mount)| mount.mountpoint)
                 .collect(),
+            node_roots: (census
+                .sample_of_node_mounts(id)
+                .map(|(_, mount)| mount.root))
+            .filter(|_| !superblock.is_on_device())
+            .collect(),
             node_path: Some(census.mounts.path(first).printable()),
         })
     });
     sightings.collect()
 }
 
-fn node_mounts(census: &Census, filesystem: Address) -> impl Iterator<Item = NodeMount> {
+pub(super) fn node_mounts(census: &Census, filesystem: Address) -> impl Iterator<Item = NodeMount> {
     let table = &census.mounts;
     census
         .sample_of_node_mounts(filesystem)

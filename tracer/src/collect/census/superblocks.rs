@@ -10,14 +10,14 @@ use crate::kernel::{Address, Kernel, ListChanged, Pointer, Word};
 /// Filesystems by their `s_magic`:
 /// <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/magic.h>.
 pub(super) mod magic {
+    pub use tracer_ebpf::magic::*;
+
     pub const ANON_INODE: u32 = 0x0904_1934;
     pub const BDEV: u32 = 0x6264_6576;
     pub const BINFMT_MISC: u32 = 0x4249_4e4d;
     pub const BTRFS: u32 = 0x9123_683e;
     pub const EXT4: u32 = 0xef53;
     pub const F2FS: u32 = 0xf2f5_2010;
-    pub const FUSE: u32 = 0x6573_5546;
-    pub const NFS: u32 = 0x6969;
     pub const NSFS: u32 = 0x6e73_6673;
     pub const OVERLAY: u32 = 0x794c_7630;
     pub const PROC: u32 = 0x9fa0;
@@ -25,19 +25,19 @@ pub(super) mod magic {
     pub const SYSFS: u32 = 0x6265_6572;
     pub const TMPFS: u32 = 0x0102_1994;
     pub const XFS: u32 = 0x5846_5342;
-    pub const ZFS: u32 = 0x2fc1_2fc1;
-    /// Those that wait for a server or a daemon: after FUSE and NFS come CIFS, SMB2, `CephFS`, 9P,
-    /// `BeeGFS`, Lustre and GPFS.
-    pub const REMOTE: [u32; 9] = [
-        FUSE,
-        NFS,
-        0xff53_4d42,
-        0xfe53_4d42,
-        0x00c3_6400,
-        0x0102_1997,
-        0x1983_0326,
-        0x0bd0_0bd0,
-        0x4750_4653,
+    /// Those that keep nothing of their own. After the named ones come devpts, mqueue, both cgroup
+    /// filesystems and autofs.
+    pub const PSEUDO: [u32; 10] = [
+        BINFMT_MISC,
+        NSFS,
+        OVERLAY,
+        PROC,
+        SYSFS,
+        0x1cd1,
+        0x1980_0202,
+        0x0027_e0eb,
+        0x6367_7270,
+        0x0187,
     ];
 }
 
@@ -169,7 +169,7 @@ pub(super) fn source_of(kernel: &Kernel, mount: Address) -> Printable {
 
 impl Superblock {
     pub fn is_remote(&self) -> bool {
-        magic::REMOTE.contains(&self.magic)
+        magic::is_remote(self.magic)
     }
 
     pub fn is_on_device(&self) -> bool {

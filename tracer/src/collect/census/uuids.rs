@@ -6,13 +6,13 @@ use tracer_model::{DeviceInfo, DeviceKind, DeviceNumber};
 use uuid::Uuid;
 
 use super::context::Context;
-use super::health;
 use super::superblocks::magic;
+use super::{Sysfs, health};
 use crate::collect::identity::Files;
 use crate::kernel::Address;
 
 /// The type and UUID of the filesystem that udev last found on the first of `disks` that it has read.
-fn on_disk(files: &Files, disks: &[DeviceNumber]) -> Option<(String, [u8; 16])> {
+pub(super) fn on_disk(files: &Files, disks: &[DeviceNumber]) -> Option<(String, [u8; 16])> {
     disks.iter().find_map(|number| {
         let record = files.read(format!("/run/udev/data/b{number}"))?;
         let record = String::from_utf8_lossy(&record);
@@ -34,19 +34,19 @@ fn has_nouuid(files: &Files, number: DeviceNumber) -> bool {
     })
 }
 
-impl Context<'_> {
-    /// The device, and for a multipath map its paths: udev reads only the maps that multipathd announces.
-    fn disks_of(&self, info: &DeviceInfo) -> Vec<DeviceNumber> {
-        let paths = (info.kind == DeviceKind::Multipath).then(|| self.sources.sysfs.below(info));
-        let paths = paths.into_iter().flatten().map(|path| path.key.number);
-        std::iter::once(info.key.number).chain(paths).collect()
-    }
+/// The device, and for a multipath map its paths: udev reads only the maps that multipathd announces.
+pub(super) fn disks_of(sysfs: &Sysfs, info: &DeviceInfo) -> Vec<DeviceNumber> {
+    let paths = (info.kind == DeviceKind::Multipath).then(|| sysfs.below(info));
+    let paths = paths.into_iter().flatten().map(|path| path.key.number);
+    std::iter::once(info.key.number).chain(paths).collect()
+}
 
+impl Context<'_> {
     /// For a device that nothing has open, the filesystem because of which XFS would refuse it. See
     /// `xfs_uuid_mount` in <https://github.com/torvalds/linux/blob/v6.12/fs/xfs/xfs_mount.c>.
     pub(super) fn duplicate_of(&self, info: &DeviceInfo) -> Option<Address> {
         self.superblocks.of_kind(magic::XFS).next()?;
-        let disks = self.disks_of(info);
+        let disks = disks_of(self.sources.sysfs, info);
         let (_, uuid) = self
             .sources
             .read(move |files| on_disk(files, &disks))
@@ -76,7 +76,7 @@ impl Context<'_> {
         let others = sysfs
             .all()
             .filter(is_unused)
-            .map(|info| (info.clone(), self.disks_of(info)));
+            .map(|info| (info.clone(), disks_of(self.sources.sysfs, info)));
         let mut others: Vec<_> = others.collect();
         let same: Vec<_> = self.sources.read(move |files| {
             others.retain(|(_, disks)| on_disk(files, disks).is_some_and(|it| it.1 == uuid));

@@ -44,6 +44,16 @@ impl Context<'_> {
         state.is_some_and(|[state]| state.u32() & STOPPED != 0)
     }
 
+    pub(super) fn has_stopped_task(&self) -> bool {
+        let ids: Vec<_> = self.tasks.iter().map(|task| task.id).collect();
+        let states = self
+            .kernel
+            .layout
+            .task_state
+            .map(|it| self.kernel.rows(&ids, [it]));
+        (states.into_iter().flatten().flatten()).any(|[state]| state.u32() & STOPPED != 0)
+    }
+
     /// The tasks that no ordinary signal would wake, and those with a FUSE request that points to
     /// any of `owners`. `None` on a kernel that does not show them.
     pub(super) fn sleepers(&self, owners: &[Address]) -> Option<Vec<Sleeper>> {

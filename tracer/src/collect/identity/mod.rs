@@ -39,6 +39,7 @@ pub struct Identifier {
     files: Files,
     runtimes: Arc<Runtimes>,
     workloads: Cache<Vec<u8>, Described>,
+    owners: Cache<Workload, Arc<Workload>>,
     /// Each with whether a file of it could not be read.
     volumes: Cache<Vec<u8>, (Volume, bool)>,
     unreadable: bool,
@@ -53,6 +54,7 @@ impl Identifier {
             runtimes: Arc::new(Runtimes::new(files.clone())),
             files,
             workloads: Cache::default(),
+            owners: Cache::default(),
             volumes: Cache::default(),
             unreadable: false,
             unread_volume: false,
@@ -78,6 +80,13 @@ impl Identifier {
             tracing::debug!(%path, "the names for this cgroup were not read in time");
         }
         certain.map(|member| Arc::new(member.workload))
+    }
+
+    /// A pod or an allocation with its name, from its id. It may have no process left.
+    pub fn owner(&mut self, ids: Workload, deadline: Instant) -> Arc<Workload> {
+        let runtimes = Arc::clone(&self.runtimes);
+        let name = move |ids: &Workload| Some(runtimes.name_owner(ids.clone()));
+        (self.owners.get(&ids, deadline, name)).unwrap_or_else(|| Arc::new(ids))
     }
 
     /// The volume that is mounted at these paths, on the node or inside a holder.

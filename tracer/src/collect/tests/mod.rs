@@ -54,7 +54,8 @@ fn check(node: &FakeNode, at_risk: bool) -> Check {
         gap: None,
         clock: FakeHost::new().clock(),
     };
-    node.collector().check(at_risk, &background)
+    node.collector()
+        .check(at_risk, tracer_model::Others::Ignored, &background)
 }
 
 /// A history of removals that failed this many minutes ago, on today's holders.

@@ -90,6 +90,18 @@ impl Runtimes {
         found
     }
 
+    pub fn name_owner(&self, mut workload: Workload) -> Found<Arc<Workload>> {
+        if workload.is_pod() {
+            self.logs.describe(&self.files, &mut workload);
+        } else {
+            self.nomad.describe(&self.files, &mut workload);
+        }
+        Found {
+            complete: !workload.lacks_name(),
+            value: Arc::new(workload),
+        }
+    }
+
     /// The claimed container, if its runtime put it in that very cgroup.
     fn confirm(&self, files: &Files, node: &[u8], claimed: Member) -> Option<Found<Described>> {
         let Member {

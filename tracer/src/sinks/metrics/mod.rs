@@ -1,43 +1,16 @@
 //! The status in Prometheus's format. It is built again each time, so series go with their subject.
 
+mod trouble;
+
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 use strum::VariantArray as _;
-use tracer_model::State;
 use tracer_model::history::Tool;
 use tracer_model::text::shortened;
 
-use crate::agent::status::{Devices, HolderLabels, Status};
+use crate::agent::status::Status;
 
 const MAX_LABEL: usize = 256;
-const DEVICE: [&str; 2] = ["device", "sysfs_name"];
-const HOLDER: [&str; 8] = [
-    "holder_workload",
-    "holder_namespace",
-    "holder_pod",
-    "holder_container",
-    "holder_unit",
-    "holder_job",
-    "holder_task",
-    "holder_command",
-];
-
-fn holder_values(labels: &HolderLabels) -> [&str; 8] {
-    let HolderLabels {
-        workload,
-        namespace,
-        pod,
-        container,
-        unit,
-        job,
-        task,
-        command,
-    } = labels;
-    [
-        workload, namespace, pod, container, unit, job, task, command,
-    ]
-    .map(String::as_str)
-}
 
 struct Page(Registry);
 
@@ -94,8 +67,7 @@ pub(super) fn render(status: &Status) -> String {
             status.state_problem.is_none(),
         );
         activity(&page, status);
-        stuck_devices(&page, &status.devices);
-        all_devices(&page, &status.devices);
+        trouble::add(&page, status);
     }
     TextEncoder::new()
         .encode_to_string(&page.0.gather())
@@ -217,109 +189,5 @@ fn activity(page: &Page, status: &Status) {
             "The most mounts that a namespace may have: fs.mount-max.",
             limit,
         );
-    }
-}
-
-fn stuck_devices(page: &Page, devices: &Devices) {
-    let gauge = |name, help, more: &[&str]| page.gauge(name, help, &[&DEVICE, more]);
-    let blocked = gauge(
-        "busymount_device_blocked",
-        "A removal of the device failed, and it is still held.",
-        &[],
-    );
-    let leaked = gauge(
-        "busymount_device_leaked",
-        "The node has no mount of the device, and its filesystem lives on.",
-        &[],
-    );
-    let since = gauge(
-        "busymount_device_stuck_since_timestamp_seconds",
-        "When the device became blocked or leaked.",
-        &[],
-    );
-    let failures = gauge(
-        "busymount_device_flush_failures",
-        "Removals that have failed while the device has been stuck.",
-        &[],
-    );
-    let parents = gauge(
-        "busymount_device_parent_info",
-        "The stuck device of the same stack whose alert covers this one.",
-        &["parent"],
-    );
-    let labels = ["driver", "volume_handle", "persistentvolume", "wwid"];
-    let volumes = gauge(
-        "busymount_device_volume_info",
-        "Which volume a stuck device is.",
-        &labels,
-    );
-    let labels = [&["cause", "mount_namespace"][..], &HOLDER].concat();
-    let holders = gauge(
-        "busymount_device_holder_info",
-        "A holder of a stuck device.",
-        &labels,
-    );
-
-    for stuck in &devices.stuck {
-        let device = [stuck.info.name.as_str(), &stuck.info.sysfs_name];
-        for (gauge, _) in [(&blocked, stuck.blocked), (&leaked, stuck.leaked)]
-            .iter()
-            .filter(|(_, applies)| *applies)
-        {
-            gauge.set(&[&device], 1);
-        }
-        since.set(&[&device], stuck.since.as_duration().as_secs_f64());
-        failures.set(&[&device], stuck.failures);
-        if let Some(parent) = &stuck.parent {
-            parents.set(&[&device, &[parent]], 1);
-        }
-        let volume = stuck.volume.clone().unwrap_or_default();
-        let names = [
-            volume.driver.as_deref(),
-            volume.volume_handle.as_deref(),
-            volume.persistentvolume.as_deref(),
-            stuck.info.wwid(),
-        ];
-        volumes.set(&[&device, &names.map(Option::unwrap_or_default)], 1);
-        for holder in &stuck.holders {
-            let cause = holder.cause.map_or("", |cause| cause.into_str());
-            let namespace = holder
-                .mount_namespace
-                .map(|inode| inode.to_string())
-                .unwrap_or_default();
-            holders.set(
-                &[
-                    &device,
-                    &[cause, &namespace],
-                    &holder_values(&holder.into()),
-                ],
-                1,
-            );
-        }
-    }
-}
-
-fn all_devices(page: &Page, devices: &Devices) {
-    let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
-    let by_state = page.gauge(
-        "busymount_devices",
-        "Block devices in each state.",
-        &[&["state"]],
-    );
-    for state in State::VARIANTS {
-        by_state.set(
-            &[&[state.into_str()]],
-            count(devices.by_state.get(state).copied().unwrap_or(0)),
-        );
-    }
-    let help = "The device looks leaked, and a workload may have mounted it for itself.";
-    let maybe_leaked = page.gauge("busymount_device_maybe_leaked", help, &[&DEVICE]);
-    for info in &devices.maybe_leaked {
-        maybe_leaked.set(&[&[&info.name, &info.sysfs_name]], 1);
-    }
-    let help = "Volumes of which a workload has a copy that the node's unmount will not reach.";
-    let at_risk = page.gauge("busymount_workload_devices_at_risk", help, &[&HOLDER]);
-    for (labels, devices) in &devices.at_risk {
-        at_risk.set(&[&holder_values(labels)], count(*devices));
     }
 }

@@ -1,0 +1,131 @@
+//! Volumes on no block device that are at risk, leaked or trapped.
+
+use scenarios::{
+    Agent, Cause, Container, Namespace, NfsServer, Propagation, Scratch, Signal, State, busymount,
+    check, episodes, sh,
+};
+
+use crate::{LEAKED, alarms, number, row, staging, wait_until_clear};
+
+#[test]
+fn an_nfs_volume_is_at_risk_then_leaked_then_released() {
+    let (server, mut agent) = (
+        NfsServer::exporting(Scratch::new().path()),
+        Agent::start_with(Agent::NO_GRACE),
+    );
+    let path = staging("pvc-share");
+    sh(server.mount_command(4, &path));
+    let (number, holder) = (
+        number(&path),
+        Container::with_host_root(Propagation::Private),
+    );
+
+    let metrics = agent.metrics_with("busymount_workload_filesystems_at_risk", &[]);
+    assert!(
+        metrics.has("busymount_workload_fix_info", &[("host_path", "root")]),
+        "{metrics}"
+    );
+    assert!(check(&["--at-risk"]).is_empty(), "that is for devices");
+    assert_eq!(row(&number)["state"], "at_risk");
+
+    sh(format!("umount {path}"));
+    let own = [("filesystem", number.as_str()), ("fstype", "nfs4")];
+    let metrics = agent.metrics_with(LEAKED, &own);
+    assert!(metrics.has(
+        "busymount_filesystem_volume_info",
+        &[("persistentvolume", "pvc-share")]
+    ));
+    assert!(metrics.has(
+        "busymount_filesystem_holder_info",
+        &[("cause", "private_copy")]
+    ));
+    agent.restart(Signal::TERM);
+    assert!(agent.metrics().has(LEAKED, &own));
+    let [report] = &check(&["--all"])[..] else {
+        panic!("expected one report")
+    };
+    assert_eq!(
+        (report.state, report.pids()),
+        (State::Leaked, vec![holder.pid()])
+    );
+    assert_eq!(report.json["basis"], "observed");
+
+    report.follow();
+    wait_until_clear(&agent);
+    let [episode] = &episodes(&["pvc-share"])[..] else {
+        panic!("{}", agent.log())
+    };
+    assert_eq!(
+        (&episode["outcome"], &episode["at_least"]),
+        (&"freed".into(), &false.into())
+    );
+    assert!(
+        episode.get("device").is_none() && episode["released"].is_object(),
+        "{episode}"
+    );
+}
+
+#[test]
+fn a_nomad_plugins_mount_is_exported_and_a_jobs_own_is_not() {
+    let [server, other] = [(); 2].map(|()| NfsServer::exporting(Scratch::new().path()));
+    let agent = Agent::start_with(Agent::NO_GRACE);
+    let _job = Namespace::copy_and(Propagation::Private, other.mount_command(3, Scratch::new()));
+    let path =
+        "/opt/nomad/client/csi/node/beegfs/staging/scratch/rw-file-system-multi-node-multi-writer";
+    let plugin = Namespace::copy_and(Propagation::Private, server.mount_command(3, path));
+
+    let metrics = agent.metrics_with(
+        "busymount_filesystem_holder_info",
+        &[("cause", "trapped_mount")],
+    );
+    let [leaked] = metrics.series(LEAKED, &[])[..] else {
+        panic!("{metrics}")
+    };
+    assert_eq!(
+        agent.why(leaked.label("filesystem")).causes(),
+        [Cause::TrappedMount]
+    );
+    assert_eq!(agent.event("trapped_mount")["volume"], "scratch");
+    assert_eq!(check(&["--all"]).len(), 1);
+
+    drop(plugin);
+    wait_until_clear(&agent);
+
+    // All three are one filesystem, which the job's mount keeps.
+    let staged = staging("pvc-share");
+    sh(server.mount_command(3, &staged));
+    agent.wait_until_saved("node_roots");
+    sh(format!("umount {staged}"));
+    assert_eq!(check(&["--all"]).len(), 0);
+    assert_eq!(alarms(&agent), [""; 0]);
+}
+
+#[test]
+fn a_tmpfs_is_exported_only_as_a_volume_and_check_finds_any_with_no_agent() {
+    let (plain, staged) = (Scratch::new(), staging("pvc-memory"));
+    sh(format!(
+        "mount -t tmpfs tank/media {plain}; mount -t tmpfs tank/volume {staged}"
+    ));
+    let (number, agent) = (number(&staged), Agent::start_with(Agent::NO_GRACE));
+    let holder = Namespace::copy(Propagation::Private);
+    agent.metrics_with("busymount_workload_filesystems_at_risk", &[]);
+    sh(format!("umount {plain} {staged}"));
+
+    let metrics = agent.metrics_with(LEAKED, &[("filesystem", &number)]);
+    assert_eq!(metrics.series(LEAKED, &[]).len(), 1, "{:?}", alarms(&agent));
+    drop(agent);
+    let file = Scratch::new().write(
+        "node.json",
+        busymount(&["snapshot"]).expect_success().stdout,
+    );
+    for flags in [&["--all"][..], &["--all", "--from", &file]] {
+        let found = check(flags);
+        assert_eq!(found.len(), 2, "{found:?}");
+        assert!(
+            found
+                .iter()
+                .all(|it| it.state == State::Leaked && it.pids() == [holder.pid()])
+        );
+    }
+    busymount(&["check"]).expect_success().expect_text("2 more");
+}

@@ -1,0 +1,85 @@
+//! What failed unmounts add to a report: a mount is blocked once root's unmount has failed twice,
+//! and while something is still in its way.
+
+use super::{Detail, HolderSummary, is_risky_path, paths, summarise};
+use crate::report::{self, Report, Topic};
+use crate::volume::{owner, volume_path};
+use crate::{Basis, Cause, MountId, ObjectId, Snapshot, State};
+
+const MAX_MOUNTS: usize = 10;
+const MAX_HOLDERS: usize = 50;
+
+impl Snapshot {
+    /// For the report on that mount.
+    pub(super) fn add_failed_unmount(
+        &self,
+        report: &mut Report,
+        filesystem: ObjectId,
+        id: MountId,
+    ) {
+        let failure = self.history.failed_unmounts.iter().find(|it| {
+            (it.filesystem, it.id, &it.path) == (filesystem, id, report.name())
+                && self.clock.boot < it.expiry()
+        });
+        let Some(failure) = failure.filter(|_| report.state == State::InUse) else {
+            return;
+        };
+        let holders = summarise(report).into_iter().map(|it| HolderSummary {
+            cause: it.cause.or(Some(Cause::NodeMount)),
+            ..it
+        });
+        report.failed_unmounts.push(report::FailedUnmount {
+            path: failure.path.clone(),
+            count: failure.count,
+            first: self.actor(&failure.first),
+            last: self.actor(&failure.last),
+            waiting: failure.waiting.clone(),
+            holders: holders.take(MAX_HOLDERS).collect(),
+        });
+        report.failures = failure.count;
+        report.failing_since = Some(self.clock.at(failure.first.time));
+        if failure.is_repeated() {
+            (report.state, report.basis) = (State::Blocked, Basis::Observed);
+        }
+    }
+
+    /// For the report on something that has several mounts. Returns whether one is blocked.
+    pub(super) fn add_failed_unmounts(
+        &self,
+        report: &mut Report,
+        detail: Detail,
+        is_its_own: impl Fn(&crate::history::FailedUnmount) -> bool,
+    ) -> bool {
+        let own = self.history.repeated_unmounts().filter(|it| is_its_own(it));
+        let mounts = own.filter_map(|it| paths::of_mount(self, it.filesystem, it.id, detail));
+        let blocked: Vec<_> = mounts
+            .filter(|it| it.state == State::Blocked)
+            .take(MAX_MOUNTS)
+            .collect();
+        (report.failed_unmounts).extend(blocked.iter().flat_map(|it| it.failed_unmounts.clone()));
+        // Other pods may use the filesystem too, and must not be ended for the one that waits.
+        let is_for_pods = report.failed_unmounts.iter().all(|it| it.waiting.is_some());
+        let is_whole = !matches!(report.subject, report::Subject::Directory { .. });
+        if !blocked.is_empty() && is_for_pods && is_whole && report.state < State::Leaked {
+            let mut lasting = std::mem::take(&mut report.advice);
+            lasting.retain(|it| it.topic == Topic::ForGood);
+            for advice in blocked.iter().flat_map(|it| &it.advice).chain(&lasting) {
+                if !report.advice.contains(advice) {
+                    report.advice.push(advice.clone());
+                }
+            }
+            report.advice.sort_by_key(|it| it.topic);
+        }
+        !blocked.is_empty()
+    }
+
+    /// Whether a report is on a mount for which somebody is paged: a volume's, or any in the
+    /// directory of a pod or an allocation.
+    pub fn is_on_volume_mount(&self, report: &Report) -> bool {
+        let path = report.name().to_bytes();
+        report.volume.is_some()
+            || owner(&path).is_some()
+            || volume_path(&path).is_some()
+            || is_risky_path(&path, &self.volume_directories)
+    }
+}
