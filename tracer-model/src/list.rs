@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::report::{FaultKind, Subject};
+use crate::report::{Fault, FaultKind, Subject};
 use crate::{Check, Gap, Printable, Report, State, Volume};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -38,36 +38,37 @@ impl Row {
             subject => *subject.name() == self.name,
         }
     }
+
+    fn take_in(&mut self, report: &Report) {
+        let is_subject = self.is_subject_of(report);
+        // A filesystem is blocked with any of its mounts, and may be many volumes.
+        let is_anothers =
+            matches!(report.subject, Subject::Filesystem(_)) && report.state == State::Blocked;
+        if is_subject && !is_anothers {
+            self.state = self.state.max(report.state);
+            self.volume = self.volume.take().or_else(|| report.volume.clone());
+        }
+        // A device's report has the faults of those below it. A clone's names its source.
+        let is_own = |it: &&Fault| {
+            is_subject
+                || it.kind != FaultKind::DuplicateUuid && it.device.as_ref() == Some(&self.name)
+        };
+        let faults: Vec<_> = report
+            .faults
+            .iter()
+            .filter(is_own)
+            .map(|it| it.kind)
+            .collect();
+        self.faults.extend(faults);
+    }
 }
 
 impl List {
-    /// Gives each row the worst state that a check of everything has for it, and its faults.
+    /// Gives each row the state and the faults that a check of everything has for it, and puts
+    /// the worst first.
     pub fn new(mut rows: Vec<Row>, check: &Check) -> Self {
-        for report in check.reports() {
-            for row in &mut rows {
-                let is_subject = row.is_subject_of(report);
-                // A filesystem is blocked with one of its mounts, and may be many volumes.
-                if is_subject
-                    && (report.state != State::Blocked
-                        || report.subject.filesystem().is_none()
-                        || report
-                            .failed_unmounts
-                            .iter()
-                            .any(|it| row.mount_points.contains(&it.path)))
-                {
-                    row.state = row.state.max(report.state);
-                }
-                if is_subject && row.volume.is_none() {
-                    row.volume.clone_from(&report.volume);
-                }
-                let faults = (report.faults.iter()).filter(|it| {
-                    is_subject
-                        || it.kind != FaultKind::DuplicateUuid
-                            && it.device.as_ref() == Some(&row.name)
-                });
-                row.faults
-                    .extend(faults.map(|it| it.kind).collect::<Vec<_>>());
-            }
+        for row in &mut rows {
+            check.reports().for_each(|report| row.take_in(report));
         }
         rows.sort_by(|a, b| {
             (b.state, !b.faults.is_empty(), &a.name).cmp(&(a.state, !a.faults.is_empty(), &b.name))

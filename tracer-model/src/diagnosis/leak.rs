@@ -82,8 +82,7 @@ impl Snapshot {
         {
             return Verdict::sure(false, Basis::Proven);
         }
-        let strangers = self.strangers(id);
-        if !strangers.is_empty() && strangers.len() == filesystem.mounts.len() {
+        if self.has_only_strangers(id, filesystem) {
             return Verdict::sure(false, Basis::Observed);
         }
         if self.was_the_nodes(id) {
@@ -136,6 +135,10 @@ impl Snapshot {
                 .iter()
                 .any(|&mount| self.may_go_on_inference(mount)),
         }
+    }
+
+    fn has_only_strangers(&self, id: ObjectId, filesystem: &Filesystem) -> bool {
+        !filesystem.mounts.is_empty() && self.strangers(id).len() == filesystem.mounts.len()
     }
 
     /// NFS has one filesystem for all mounts of a server's disk. These are the mounts that a workload
@@ -200,7 +203,8 @@ impl Snapshot {
 }
 
 impl History {
-    /// Remembers the leaks that the snapshot proves by their copies.
+    /// Remembers the leaks that the snapshot proves by their copies, and forgets that the node had
+    /// a filesystem of which only [strangers](Snapshot::strangers) are left.
     pub fn keep_proofs(&mut self, snapshot: &Snapshot) {
         let census = &snapshot.census;
         for (&id, filesystem) in census.filesystems.iter().filter(|_| census.gaps.is_empty()) {
@@ -212,6 +216,9 @@ impl History {
             if let Some(past) = self.filesystems.get_mut(&id).filter(|_| has_copy) {
                 let verdict = snapshot.verdict_on_filesystem(id, filesystem);
                 past.was_proven_leak |= verdict.is_leak && verdict.basis == Basis::Proven;
+                if snapshot.has_only_strangers(id, filesystem) {
+                    self.filesystems.remove(&id);
+                }
             }
         }
     }
