@@ -26,8 +26,8 @@ pub struct Check {
     pub(crate) at_risk: bool,
     /// Whether it also has blocked mounts, filesystems on no device, and faults.
     pub(crate) all: bool,
-    /// How many more findings it would then have.
-    pub(crate) more: usize,
+    /// The state of each further finding that it would then have.
+    pub(crate) more: Vec<State>,
     pub(crate) has_history: bool,
     pub(crate) findings: Vec<Finding>,
     /// By serial.
@@ -75,6 +75,16 @@ impl Check {
             gaps.into_iter().collect(),
         );
         check.add(snapshot);
+        check
+    }
+
+    /// The same, with all else that the snapshot has.
+    pub fn of_all(snapshot: &Snapshot, at_risk: bool, others: Others) -> Self {
+        let mut check = Self::of(snapshot, at_risk);
+        check.add_others(snapshot, others);
+        if others == Others::Shown && !snapshot.has_others {
+            check.gaps.insert(Gap::PartialSnapshot);
+        }
         check
     }
 
@@ -133,7 +143,7 @@ impl Check {
         });
         match others {
             Others::Ignored => {}
-            Others::Counted => self.more += all.findings.len(),
+            Others::Counted => self.more.extend(all.reports().map(|it| it.state)),
             Others::Shown => {
                 self.all = true;
                 self.findings.append(&mut all.findings);

@@ -40,7 +40,7 @@ pub enum Gap {
         to_string = "which namespaces are the node could not be told; name kubelet's or Nomad's with --node.mount-namespace"
     )]
     NodeNamespaces,
-    #[strum(to_string = "the snapshot is of some devices only, and not of the whole node")]
+    #[strum(to_string = "the snapshot is of some targets only, and not of the whole node")]
     PartialSnapshot,
     #[strum(to_string = "a runtime's files did not answer in time, so names may be missing")]
     NamesLate,

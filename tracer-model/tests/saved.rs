@@ -14,7 +14,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::Value;
 use strum::VariantArray as _;
 use tracer_model::snapshot_file::{self, Error};
-use tracer_model::{Cause, Detail, Report, diagnose, text};
+use tracer_model::{Cause, Check, Detail, Others, Report, Subject, diagnose, text};
 
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/snapshots");
 const SAMPLE: &str = include_str!("snapshots/private_copy.snapshot.json");
@@ -49,6 +49,40 @@ fn timeless(json: &str) -> Value {
             .join(" ")
     });
     serde_json::from_str(&texts.collect::<Vec<_>>().join("\"")).unwrap()
+}
+
+#[test]
+fn a_check_of_everything_has_filesystems_and_faults_and_a_plain_one_counts_them() {
+    for file in [
+        include_str!("snapshots/no_device.snapshot.json"),
+        include_str!("snapshots/unresponsive.snapshot.json"),
+    ] {
+        let mut snapshot = snapshot_file::read(file.as_bytes()).unwrap();
+        snapshot.subjects = snapshot
+            .census
+            .filesystems
+            .keys()
+            .copied()
+            .map(Subject::Filesystem)
+            .collect();
+        snapshot.whole_node = true;
+        let plain = Check::of_all(&snapshot, false, Others::Counted);
+        assert_eq!(plain.found_trouble(), Ok(false));
+        assert!(text::check(&plain).contains("--all` shows 1 more"));
+        assert_eq!(
+            Check::of_all(&snapshot, true, Others::Shown)
+                .reports()
+                .count(),
+            1
+        );
+
+        snapshot.subjects.clear();
+        let of_older = Check::of_all(&snapshot, true, Others::Shown);
+        assert!(
+            of_older.found_trouble().is_err(),
+            "it never looked at more than devices"
+        );
+    }
 }
 
 #[test]

@@ -39,15 +39,24 @@ fn has_all_of(all: &Value, part: &Value) -> bool {
 }
 
 #[test]
-fn it_gives_the_history_that_it_gave() {
-    let episodes = resumed(FILE.as_bytes(), &stamp())
-        .episodes
-        .list(None, &[], stamp().clock);
-    let then = serde_json::from_str(include_str!("states/1.history.json")).unwrap();
-    assert!(
-        has_all_of(&serde_json::to_value(&episodes).unwrap(), &then),
-        "{episodes:#?}"
-    );
+fn each_version_gives_the_history_that_it_gave() {
+    for (file, history) in [
+        (FILE, include_str!("states/1.history.json")),
+        (
+            include_str!("states/2.state.json"),
+            include_str!("states/2.history.json"),
+        ),
+    ] {
+        let stamp = file::read(file.as_bytes()).unwrap().stamp;
+        let episodes = resumed(file.as_bytes(), &stamp)
+            .episodes
+            .list(None, &[], stamp.clock);
+        let then = serde_json::from_str(history).unwrap();
+        assert!(
+            has_all_of(&serde_json::to_value(&episodes).unwrap(), &then),
+            "{episodes:#?}"
+        );
+    }
 }
 
 #[test]

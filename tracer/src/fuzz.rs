@@ -94,7 +94,11 @@ pub fn snapshot(bytes: &[u8]) {
         Ok(snapshot) => snapshot,
         Err(error) => return assert_inert(&error.to_string()),
     };
-    assert_lines(text::check(&Check::of(&snapshot, true)));
+    assert_lines(text::check(&Check::of_all(
+        &snapshot,
+        true,
+        tracer_model::Others::Shown,
+    )));
     let filesystems = snapshot
         .census
         .filesystems

@@ -185,7 +185,9 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
     };
     report.advice = advice::of(&report, &remedy, &faults);
     report.faults = faults.found;
-    report.history = snapshot.entries_of(snapshot.history.filesystems.get(&id), &report);
+    if let Some(past) = snapshot.history.filesystems.get(&id) {
+        report.history = snapshot.entries_of([past], &report);
+    }
     if snapshot.add_failed_unmounts(&mut report, detail, |it| it.filesystem == id) {
         (report.state, report.basis) = (State::Blocked, Basis::Observed);
     }

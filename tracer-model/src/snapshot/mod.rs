@@ -29,6 +29,9 @@ pub struct Snapshot {
     pub subjects: Vec<Subject>,
     /// Whether the subjects are all the node's devices that may be in trouble.
     pub whole_node: bool,
+    /// Whether they are also all else that `check --all` looks at. An older snapshot has devices alone.
+    #[serde(default)]
+    pub has_others: bool,
     /// The words by which subjects were asked for. Some, such as a link, mean nothing elsewhere.
     #[serde(with = "entries")]
     pub asked_as: BTreeMap<Printable, DeviceKey>,

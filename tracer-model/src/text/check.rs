@@ -56,15 +56,32 @@ pub fn caveats(check: &Check) -> Vec<String> {
         .gaps
         .iter()
         .map(|gap| format!("There may be more: {gap}."));
-    let more = (check.more > 0).then(|| {
-        format!("`busymount check --all` shows {} more: volumes at risk, failed unmounts, leaked filesystems or faults.", check.more)
-    });
     pending
         .into_iter()
         .chain(maybe)
-        .chain(more)
+        .chain(more(check))
         .chain(gaps)
         .collect()
+}
+
+fn more(check: &Check) -> Option<String> {
+    let count = |states: &[State]| check.more.iter().filter(|it| states.contains(it)).count();
+    let kinds = [
+        (
+            count(&[State::Blocked]),
+            "failed unmount",
+            "failed unmounts",
+        ),
+        (count(&[State::Leaked]), "leak", "leaks"),
+        (count(&[State::AtRisk]), "volume at risk", "volumes at risk"),
+        (count(&[State::InUse, State::Free]), "fault", "faults"),
+    ];
+    let kinds = kinds
+        .into_iter()
+        .filter(|it| it.0 > 0)
+        .map(|(count, one, many)| counted(count, one, many));
+    let (total, kinds) = (check.more.len(), some_of(kinds, usize::MAX));
+    (total > 0).then(|| format!("`busymount check --all` shows {total} more: {kinds}."))
 }
 
 fn verdict(check: &Check, reports: &[&Report]) -> String {

@@ -49,7 +49,10 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
         labelled("Path", &episode.mount_path),
         labelled("Waiting", &episode.waiting),
         labelled("Held by", [some_of(holders, 5)]),
-        labelled("Attempts", [attempts]),
+        labelled(
+            "Attempts",
+            (episode.filesystem.is_none() || episode.attempts > 0).then_some(attempts),
+        ),
         labelled("Timeline", timeline(episode, now)),
         advice(&episode.advice),
         labelled("Episode", [&episode.id]),

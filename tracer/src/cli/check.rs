@@ -50,9 +50,7 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     let mut check = match &arguments.file.from {
         Some(path) => {
             let (snapshot, (at_risk, others)) = (source::read_file(path)?, arguments.extent());
-            let mut check = Check::of(&snapshot, at_risk);
-            check.add_others(&snapshot, others);
-            check
+            Check::of_all(&snapshot, at_risk, others)
         }
         None => of_node(arguments)?,
     };

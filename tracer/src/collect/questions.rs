@@ -136,6 +136,7 @@ impl Collector {
         Ok(Snapshot {
             source,
             whole_node: queries.is_empty(),
+            has_others: queries.is_empty(),
             asked_as,
             others_asked_as: asked,
             ..snapshot
