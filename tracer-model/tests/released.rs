@@ -48,7 +48,8 @@ fn every_released_word_is_kept() {
         "multipath mapped_partition lvm crypt dm partition raid bcache loop disk",
     );
     expect_words::<Tool>(
-        "multipath multipathd dmsetup kpartx cryptsetup lvremove lvchange vgchange vgremove other",
+        "multipath multipathd dmsetup kpartx cryptsetup lvremove lvchange vgchange vgremove other
+         rbd rbd-nbd mdadm zpool losetup",
     );
     expect_words::<Runtime>("containerd cri-o docker podman nomad systemd unknown");
     expect_words::<Topic>("why retry first now later for_good");

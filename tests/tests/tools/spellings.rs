@@ -74,6 +74,7 @@ fn dmsetup_counts_however_the_map_is_given() {
         (format!("/dev/{dm}"), 1),
         (format!("--uuid mpath-{}", volume.wwid()), 1),
         (format!("-j {}", number.replace(':', " -m ")), 1),
+        (format!("--maj {}", number.replace(':', " --min ")), 1),
         (format!("{volume} {second}"), 2),
     ] {
         agent.expect_new_failures("dmsetup", failures, || {

@@ -29,6 +29,13 @@ pub enum Tool {
     Lvchange,
     Vgchange,
     Vgremove,
+    Rbd,
+    #[serde(rename = "rbd-nbd")]
+    #[strum(serialize = "rbd-nbd")]
+    RbdNbd,
+    Mdadm,
+    Zpool,
+    Losetup,
     /// A program that asks device-mapper itself.
     Other,
 }
@@ -47,5 +54,11 @@ impl Tool {
     /// multipath-tools takes a map's idle partitions down with it, and flushes nothing else.
     pub fn is_multipath(self) -> bool {
         matches!(self, Self::Multipath | Self::Multipathd)
+    }
+
+    /// Whether the kernel accepts its removal of a held device, and finishes that when the last
+    /// holder lets go. The device then stays, empty, for the next user.
+    pub fn defers(self) -> bool {
+        matches!(self, Self::Losetup | Self::RbdNbd)
     }
 }

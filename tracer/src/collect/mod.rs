@@ -165,6 +165,14 @@ impl Collector {
         }
     }
 
+    /// Reads files of the node's that the kernel or udev keeps. What is late is missing.
+    pub fn read_files<T: Default + Send + 'static>(
+        &self,
+        read: impl FnOnce(&identity::Files) -> T + Send + 'static,
+    ) -> T {
+        self.sources().read(read)
+    }
+
     /// Notices devices that came or went, and if one of these has been renamed.
     pub fn refresh_names(&mut self, keys: &[DeviceKey]) {
         let mut known = keys.iter().filter_map(|&key| self.sysfs.get(key));

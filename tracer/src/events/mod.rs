@@ -207,9 +207,11 @@ impl<H: Host> EventReader<H> {
                 let kernel = &self.collector.kernel;
                 let directories =
                     || [command.root, command.cwd].map(|path| directory_path(kernel, path).bytes);
+                self.judge.note_command(&actor);
                 self.commands.started(actor, command, directories);
             }
             EventKind::CommandEnded { status } => {
+                self.judge.note_command(&actor);
                 self.commands.ended(actor.pid, actor.time, Some(status));
             }
             EventKind::Removal {

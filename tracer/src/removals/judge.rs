@@ -4,9 +4,10 @@
 use std::time::Duration;
 
 use tracer_model::census::Census;
-use tracer_model::history::{Attempt, History, Opener};
+use tracer_model::history::{Actor, Attempt, History, Opener, Tool};
 use tracer_model::{BootTime, Clock, Detail, DeviceKey, Gap, Snapshot, Subject};
 
+use super::images::NbdImages;
 use super::targets::{self, RemovalTarget};
 use super::{Removal, verdict};
 use crate::collect::Collector;
@@ -14,6 +15,8 @@ use crate::collect::census::Scope;
 
 /// A process that has only just opened a device gets this long to show that it is passing.
 const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(1);
+/// The same where the removal is only deferred, and nobody has been told of a failure.
+const BENEFIT_IF_DEFERRED: Duration = Duration::from_secs(4);
 const JUST_OPENED: Duration = Duration::from_secs(5);
 /// How long a removal waits for a census that can see its devices.
 const BLIND_PATIENCE: Duration = Duration::from_secs(30);
@@ -22,6 +25,9 @@ const BLIND_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Judge {
     /// Each with the time of its next try.
     waiting: Vec<(BootTime, Removal)>,
+    nbd: NbdImages,
+    /// Whether `rbd-nbd` has not run since that was refreshed.
+    is_nbd_current: bool,
 }
 
 /// Finished removals, and the census of their devices.
@@ -65,6 +71,11 @@ impl Judge {
             .any(|(_, removal)| removal.ended <= time)
     }
 
+    /// Any storage tool has started or ended, whether it removes something or not.
+    pub fn note_command(&mut self, actor: &Actor) {
+        self.is_nbd_current &= Tool::named(actor.command()) != Tool::RbdNbd;
+    }
+
     /// Takes a census for the removals that have just finished, and those that have waited enough.
     pub fn investigate(
         &mut self,
@@ -72,6 +83,10 @@ impl Judge {
         collector: &mut Collector,
         now: BootTime,
     ) -> Option<Cases> {
+        if !std::mem::replace(&mut self.is_nbd_current, true) {
+            collector.sysfs.refresh();
+            self.nbd.refresh(collector);
+        }
         let due = self.waiting.extract_if(.., |(due, _)| *due <= now);
         let removals: Vec<_> = due.map(|(_, removal)| removal).chain(finished).collect();
         if removals.is_empty() {
@@ -79,7 +94,7 @@ impl Judge {
         }
         collector.sysfs.refresh();
         let with_targets = |removal| {
-            let targets = targets::of(collector, &removal);
+            let targets = targets::of(collector, &self.nbd, &removal);
             (removal, targets)
         };
         let mut removals: Vec<_> = removals.into_iter().map(with_targets).collect();
@@ -156,16 +171,21 @@ impl Judge {
                 }
             }
             let age = clock.boot.since(removal.ended);
+            let benefit = if removal.intent.tool.defers() {
+                BENEFIT_IF_DEFERRED
+            } else {
+                BENEFIT_OF_THE_DOUBT
+            };
             if gap.is_some() && age < BLIND_PATIENCE {
                 self.waiting
                     .push((clock.boot + age.max(BENEFIT_OF_THE_DOUBT / 4), removal));
-            } else if age < BENEFIT_OF_THE_DOUBT
+            } else if age < benefit
                 && failures
                     .iter()
                     .any(|(key, attempt)| may_pass(history, *key, attempt))
             {
-                self.waiting
-                    .push((removal.ended + BENEFIT_OF_THE_DOUBT, removal));
+                let wait = (age * 2).clamp(BENEFIT_OF_THE_DOUBT, benefit);
+                self.waiting.push((removal.ended + wait, removal));
             } else {
                 let failed = failures.iter().map(|&(key, _)| key).collect();
                 for (key, attempt) in failures {

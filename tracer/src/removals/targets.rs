@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tracer_model::history::Tool;
 use tracer_model::{DeviceInfo, DeviceKind, printable};
 
-use super::{Removal, Wanted};
+use super::images::{self, NbdImages, is_disk_of};
+use super::{Removal, Wanted, pools};
 use crate::collect::census::Sysfs;
 use crate::collect::{Collector, paths};
 
@@ -16,8 +17,11 @@ pub(super) struct RemovalTarget {
     pub sweep: bool,
 }
 
-/// Whether `tool` takes `word` for this map, as far as the word alone says.
-pub fn names_map(tool: Tool, word: &str, info: &DeviceInfo) -> bool {
+/// Whether `tool` takes `word` for this device, as far as the word alone says.
+pub fn names_device(tool: Tool, word: &str, info: &DeviceInfo) -> bool {
+    if matches!(tool, Tool::Rbd | Tool::RbdNbd | Tool::Mdadm | Tool::Losetup) {
+        return info.sysfs_name == word.strip_prefix("/dev/").unwrap_or(word);
+    }
     let multipath_only = || info.sysfs_name == word || info.wwid() == Some(word);
     info.is_map()
         && (info.name == word
@@ -26,31 +30,49 @@ pub fn names_map(tool: Tool, word: &str, info: &DeviceInfo) -> bool {
             || tool.is_multipath() && multipath_only())
 }
 
-pub(super) fn of(collector: &mut Collector, removal: &Removal) -> Vec<RemovalTarget> {
+pub(super) fn of(
+    collector: &mut Collector,
+    nbd: &NbdImages,
+    removal: &Removal,
+) -> Vec<RemovalTarget> {
     if removal
         .status
         .is_some_and(|status| removal.intent.rules_out_failure(status))
     {
         return Vec::new();
     }
-    let mut targets = resolve(&collector.sysfs, removal);
+    let mut targets = resolve(collector, nbd, removal);
     // A map may have been renamed since it was read.
     let is_stale =
         |target: &RemovalTarget| !target.sweep && !collector.sysfs.is_current(&target.info);
     if targets.is_empty() && removal.complained() || targets.iter().any(is_stale) {
         collector.sysfs.reload();
-        targets = resolve(&collector.sysfs, removal);
+        targets = resolve(collector, nbd, removal);
     }
-    let flushable = |target: &RemovalTarget| {
-        !removal.intent.tool.is_multipath() || target.info.kind == DeviceKind::Multipath
-    };
-    targets.retain(|target| flushable(target) && !collector.is_excluded(&target.info));
+    targets.retain(|RemovalTarget { info, .. }| {
+        is_left(&collector.sysfs, removal.intent.tool, info) && !collector.is_excluded(info)
+    });
     targets.sort_by_key(|target| (target.info.key, target.sweep));
     targets.dedup_by_key(|target| target.info.key);
     targets
 }
 
-fn resolve(sysfs: &Sysfs, removal: &Removal) -> Vec<RemovalTarget> {
+/// Whether it is a device that `tool` removes, and more than what stays of one that was removed.
+fn is_left(sysfs: &Sysfs, tool: Tool, info: &DeviceInfo) -> bool {
+    match tool {
+        _ if tool.is_multipath() => info.kind == DeviceKind::Multipath,
+        Tool::Rbd => is_disk_of("rbd", info),
+        Tool::RbdNbd => is_disk_of("nbd", info),
+        Tool::Mdadm => (sysfs.attribute(info, "md/array_state")).is_some_and(|it| it != "clear"),
+        // That is how the kernel defers a detach: see `loop_clr_fd` in
+        // <https://github.com/torvalds/linux/blob/v6.12/drivers/block/loop.c>.
+        Tool::Losetup => (sysfs.attribute(info, "loop/autoclear")).is_some_and(|it| it == "1"),
+        _ => true,
+    }
+}
+
+fn resolve(collector: &Collector, nbd: &NbdImages, removal: &Removal) -> Vec<RemovalTarget> {
+    let (sysfs, tool) = (&collector.sysfs, removal.intent.tool);
     let maps = |fits: &dyn Fn(&DeviceInfo) -> bool| -> Vec<_> {
         sysfs
             .all()
@@ -94,7 +116,17 @@ fn resolve(sysfs: &Sysfs, removal: &Removal) -> Vec<RemovalTarget> {
                 (maps(&fits), volume.is_none())
             }
             Wanted::AllMultipath | Wanted::AllMaps => (maps(&|_| true), true),
-            Wanted::AllLvm => (maps(&|info| info.kind == DeviceKind::Lvm), true),
+            Wanted::AllOf(kind) => {
+                let all = sysfs.all().filter(|info| info.kind == *kind);
+                (all.cloned().collect(), true)
+            }
+            Wanted::Device(word) => (Vec::from_iter(disk(sysfs, removal, word)), false),
+            Wanted::Image(image) if tool == Tool::RbdNbd => {
+                let found = nbd.device_of(image).and_then(|key| sysfs.get(key));
+                (Vec::from_iter(found.cloned()), false)
+            }
+            Wanted::Image(image) => (Vec::from_iter(images::in_kernel(sysfs, image)), false),
+            Wanted::Pool(name) => (pools::labelled(collector, name), false),
         };
         devices
             .into_iter()
@@ -109,7 +141,7 @@ fn named(sysfs: &Sysfs, removal: &Removal, word: &[u8]) -> Option<Arc<DeviceInfo
     if let Some(info) = by_name.or_else(|| {
         sysfs
             .all()
-            .find(|info| names_map(removal.intent.tool, &text, info))
+            .find(|info| names_device(removal.intent.tool, &text, info))
     }) {
         return Some(info.clone());
     }
@@ -120,6 +152,22 @@ fn named(sysfs: &Sysfs, removal: &Removal, word: &[u8]) -> Option<Arc<DeviceInfo
     if is_plain || !text.contains('/') {
         return None;
     }
+    at_path(sysfs, removal, word)
+}
+
+/// For a tool that removes no maps.
+fn disk(sysfs: &Sysfs, removal: &Removal, word: &[u8]) -> Option<Arc<DeviceInfo>> {
+    let (text, tool) = (printable(word), removal.intent.tool);
+    let by_name = sysfs.all().find(|info| names_device(tool, &text, info));
+    let found = by_name.cloned().or_else(|| at_path(sysfs, removal, word))?;
+    // Only `rbd` takes a partition for its disk.
+    if tool == Tool::Rbd && found.kind == DeviceKind::Partition {
+        return sysfs.below(&found).pop();
+    }
+    Some(found)
+}
+
+fn at_path(sysfs: &Sysfs, removal: &Removal, word: &[u8]) -> Option<Arc<DeviceInfo>> {
     // The command has exited. Its parent is usually in its namespace, and the node has its /dev.
     let [root, cwd] = &removal.directories;
     let path = [

@@ -1,8 +1,8 @@
 //! Whether a removal failed. Exit codes mislead both ways, so the device itself is asked.
 
-use tracer_model::census::Device;
-use tracer_model::history::{Actor, Attempt, MAX_OPENERS, Open, Opener};
-use tracer_model::{Snapshot, printable};
+use tracer_model::census::{Device, Referrer, Target};
+use tracer_model::history::{Actor, Attempt, MAX_OPENERS, Open, Opener, Tool};
+use tracer_model::{BootTime, Snapshot, printable};
 
 use super::Removal;
 
@@ -34,6 +34,19 @@ pub(super) fn failure(
             .is_none_or(|open| open.actor.time <= removal.ended),
         _ => true,
     });
+    if tool.defers() {
+        // The device may have gone to its next user. The daemon that served it ends by itself.
+        in_the_way.retain(|&opener| {
+            !came_after(snapshot, device, opener, started)
+                && (removal.complained() || !is_file_of("rbd-nbd", snapshot, device, opener))
+        });
+    } else if tool == Tool::Zpool {
+        // A disk that ZFS does not have open only bears the same pool's name.
+        in_the_way.retain(|&opener| {
+            opener == Opener::Kernel && device.claimed
+                || is_file_of("zfs-fuse", snapshot, device, opener)
+        });
+    }
     in_the_way.truncate(MAX_OPENERS);
 
     let passed = |open: &&Open| {
@@ -44,6 +57,10 @@ pub(super) fn failure(
     let mut passers: Vec<Actor> = Vec::new();
     let transient = in_the_way.is_empty();
     if transient {
+        // No passing holder makes these fail.
+        if tool.defers() || tool == Tool::Zpool {
+            return None;
+        }
         for open in opens().filter(passed) {
             passers.retain(|known| known.pid != open.actor.pid);
             passers.push(open.actor.clone());
@@ -65,5 +82,29 @@ pub(super) fn failure(
         openers: in_the_way,
         passers,
         transient,
+    })
+}
+
+/// Whether the opener is known to have come after `time`.
+fn came_after(snapshot: &Snapshot, device: &Device, opener: Opener, time: BootTime) -> bool {
+    let history = &snapshot.history;
+    let past = history.devices.get(&device.info.key.number);
+    let came = || match opener {
+        Opener::File(file) => Some(past?.opens.iter().rfind(|it| it.file == file)?.actor.time),
+        Opener::Device(upper) => history.devices.get(&upper.number)?.added,
+        // A filesystem claims its device before it is born.
+        Opener::Filesystem(_) | Opener::Kernel => Some(past?.claim.as_ref()?.time),
+    };
+    came().is_some_and(|came| came > time)
+}
+
+/// Whether the opener is a file of a process with this name.
+fn is_file_of(program: &str, snapshot: &Snapshot, device: &Device, opener: Opener) -> bool {
+    let references = snapshot
+        .census
+        .references_to(Target::Device(device.info.key));
+    references.iter().any(|found| {
+        Opener::File(found.file) == opener
+            && matches!(&found.referrer, Referrer::Task(task, _) if task.command == program)
     })
 }

@@ -19,7 +19,7 @@ use self::line::{Details, Line};
 use crate::collect::census::Scope;
 use crate::events::{EventReader, Host};
 use crate::kernel::event::{Event, EventKind, Mount};
-use crate::removals::{Verdict, Verdicts, Wanted, names_map};
+use crate::removals::{Verdict, Verdicts, names_device};
 
 // <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>
 const MNT_FORCE: u32 = 1;
@@ -264,18 +264,11 @@ impl<H: Host> Trace<H> {
             "ok"
         };
         let named = removal.intent.wanted.iter().map(|wanted| {
-            let (Wanted::Map(word)
-            | Wanted::Lvm(word)
-            | Wanted::PartitionsOf(word)
-            | Wanted::Uuid(word)) = wanted
-            else {
-                return None;
-            };
-            let word = printable(word);
+            let word = printable(wanted.word()?);
             Some(
                 self.devices
                     .values()
-                    .find(|info| names_map(tool, &word, info))
+                    .find(|info| names_device(tool, &word, info))
                     .map_or(word, |info| info.name.clone()),
             )
         });

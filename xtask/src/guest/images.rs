@@ -2,7 +2,7 @@
 
 use super::image::{Chroot, Conda, Image, Init};
 
-pub const ALL: &[&Image] = &[&BASE, &NODE];
+pub const ALL: &[&Image] = &[&BASE, &POOLS, &NODE];
 
 /// The storage stack and runc. Boots in seconds.
 pub const BASE: Image = Image {
@@ -28,6 +28,19 @@ pub const BASE: Image = Image {
         // These would run a program for every disk of every scenario.
         "rm -f /lib/udev/rules.d/*bcache*",
     ],
+};
+
+/// Ceph and ZFS, which are too large for every guest. Debian has ZFS's kernel module only as source.
+pub const POOLS: Image = Image {
+    name: "pools",
+    packages: &[
+        STORAGE,
+        TOOLS,
+        &["ceph-mon", "ceph-osd", "rbd-nbd", "zfs-fuse"],
+    ],
+    chroots: &[],
+    setup: &[],
+    ..BASE
 };
 
 /// A node as clusters have them: systemd, and the real runtimes.

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     dist,
-    guest::{Machine, control_plane, kernel::Kernel},
+    guest::{Machine, control_plane, images, kernel::Kernel},
 };
 
 pub struct Suite {
@@ -223,7 +223,16 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "tools",
-        seconds: 120,
+        seconds: 140,
+        ..ONE_KERNEL
+    },
+    Suite {
+        name: "pools",
+        machine: Machine {
+            image: &images::POOLS,
+            ..Machine::NODE
+        },
+        seconds: 50,
         ..ONE_KERNEL
     },
     Suite {

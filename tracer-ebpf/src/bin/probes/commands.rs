@@ -50,9 +50,14 @@ fn is_tool(name: [u8; 16]) -> bool {
         || start == const { word(b"lvremove") }
         || start == const { word(b"vgchange") }
         || start == const { word(b"vgremove") }
+        || start == const { word(b"rbd") }
+        || start == const { word(b"rbd-nbd") }
+        || start == const { word(b"mdadm") }
+        || start == const { word(b"zpool") }
+        || start == const { word(b"losetup") }
 }
 
-/// Whether device-mapper would obey the task. Root of a user namespace does not count.
+/// Whether the task may remove devices. Root of a user namespace does not count.
 /// See `ctl_ioctl` in <https://github.com/torvalds/linux/blob/v6.12/drivers/md/dm-ioctl.c>.
 pub fn administers_node(task: u64) -> bool {
     let cred = field(task, setting!(task_cred));

@@ -6,6 +6,7 @@ mod lasting;
 mod paths;
 mod processes;
 mod reasons;
+mod removals;
 mod steps;
 
 pub(super) use self::in_kernel::describe as describe_kernel_user;
@@ -54,6 +55,9 @@ pub(super) fn of(report: &Report, remedy: &Remedy, faults: &Faults) -> Vec<Advic
     if report.state == State::Free {
         advice.extend_from_slice(&faults.cures);
         return advice;
+    }
+    if let Some(on_pool) = removals::on_pool(report).filter(|_| faults.found.is_empty()) {
+        return on_pool;
     }
     if faults.is_sick && faults.come_first {
         advice.push(Advice::new(Topic::Why, NO_IO));
@@ -131,9 +135,14 @@ fn passing(report: &Report) -> Vec<Advice> {
         .attempts
         .last()
         .filter(|last| last.cause == Some(Cause::Transient));
-    if last.is_none() || report.state != State::Free {
+    let Some(last) = last.filter(|_| report.state == State::Free) else {
         return Vec::new();
-    }
+    };
+    let retry = if last.tool.defers() {
+        "is not needed"
+    } else {
+        "will help"
+    };
     let names: Vec<_> = summarise(report).iter().map(ToString::to_string).collect();
     let who = if names.is_empty() {
         "something".to_owned()
@@ -145,7 +154,7 @@ fn passing(report: &Report) -> Vec<Advice> {
             Topic::Why,
             format!("{who} had it open for a moment, and has gone"),
         ),
-        Advice::new(Topic::Retry, "will help"),
+        Advice::new(Topic::Retry, retry),
     ]
 }
 
@@ -157,6 +166,8 @@ fn retry(report: &Report, device: &DeviceInfo, faults: &Faults) -> &'static str 
     };
     if faults.is_sick && !faults.is_cut_off {
         "will not help while I/O cannot get through"
+    } else if let Some(words) = removals::retry(report) {
+        words
     } else if report.holders.iter().all(is_ending) {
         "will help once the unmount has finished"
     } else if report.holders.iter().all(is_idle_partition) {

@@ -72,7 +72,7 @@ pub struct Sources<'a> {
 
 impl Sources<'_> {
     /// Reads files of the node's that the kernel or udev keeps. What is late is missing.
-    fn read<T: Default + Send + 'static>(
+    pub(super) fn read<T: Default + Send + 'static>(
         &self,
         read: impl FnOnce(&Files) -> T + Send + 'static,
     ) -> T {

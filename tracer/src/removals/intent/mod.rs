@@ -1,10 +1,14 @@
 //! What a command line asks to remove.
 
+mod ceph;
+mod disks;
 mod options;
 mod tools;
 
-use tracer_model::DeviceNumber;
 use tracer_model::history::Tool;
+use tracer_model::{DeviceKind, DeviceNumber};
+
+pub use self::ceph::Image;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Intent {
@@ -22,9 +26,30 @@ pub enum Wanted {
     /// `vg/lv` or a path to it; or `vg`, which is a sweep of that group.
     Lvm(Vec<u8>),
     PartitionsOf(Vec<u8>),
+    /// The path or the kernel's name of a device that is no map.
+    Device(Vec<u8>),
+    Image(Image),
+    /// A ZFS pool.
+    Pool(Vec<u8>),
     AllMultipath,
-    AllLvm,
+    AllOf(DeviceKind),
     AllMaps,
+}
+
+impl Wanted {
+    /// What the command called it, unless that was a sweep or a number.
+    pub fn word(&self) -> Option<Vec<u8>> {
+        match self {
+            Self::Map(word)
+            | Self::Uuid(word)
+            | Self::Lvm(word)
+            | Self::PartitionsOf(word)
+            | Self::Device(word)
+            | Self::Pool(word) => Some(word.clone()),
+            Self::Image(image) => Some(image.spec()),
+            Self::Number(_) | Self::AllMultipath | Self::AllOf(_) | Self::AllMaps => None,
+        }
+    }
 }
 
 impl Intent {
@@ -37,9 +62,17 @@ impl Intent {
             Tool::Lvremove | Tool::Lvchange | Tool::Vgchange | Tool::Vgremove => is_code(&[0, 3]),
             Tool::Cryptsetup => is_code(&[0, 1]),
             Tool::Dmsetup => is_code(&[0]) && self.wanted != [Wanted::AllMaps],
-            Tool::Multipath | Tool::Multipathd | Tool::Kpartx | Tool::Other => false,
+            Tool::Mdadm | Tool::Zpool => is_code(&[0, 2]),
+            // It exits with the kernel's error.
+            Tool::Rbd => libc::WIFEXITED(status) && !is_code(&[libc::EBUSY]),
+            // No holder makes it fail, so an error has another cause.
+            Tool::RbdNbd => is_code(&[1]),
+            Tool::Multipath | Tool::Multipathd | Tool::Kpartx | Tool::Losetup | Tool::Other => {
+                false
+            }
         }
     }
+
     /// `program` is the process's name, and `arguments` start with that of the program itself, or
     /// for a script with those of its interpreter.
     pub fn of(program: &[u8], arguments: &[Vec<u8>], script: bool) -> Option<Self> {
@@ -66,6 +99,11 @@ impl Intent {
             Tool::Dmsetup => tools::dmsetup(words),
             Tool::Kpartx => tools::kpartx(words),
             Tool::Cryptsetup => tools::cryptsetup(words),
+            Tool::Rbd => ceph::rbd(words),
+            Tool::RbdNbd => ceph::rbd_nbd(words),
+            Tool::Mdadm => disks::mdadm(words),
+            Tool::Zpool => disks::zpool(words),
+            Tool::Losetup => disks::losetup(words),
             Tool::Other => None,
         };
         Some(Self {
@@ -81,11 +119,13 @@ mod tests {
 
     use super::*;
 
-    fn wanted(line: &str) -> Option<Vec<Wanted>> {
-        let words: Vec<Vec<u8>> = line
-            .split(' ')
-            .map(|word| word.replace('+', " ").into())
-            .collect();
+    pub fn words(line: &str) -> Vec<Vec<u8>> {
+        let words = line.split(' ');
+        words.map(|word| word.replace('+', " ").into()).collect()
+    }
+
+    pub fn wanted(line: &str) -> Option<Vec<Wanted>> {
+        let words = words(line);
         Intent::of(&words[0], &words, false).map(|intent| intent.wanted)
     }
 
@@ -158,7 +198,7 @@ mod tests {
                 "kpartx -p p -dv /dev/d",
                 Wanted::PartitionsOf(b"/dev/d".into()),
             ),
-            ("vgchange -a n", Wanted::AllLvm),
+            ("vgchange -a n", Wanted::AllOf(DeviceKind::Lvm)),
             (
                 "lvm lvchange --config x --activate ln vg/lv",
                 Wanted::Lvm(b"vg/lv".into()),
@@ -237,6 +277,24 @@ mod tests {
     }
 
     #[test]
+    fn only_some_exit_codes_rule_out_a_failure() {
+        for (line, ruling_out, others) in [
+            ("rbd unmap i", &[0, 1, 22][..], &[16][..]),
+            ("rbd-nbd unmap i", &[1], &[0]),
+            ("mdadm -S a", &[0, 2], &[1]),
+            ("zpool export a", &[0, 2], &[1]),
+            ("losetup -d a", &[], &[0, 1]),
+        ] {
+            let words = words(line);
+            let intent = Intent::of(&words[0], &words, false).unwrap();
+            let rules_out = |code: &i32| intent.rules_out_failure(code << 8);
+            assert!(ruling_out.iter().all(rules_out), "{line}");
+            assert!(!others.iter().any(rules_out), "{line}");
+            assert!(!intent.rules_out_failure(libc::SIGKILL), "{line}");
+        }
+    }
+
+    #[test]
     fn a_scripts_interpreter_is_skipped() {
         let words = ["/bin/sh", "-e", "/chroot/multipath", "-f", "m"].map(Vec::from);
         assert_eq!(
@@ -251,7 +309,7 @@ mod tests {
         #[test]
         fn no_command_line_wants_more_than_it_has_words(
             tool in prop::sample::select(<Tool as strum::VariantArray>::VARIANTS),
-            words in prop::collection::vec("-{0,2}[a-zF=]{0,4}|remove|del|map|close|-an", 0..8),
+            words in prop::collection::vec("-{0,2}[a-zF=]{0,4}|remove|del|map|close|-an|unmap|export|-S|-d", 0..8),
         ) {
             let words: Vec<_> = words.into_iter().map(String::into_bytes).collect();
             let intent = Intent::of(tool.into_str().as_bytes(), &words, false);

@@ -46,6 +46,12 @@ impl Syntax<'_> {
     }
 }
 
+pub(super) enum Word<'a> {
+    Short(u8),
+    Long(&'static str),
+    Operand(&'a [u8]),
+}
+
 #[derive(Default)]
 pub(super) struct Arguments<'a> {
     /// In order, without their dashes, each with its value or an empty one.
@@ -55,6 +61,8 @@ pub(super) struct Arguments<'a> {
     /// Whether there is a long option that the syntax does not list.
     pub has_unknown_long: bool,
     pub operands: Vec<&'a [u8]>,
+    /// The known options and the operands, for a program to which their order matters.
+    pub in_order: Vec<Word<'a>>,
 }
 
 impl<'a> Arguments<'a> {
@@ -63,6 +71,7 @@ impl<'a> Arguments<'a> {
         let mut found = Self::default();
         let mut words = words.iter().map(Vec::as_slice);
         while let Some(word) = words.next() {
+            let before = (found.short.len(), found.long.len(), found.operands.len());
             match word {
                 b"--" => found.operands.extend(words.by_ref()),
                 [b'-', b'-', option @ ..] => {
@@ -95,6 +104,13 @@ impl<'a> Arguments<'a> {
                 }
                 _ => found.operands.push(word),
             }
+            let short = found.short[before.0..].iter().map(|it| Word::Short(it.0));
+            let long = found.long[before.1..].iter().map(|it| Word::Long(it.0));
+            let operands = found.operands[before.2..]
+                .iter()
+                .copied()
+                .map(Word::Operand);
+            found.in_order.extend(short.chain(long).chain(operands));
         }
         Some(found)
     }

@@ -1,13 +1,14 @@
-//! Each tool's grammar, as far as removals go. `None` means that the command removes nothing.
+//! The grammar of device-mapper's tools, as far as removals go.
 
-use tracer_model::DeviceNumber;
+use tracer_model::{DeviceKind, DeviceNumber};
 
 use super::options::{Arguments, Syntax};
 use super::{Tool, Wanted};
 
-type Parsed = Option<Vec<Wanted>>;
+/// `None` means that the command removes nothing.
+pub(super) type Parsed = Option<Vec<Wanted>>;
 
-fn each(operands: &[&[u8]], wanted: fn(Vec<u8>) -> Wanted) -> Parsed {
+pub(super) fn each(operands: &[&[u8]], wanted: fn(Vec<u8>) -> Wanted) -> Parsed {
     (!operands.is_empty()).then(|| {
         operands
             .iter()
@@ -16,8 +17,8 @@ fn each(operands: &[&[u8]], wanted: fn(Vec<u8>) -> Wanted) -> Parsed {
     })
 }
 
-/// multipath-tools uses plain `getopt`, to which any long option is an error.
-fn short_only<'a>(
+/// For a program that uses plain `getopt`, to which any long option is an error.
+pub(super) fn short_only<'a>(
     words: &'a [Vec<u8>],
     short: &'static str,
     optional: &'static str,
@@ -208,5 +209,5 @@ pub(super) fn lvm(tool: Tool, words: &[Vec<u8>]) -> Parsed {
         return Some(Vec::new());
     }
     each(&arguments.operands, Wanted::Lvm)
-        .or((tool == Tool::Vgchange).then(|| vec![Wanted::AllLvm]))
+        .or((tool == Tool::Vgchange).then(|| vec![Wanted::AllOf(DeviceKind::Lvm)]))
 }
