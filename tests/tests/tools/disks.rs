@@ -2,7 +2,7 @@
 
 use scenarios::{
     Agent, Cause, Cleanup, LoopDisk, Namespace, Process, Propagation, Scratch, Signal, State,
-    settle_udev, sh, try_sh,
+    eventually, settle_udev, sh, try_sh,
 };
 
 /// Mounts the device on the node, and leaves it only in a copy.
@@ -75,7 +75,7 @@ fn a_deferred_detach_blocks_a_loop_device_until_it_completes() {
     agent.expect_new_failures("losetup", 1, || sh(format!("losetup -d {idle} {held}")));
     // The sweep defers the mounted one too, which is in ordinary use.
     agent.expect_new_failures("losetup", 2, || {
-        sh(format!("losetup --detach {name}; losetup -D"))
+        sh(format!("losetup --detach {held}; losetup -D"))
     });
     agent.metrics_with("busymount_device_blocked", &[("device", name)]);
     let report = agent.why(&held);
@@ -117,6 +117,6 @@ fn a_loop_devices_passing_holder_and_next_user_count_no_failure() {
         let metrics = agent.metrics();
         metrics.count("busymount_flushes_total", &[("tool", "losetup")])
     };
-    scenarios::eventually("both verdicts", || removals() == 2);
+    eventually("both verdicts", || removals() == 2);
     agent.expect_quiet();
 }

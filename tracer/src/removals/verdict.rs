@@ -108,3 +108,63 @@ fn is_file_of(program: &str, snapshot: &Snapshot, device: &Device, opener: Opene
             && matches!(&found.referrer, Referrer::Task(task, _) if task.command == program)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_model::history::History;
+
+    use super::*;
+    use crate::collect::census::fake::{FakeNode, device};
+    use crate::collect::tests::snapshot;
+    use crate::events::fake::actor;
+    use crate::kernel::event::Command;
+    use crate::removals::Commands;
+
+    /// A device with no filesystem, which a process of this name has open, or else the kernel.
+    fn opened_by(command: Option<&str>) -> FakeNode {
+        let node = FakeNode::new();
+        node.unmount(node.own.volume, false);
+        node.end_filesystem();
+        node.set_open_count(1);
+        if let Some(command) = command {
+            node.open(node.task(50, command, node.own.address), None);
+        }
+        node
+    }
+
+    fn fails(line: &str, status: i32, node: &FakeNode, claimed: bool) -> bool {
+        let command = Command {
+            arguments: line.split(' ').map(Vec::from).collect(),
+            ..Command::default()
+        };
+        let caller = actor(60, line.split(' ').next().unwrap());
+        let (mut commands, pid, time) = (Commands::default(), caller.pid, caller.time);
+        commands.started(caller, &command, Default::default);
+        commands.ended(pid, time, Some(status));
+        let removal = commands.take_finished(time).remove(0);
+        let mut census = node.census();
+        for device in census.devices.values_mut() {
+            device.claimed = claimed;
+        }
+        let snapshot = snapshot(node, census, &History::default());
+        failure(&snapshot, &removal, device(&snapshot.census), false).is_some()
+    }
+
+    #[test]
+    fn a_pool_fails_only_on_the_disks_that_zfs_has() {
+        let fails = |node, claimed| fails("zpool export tank", 1 << 8, &node, claimed);
+        assert!(fails(opened_by(None), true));
+        assert!(fails(opened_by(Some("zfs-fuse")), false));
+        assert!(!fails(opened_by(None), false));
+        assert!(!fails(opened_by(Some("qemu")), true));
+        assert!(!fails(FakeNode::leaked(), true));
+    }
+
+    #[test]
+    fn a_daemon_that_has_yet_to_end_fails_only_an_unmap_that_was_killed() {
+        let fails = |status, holder| fails("rbd-nbd unmap i", status, &opened_by(holder), false);
+        assert!(!fails(0, Some("rbd-nbd")));
+        assert!(fails(libc::SIGKILL, Some("rbd-nbd")));
+        assert!(fails(0, Some("qemu")));
+    }
+}
