@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tracer_model::{Detail, DeviceKey, Gap, NamespaceInode, ObjectId};
+use tracer_model::{Detail, DeviceKey, Gap, NamespaceInode, ObjectId, Subject};
 
 use super::device_states::DeviceStates;
 use super::faults::Faults;
@@ -55,7 +55,7 @@ impl NodeScan {
         let others = collector
             .other_suspects(&summary, &reader.history, false)
             .into_iter();
-        let filesystems: BTreeSet<_> = (others.filter_map(|it| it.filesystem()))
+        let filesystems: BTreeSet<_> = (others.filter_map(Subject::filesystem))
             .chain(filesystem_states.all())
             .chain(filesystem_states.urgent(&reader.history))
             .collect();

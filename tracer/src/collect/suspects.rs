@@ -2,7 +2,7 @@
 
 use tracer_model::diagnosis::{is_persistent_path, is_risky_path};
 use tracer_model::history::History;
-use tracer_model::{DeviceInfo, DeviceKey, DeviceKind, Subject};
+use tracer_model::{DeviceInfo, DeviceKey, DeviceKind, Printable, Subject};
 
 use super::Collector;
 use super::census::{
@@ -75,7 +75,7 @@ impl Collector {
             || (filesystem
                 .paths()
                 .cloned()
-                .chain(before.map(|it| it.to_bytes())))
+                .chain(before.map(Printable::to_bytes)))
             .any(|path| {
                 is_persistent_path(
                     &path,

@@ -6,6 +6,7 @@ mod names;
 mod races;
 mod restarts;
 mod running;
+mod unmounts;
 mod world;
 
 use std::time::Duration;

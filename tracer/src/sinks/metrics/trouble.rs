@@ -196,7 +196,7 @@ fn filesystems(page: &Page, status: &Status) {
         "A pod or allocation that waits for an unmount.",
         &["waiting_namespace", "waiting_pod", "waiting_uid"],
     );
-    let mut named = BTreeSet::new();
+    let mut with_volume = BTreeSet::new();
     for stuck in &status.filesystems.stuck {
         let filesystem = [stuck.name.filesystem.as_str(), &stuck.name.fs_type];
         let state = if stuck.state == State::Blocked {
@@ -207,7 +207,7 @@ fn filesystems(page: &Page, status: &Status) {
         state.set(&[&filesystem], 1);
         since.set(&[&filesystem], stuck.since.as_duration().as_secs_f64());
         failures.set(&[&filesystem], stuck.failures);
-        named.insert(filesystem);
+        with_volume.insert(filesystem);
         volumes.set_volume(&filesystem, stuck.volume.as_ref(), stuck.wwid.as_deref());
         holders.set_holders(&filesystem, &stuck.holders);
         for waiting in &stuck.waiting {
@@ -240,7 +240,7 @@ fn filesystems(page: &Page, status: &Status) {
             1,
         );
         let is_named = fault.volume.is_some() || fault.wwid.is_some();
-        if is_named && !labels.filesystem.is_empty() && named.insert(filesystem) {
+        if is_named && !labels.filesystem.is_empty() && with_volume.insert(filesystem) {
             volumes.set_volume(&filesystem, fault.volume.as_ref(), fault.wwid.as_deref());
         }
     }

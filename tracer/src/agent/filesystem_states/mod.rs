@@ -1,22 +1,25 @@
 //! The filesystems with a blocked mount, and the volumes on no device that are leaked or at risk.
 
+mod exports;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracer_model::diagnosis::{Assessment, Fix, assess_filesystem, summarise};
+use tracer_model::diagnosis::{Assessment, assess_filesystem};
 use tracer_model::episode::{Ending, Episode, EpisodeKey, EpisodeLog};
 use tracer_model::history::{FailedUnmount, History};
 use tracer_model::state::{Leak, Live};
 use tracer_model::{
-    BootTime, Clock, Detail, DeviceNumber, ObjectId, Pid, Report, Snapshot, State, Subject, Volume,
+    BootTime, Clock, Detail, DeviceNumber, ObjectId, Pid, Report, Snapshot, State, Subject,
     diagnose,
 };
 
+use self::exports::{as_it_is, as_it_was};
 use super::episodes;
 use super::record::Record;
 use super::risks::Risks;
-use super::status::{Filesystems, MAX_HOLDERS, StuckFilesystem};
+use super::status::{Filesystems, StuckFilesystem};
 use crate::events::{EventReader, Host};
 
 pub(super) struct FilesystemStates {
@@ -131,26 +134,6 @@ impl FilesystemStates {
         Some(self.risks.oldest_unconfirmed()? + self.grace)
     }
 
-    pub fn exported(&mut self) -> Arc<Filesystems> {
-        let count = || {
-            let namespaces = self.troubled.values().map(|it| &it.risky_namespaces);
-            self.risks.keep(&namespaces.clone().flatten().collect());
-            let (at_risk, fixes) = self.risks.workloads(namespaces);
-            let mut stuck: Vec<_> = self
-                .troubled
-                .values()
-                .filter_map(|it| it.stuck.clone())
-                .collect();
-            stuck.sort_by_key(|it| it.since);
-            Arc::new(Filesystems {
-                stuck,
-                at_risk,
-                fixes,
-            })
-        };
-        self.exported.get_or_insert_with(count).clone()
-    }
-
     /// For one that has ended. The next often gets its address and its number.
     pub fn remove(
         &mut self,
@@ -213,7 +196,7 @@ impl FilesystemStates {
                     .filter(|it| it.state == State::Blocked)
                 {
                     Some(report) => {
-                        blocked.extend(snapshot.is_on_volume_mount(&report).then_some(report))
+                        blocked.extend(snapshot.is_on_volume_mount(&report).then_some(report));
                     }
                     None if is_blind => {}
                     None => reader.history.forget_failed_unmount(mount),
@@ -347,48 +330,4 @@ struct Found {
     assessment: Assessment,
     /// The reports on those of its mounts that are blocked, and that are volumes'.
     blocked: Vec<Report>,
-}
-
-fn as_it_was(episode: &Episode) -> Option<StuckFilesystem> {
-    Some(StuckFilesystem {
-        name: episode.filesystem.clone()?,
-        state: episode.state,
-        since: episode.started,
-        at_least: episode.at_least,
-        failures: episode.attempts,
-        volume: episode.volume.clone(),
-        wwid: episode.device.as_ref().and_then(|it| it.wwid.clone()),
-        holders: episode.holders.clone(),
-        waiting: episode.waiting.clone(),
-        fixes: BTreeSet::new(),
-    })
-}
-
-/// `reports` are on its blocked mounts, or there is one on its leak.
-fn as_it_is(episode: &Episode, reports: &[Arc<Report>]) -> Option<StuckFilesystem> {
-    let unmounts = || reports.iter().flat_map(|it| &it.failed_unmounts);
-    let leaks = reports.iter().filter(|it| it.state == State::Leaked);
-    let mut holders: Vec<_> = unmounts().flat_map(|it| it.holders.clone()).collect();
-    holders.extend(leaks.clone().flat_map(|it| summarise(it)));
-    holders.truncate(MAX_HOLDERS);
-    let volumes: Vec<_> = reports.iter().filter_map(|it| it.volume.as_ref()).collect();
-    Some(StuckFilesystem {
-        state: reports.iter().map(|it| it.state).max()?,
-        failures: unmounts().map(|it| it.count).fold(0, u32::saturating_add),
-        volume: if volumes.is_empty() {
-            episode.volume.clone()
-        } else {
-            Volume::common_to(volumes)
-        },
-        holders,
-        waiting: unmounts()
-            .filter_map(|it| it.waiting.clone())
-            .take(MAX_HOLDERS)
-            .collect(),
-        fixes: leaks
-            .flat_map(|it| Fix::all_in(it))
-            .map(Into::into)
-            .collect(),
-        ..as_it_was(episode)?
-    })
 }
