@@ -13,6 +13,8 @@ const MAX_PATH: usize = 4096;
 const MAX_SUGGESTIONS: usize = 5;
 /// Less than this of a volume's name is more likely a slip than an abbreviation.
 const MIN_PREFIX: usize = 4;
+/// The `…` of a shortened name, as a [`Printable`] has it.
+const ELLIPSIS: &str = "\\xe2\\x80\\xa6";
 
 /// A TARGET argument.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +47,10 @@ pub enum Unknown {
         "{0} is a symbolic link, and reading it could hang, or make an unmount fail. Name what it leads to"
     )]
     UnreadLink(Printable),
+    #[error(
+        "\"{0}\" was shortened for a terminal, and fits nothing. In a pipe, as with `| cat`, names and paths are whole"
+    )]
+    Shortened(Printable),
     #[error("\"{0}\" has too many levels of symbolic links")]
     LinkLoop(Printable),
     #[error("\"{0}\" is not on a block device, or is on more than one. Name the device")]
@@ -72,6 +78,7 @@ impl Unknown {
     pub fn missed(query: &Query, gaps: &BTreeSet<Gap>) -> Self {
         match gaps.first() {
             Some(&gap) => Self::NoCensus(query.text.clone(), gap),
+            None if query.text.contains(ELLIPSIS) => Self::Shortened(query.text.clone()),
             None => Self::Absent(query.text.clone()),
         }
     }
@@ -140,7 +147,7 @@ impl Query {
     pub fn best_volumes<T>(&self, all: Vec<(T, Volume)>) -> Vec<(T, Volume)> {
         let (exact, mut others): (Vec<_>, Vec<_>) =
             (all.into_iter()).partition(|(_, volume)| volume.answers_to(&self.text));
-        let start = self.text.trim_end_matches("\\xe2\\x80\\xa6");
+        let start = self.text.trim_end_matches(ELLIPSIS);
         others.retain(|(_, volume)| {
             start.len() >= MIN_PREFIX && volume.names().any(|name| name.starts_with(start))
         });
@@ -175,8 +182,49 @@ impl Query {
         Err(Unknown::Ambiguous(self.text.clone(), names.collect()))
     }
 
-    /// Whether it is a name that the device has, or had, by itself or as a volume.
+    /// The start of a name that was pasted with the `…` of its short form.
+    pub fn shortened_from(&self) -> Option<&str> {
+        let start = self.text.strip_suffix(ELLIPSIS);
+        start.filter(|it| it.len() >= MIN_PREFIX)
+    }
+
+    /// What may have been meant, if it names nothing as it is: the same without the quotes and
+    /// punctuation of a message and without needless slashes, and a name in lower case.
+    pub fn tidied(&self) -> Vec<Self> {
+        let bare = self.text.trim().trim_start_matches(['"', '\'', '`', '(']);
+        let bare = bare.trim_end_matches(['"', '\'', '`', ')', ':', ',', ';']);
+        let names: Vec<_> = bare.split('/').filter(|it| !it.is_empty()).collect();
+        let is_absolute = bare.starts_with('/');
+        let clean = if is_absolute { "/" } else { "" }.to_owned() + &names.join("/");
+        let lower = (!is_absolute || bare.starts_with("/dev/")).then(|| clean.to_ascii_lowercase());
+        let mut texts: Vec<_> = [clean].into_iter().chain(lower).collect();
+        texts.dedup();
+        texts.retain(|it| !names.is_empty() && it != self.text.as_str() && !self.text.is_cut());
+        let texts = texts.into_iter().flat_map(|it| it.parse::<Printable>());
+        let queries = texts.map(|text| Self {
+            path: is_absolute.then(|| text.clone()),
+            text,
+            namespace: self.namespace,
+        });
+        queries.collect()
+    }
+
+    /// Whether it can be meant for the device, however it was typed.
     pub fn fits(&self, info: &DeviceInfo, volume: Option<&Volume>) -> bool {
+        let fits = |query: &Self| {
+            let mut names = volume
+                .into_iter()
+                .flat_map(Volume::names)
+                .chain([&*info.name]);
+            let start = query.shortened_from();
+            query.is_exactly(info, volume)
+                || start.is_some_and(|start| names.any(|it| it.starts_with(start)))
+        };
+        fits(self) || self.tidied().iter().any(fits)
+    }
+
+    /// Whether it is a name that the device has, or had, by itself or as a volume.
+    pub fn is_exactly(&self, info: &DeviceInfo, volume: Option<&Volume>) -> bool {
         self.is_name_of(info)
             || self.is_id_of(info)
             || volume.is_some_and(|volume| volume.answers_to(&self.text))
@@ -259,6 +307,13 @@ mod tests {
             "dm-3",
             "/dev/dm-3",
             "253:3",
+            "mpatha/",
+            "/dev//mapper/mpatha/",
+            "DM-3",
+            "/dev/DM-3",
+            " \"mpatha\":",
+            "(mpatha),",
+            "mpat…",
             "3600A09FF",
             "600a09ff",
             "naa.600a09ff",

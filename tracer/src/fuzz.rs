@@ -94,7 +94,14 @@ pub fn snapshot(bytes: &[u8]) {
         Ok(snapshot) => snapshot,
         Err(error) => return assert_inert(&error.to_string()),
     };
-    assert_lines(text::check(&Check::of(&snapshot, true)));
+    let check = Check::of(&snapshot, true);
+    let terminal = text::Terminal {
+        width: Some(40),
+        shorten: true,
+        colour: false,
+    };
+    assert_lines(terminal.show(&text::check(&check, "")));
+    assert_lines(text::full_check(&check));
     let filesystems = snapshot
         .census
         .filesystems

@@ -12,9 +12,11 @@
 //! | `copies` | how a mount came into a namespace, and why it stayed |
 //! | `history` | which of history's records are about the objects in the census |
 //! | `advice` | what to do |
+//! | `culprits` | whom a summary of many reports blames |
 
 mod advice;
 pub(crate) mod copies;
+mod culprits;
 mod faults;
 mod history;
 pub(crate) mod inference;
@@ -29,7 +31,9 @@ mod unmount;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::advice::OTHER_NODE_WARNING;
 use self::advice::Remedy;
+pub(crate) use self::culprits::{Culprit, culprits};
 use self::faults::Faults;
 pub(crate) use self::shown::shown_mounts;
 pub use self::shown::shown_tasks;

@@ -50,11 +50,7 @@ pub fn is_risky_path(path: &[u8], volume_directories: &[Printable]) -> bool {
     match volume_path(path) {
         Some(VolumePath::Staging | VolumePath::Nomad) => true,
         Some(VolumePath::Pod | VolumePath::Block) => false,
-        None => volume_directories.iter().any(|directory| {
-            let directory = directory.to_bytes();
-            let rest = path.strip_prefix(directory.strip_suffix(b"/").unwrap_or(&directory));
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"/"))
-        }),
+        None => (volume_directories.iter()).any(|it| crate::volume::listed::is_below(path, it)),
     }
 }
 

@@ -74,7 +74,7 @@ pub fn summarise(report: &Report) -> Vec<HolderSummary> {
     }
 }
 
-fn among(holders: &[Holder]) -> Vec<HolderSummary> {
+pub(super) fn among(holders: &[Holder]) -> Vec<HolderSummary> {
     let mut found = Vec::new();
     collect(holders, &HolderSummary::default(), &mut found);
     found

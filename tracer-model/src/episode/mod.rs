@@ -142,6 +142,7 @@ impl Episode {
     }
 
     fn note_holders(&mut self, holders: Vec<HolderSummary>, report: &Report) {
+        let has_fewer = holders.len() < self.holders.len();
         for holder in holders {
             // The same process, whose name may have been read only now.
             let place =
@@ -162,7 +163,7 @@ impl Episode {
             .iter()
             .filter(|it| matches!(it.topic, Topic::Why | Topic::ForGood));
         let advice: Vec<_> = advice.cloned().collect();
-        if advice.len() >= self.advice.len() {
+        if advice.len() >= self.advice.len() + usize::from(has_fewer) {
             self.advice = advice;
         }
     }

@@ -113,7 +113,7 @@ pub struct Mount {
     #[serde(skip)]
     pub failure: Option<Failure>,
     /// Whether the node is known to have had the filesystem mounted.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub was_on_node: bool,
     /// The bind that carried it into the namespace.
     #[serde(skip_serializing_if = "Option::is_none")]

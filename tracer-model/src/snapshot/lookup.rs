@@ -5,6 +5,15 @@ use crate::{ObjectId, Printable, Query, Subject, Unknown};
 
 impl Snapshot {
     pub fn find(&self, query: &Query) -> Result<Subject, Unknown> {
+        self.find_as_spelled(query).or_else(|unknown| {
+            let mut others = query.tidied().into_iter();
+            others
+                .find_map(|it| self.find_as_spelled(&it).ok())
+                .ok_or(unknown)
+        })
+    }
+
+    fn find_as_spelled(&self, query: &Query) -> Result<Subject, Unknown> {
         let device = self.asked_as.get(&query.text).copied().map(Subject::Device);
         if let Some(asked) = device.or(self.others_asked_as.get(&query.text).copied()) {
             return Ok(asked);

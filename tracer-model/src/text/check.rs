@@ -1,26 +1,64 @@
-//! What `busymount check` prints: a verdict, the stuck devices, and who can block a drain.
+//! What `busymount check` prints: a verdict, and a summary or the full reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::summary::{Context, summary};
 use super::{counted, report, shortened, some_of};
 use crate::plan::Goal;
-use crate::{Check, Report, State};
+use crate::{Check, NamespaceInode, Report, State};
 
 /// As much of a message as node-problem-detector keeps.
 const FIRST_LINE: usize = 80;
 const MAX_VOLUMES: usize = 10;
+const NO_HISTORY: &str =
+    "No agent answered, so history is missing: failed flushes are not known.\n";
 
-pub fn check(check: &Check) -> String {
+/// The summary. `settings` are the flags that an advised release repeats, each after a space.
+pub fn check(check: &Check, settings: &str) -> String {
+    let (reports, mut parts) = start(check);
+    let context = Context {
+        has_unreported: !caveats(check).is_empty(),
+        passing: passing_namespaces(check),
+        settings,
+    };
+    parts.extend(summary(&reports, &context));
+    let mut notes = Vec::from_iter((!check.has_history).then_some(NO_HISTORY));
+    notes.extend((!reports.is_empty()).then_some("Add --full for each volume's whole report.\n"));
+    parts.extend((!notes.is_empty()).then(|| notes.concat()));
+    parts.join("\n")
+}
+
+/// The reports with the worst first, and the first paragraph.
+fn start(check: &Check) -> (Vec<&Report>, Vec<String>) {
     let mut reports: Vec<_> = check.reports().collect();
     reports.sort_by_key(|report| std::cmp::Reverse(report.state));
     let head = [vec![verdict(check, &reports)], caveats(check)].concat();
-    let mut parts = vec![head.join("\n") + "\n"];
-    let stuck = reports.iter().filter(|found| found.state > State::AtRisk);
-    parts.extend(stuck.map(|found| report(found)));
+    (reports, vec![head.join("\n") + "\n"])
+}
+
+/// Those that only the second of two looks found to put a volume at risk.
+fn passing_namespaces(check: &Check) -> BTreeSet<NamespaceInode> {
+    let lasting: BTreeSet<_> = check
+        .findings
+        .iter()
+        .flat_map(|it| &it.namespaces)
+        .collect();
+    let passing = check
+        .namespaces
+        .iter()
+        .filter(|(serial, _)| !lasting.contains(serial));
+    passing
+        .filter_map(|(_, it)| it.holder.mount_namespace)
+        .collect()
+}
+
+/// Every report, and every workload that can block a drain.
+pub fn full_check(check: &Check) -> String {
+    let (reports, mut parts) = start(check);
+    let is_told = |it: &&&Report| it.state != State::AtRisk || !it.faults.is_empty();
+    parts.extend(reports.iter().filter(is_told).map(|found| report(found)));
     if !check.has_history && parts.len() == 1 {
-        parts.push(
-            "No agent answered, so history is missing: failed flushes are not known.\n".to_owned(),
-        );
+        parts.push(NO_HISTORY.to_owned());
     }
     if check.at_risk {
         parts.extend(workloads(check));

@@ -58,7 +58,7 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
         clock_time(episode.started, now),
         device(&episode.device)
     );
-    format!("{head}\n  {}\n", lines.concat().join("\n  "))
+    format!("{head}\n{}\n", lines.concat().join("\n"))
 }
 
 fn timeline(episode: &Episode, now: Timestamp) -> Vec<String> {

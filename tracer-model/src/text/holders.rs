@@ -262,7 +262,7 @@ fn mount(mount: &Mount, cause: Option<Cause>, basis: Basis, now: Timestamp) -> S
         .join(", ")
 }
 
-fn process(process: &Process, fellows: usize, base: Option<&str>) -> String {
+pub(super) fn process(process: &Process, fellows: usize, base: Option<&str>) -> String {
     let thread = process
         .tid
         .map(|tid| format!(", thread {tid}"))

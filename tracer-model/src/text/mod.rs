@@ -5,11 +5,12 @@ mod history;
 mod holders;
 pub mod release;
 mod report;
+mod summary;
+mod terminal;
 mod words;
-mod wrap;
 
-pub use self::check::{caveats, check};
+pub use self::check::{caveats, check, full_check};
 pub use self::history::{history, lasted};
 pub use self::report::report;
+pub use self::terminal::Terminal;
 pub use self::words::{clock_time, counted, roughly, shortened, some_of};
-pub use self::wrap::wrap;

@@ -2,22 +2,25 @@
 
 use super::counted;
 use super::report::present;
-use crate::plan::{DiskCheck, DiskResult, Outcome, Refusal, Release, Step, StepResult};
+use crate::plan::{Action, DiskCheck, DiskResult, Outcome, Refusal, Release, Step, StepResult};
 use crate::report::Subject;
 use crate::{Basis, State};
 
 const MAX_REFUSALS: usize = 20;
 
-fn place(step: &Step) -> String {
-    let owner = match (&step.workload, &step.command) {
+fn owner(step: &Step) -> String {
+    match (&step.workload, &step.command) {
         (Some(workload), _) => workload.to_string(),
         (None, Some(command)) => command.to_string(),
         (None, None) => "no process".to_owned(),
-    };
-    format!(
-        "{} in mount namespace {} ({owner})",
-        step.path, step.namespace
-    )
+    }
+}
+
+fn place(step: &Step) -> String {
+    let Step {
+        path, namespace, ..
+    } = step;
+    format!("{path} in mount namespace {namespace} ({})", owner(step))
 }
 
 pub fn action(step: &Step, result: StepResult) -> String {
@@ -42,25 +45,37 @@ fn copies(count: usize) -> String {
     counted(count, "copy", "copies")
 }
 
-fn refusal(refusal: &Refusal) -> String {
-    let place = refusal.path.as_ref().zip(refusal.namespace);
-    let place = place
-        .map(|(path, inode)| format!("{path} in mount namespace {inode}\n{:10}", ""))
-        .unwrap_or_default();
+/// `steps` say whose namespace it is about.
+fn refusal(refusal: &Refusal, steps: &[Action]) -> String {
+    let place = refusal
+        .path
+        .as_ref()
+        .zip(refusal.namespace)
+        .map(|(path, inode)| {
+            let step = steps.iter().find(|it| it.step.namespace == inode);
+            let owner = step.map(|it| format!(" ({})", owner(&it.step)));
+            format!(
+                "{path} in mount namespace {inode}{}\n{:10}",
+                owner.unwrap_or_default(),
+                ""
+            )
+        });
     let commands = refusal.commands.iter();
-    let commands = commands.map(|command| format!("\n{:10}or run: {command}", ""));
+    let commands = commands.map(|command| format!("\n{0:10}or run:\n{0:12}{command}", ""));
     format!(
-        "\nRefused   {place}{}\nInstead   {}{}",
+        "\nRefused   {}{}\nInstead   {}{}",
+        place.unwrap_or_default(),
         refusal.summary,
         refusal.instead,
         commands.collect::<String>()
     )
 }
 
-fn refusals(refusals: &[Refusal]) -> impl Iterator<Item = String> {
+fn refusals(refusals: &[Refusal], steps: &[Action]) -> impl Iterator<Item = String> {
     let more = refusals.len().saturating_sub(MAX_REFUSALS);
     let more = (more > 0).then(|| format!("\nand {more} more (--json lists them)"));
-    refusals.iter().take(MAX_REFUSALS).map(refusal).chain(more)
+    let shown = refusals.iter().take(MAX_REFUSALS);
+    shown.map(|it| refusal(it, steps)).chain(more)
 }
 
 /// What the disk has shown, in a line.
@@ -85,7 +100,7 @@ pub fn disk_checks(name: &str, checks: &[DiskCheck], refused: &[Refusal]) -> Str
     if checks.is_empty() {
         return format!("{name} has no filesystem on this node that would write to it\n");
     }
-    let lines = checks.iter().map(finding).chain(refusals(refused));
+    let lines = checks.iter().map(finding).chain(refusals(refused, &[]));
     lines.map(|line| line + "\n").collect()
 }
 
@@ -128,12 +143,12 @@ fn warnings(planned: &[&Release]) -> impl Iterator<Item = String> {
         (
             planned.iter().any(|release| release.is_doubtful),
             "It is only inferred that each is a copy: no agent saw it being made. If the workload \
-             mounted the disk\nfor itself, it loses it, and its next writes land on the directory below.\n",
+             mounted the disk for itself, it loses it, and its next writes land on the directory below.\n",
         ),
         (
             (planned.iter()).any(|release| release.disk_checks.iter().any(is_unchecked)),
             "The last unmount writes to the device. The volume must not have been force-attached to \
-             another node:\nif another node has mounted it since, that write can destroy its data.\n",
+             another node: if another node has mounted it since, that write can destroy its data.\n",
         ),
         (
             planned.iter().any(ends_tmpfs),
@@ -142,7 +157,7 @@ fn warnings(planned: &[&Release]) -> impl Iterator<Item = String> {
         (
             planned.iter().any(|release| release.at_risk),
             "The node keeps its own mount, so nothing is written to the device. Each workload keeps \
-             running, and loses\nits view of the volume at these paths: what it writes there lands on \
+             running, and loses its view of the volume at these paths: what it writes there lands on \
              the directory below.\n",
         ),
     ];
@@ -230,7 +245,7 @@ fn result(release: &Release) -> String {
         Outcome::Failed => format!("Stopped with {done} of {all} removed: {name} {now}"),
     }];
     lines.extend(release.error.clone());
-    lines.extend(refusals(&release.refusals));
+    lines.extend(refusals(&release.refusals, &release.steps));
     let left = release.report.as_ref();
     let left = left.filter(|_| !is_settled && release.outcome != Outcome::Refused);
     lines.extend(left.map(|left| format!("\n{}", present(left).trim_end())));

@@ -6,6 +6,7 @@
 mod block;
 mod directory;
 mod ephemeral;
+pub(crate) mod listed;
 mod nomad;
 mod pod;
 mod staging;

@@ -25,7 +25,7 @@ pub(super) fn is_ready(agent: &Agent<impl Host>, request: &Request, asked: BootT
         Request::Check { .. } | Request::History { .. } => {
             agent.reader.is_behind(asked) || agent.is_behind(asked)
         }
-        Request::Node | Request::Released(_) | Request::Find(_) => false,
+        Request::Node | Request::Settings | Request::Released(_) | Request::Find(_) => false,
     };
     !is_behind || agent.reader.host.now().since(asked) >= MAX_WAIT
 }
@@ -94,6 +94,7 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
             namespaces: agent.reader.collector.node().namespaces.clone(),
             state_problem: agent.status.state_problem.clone(),
         },
+        Request::Settings => Answer::Settings(agent.reader.collector.settings_in_force()),
         Request::Released(act) => {
             if act.result == Some(StepResult::Unmounted) {
                 *agent

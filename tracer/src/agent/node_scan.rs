@@ -42,6 +42,7 @@ impl NodeScan {
         for sighting in summary.sightings.drain(..) {
             reader.history.saw(sighting, time);
         }
+        collector.log_exclusion();
         collector.read_unread_volumes();
         let suspects: BTreeSet<_> = collector
             .orphans(&summary)

@@ -15,6 +15,7 @@ use tracer_model::census::NodeNamespace;
 use tracer_model::episode::Episode;
 use tracer_model::{Check, Detail, DeviceKey, Gap, Printable, Query, Report, Unknown};
 
+use crate::collect::SettingsInForce;
 use crate::release::Act;
 use crate::{deadline, json, trust};
 
@@ -43,6 +44,7 @@ pub enum Request {
     },
     /// Which namespaces are the node, and whether the state is being saved.
     Node,
+    Settings,
     /// Has the agent log what `release` did, where it outlives the terminal.
     Released(Box<Act>),
     /// The devices that are meant.
@@ -72,6 +74,7 @@ pub enum Answer {
         state_problem: Option<Printable>,
     },
     Devices(Vec<DeviceKey>),
+    Settings(SettingsInForce),
     Noted,
     Unknown(Unknown),
     BadRequest(Printable),

@@ -7,18 +7,23 @@ use tracer_model::{Check, text};
 
 use super::flags::{FromFile, NodeFlags, Socket, StateDirectory};
 use super::typed_settings::TypedSettings;
-use super::{fitted, note, print, source};
+use super::{note, print, settings_notes, source, terminal};
 use crate::agent::protocol::{Answer, Request};
 use crate::json;
 
 /// A finding that has had no grace must at least last this long.
 const CONFIRM_AFTER: Duration = Duration::from_secs(1);
+/// The summary is for people, even in a pipe such as that of `kubectl exec`.
+const SUMMARY_WIDTH: usize = 120;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Also list the workloads that can block a drain, with their volumes
     #[arg(long)]
     at_risk: bool,
+    /// Print each whole report, and not the summary
+    #[arg(long)]
+    full: bool,
     /// Print an array of reports as JSON
     #[arg(long)]
     json: bool,
@@ -39,13 +44,12 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     };
     if arguments.file.from.is_none() {
         source::fit_advice(check.reports_mut(), typed);
+    } else {
+        settings_notes::of_snapshot(&arguments.node);
     }
     let found_trouble = check.found_trouble();
     if !arguments.json {
-        let text = text::check(&check);
-        // node-problem-detector keeps the first line.
-        let (verdict, rest) = text.split_once('\n').unwrap_or_default();
-        print(format!("{verdict}\n{}", fitted(rest.to_owned())))?;
+        print(as_text(&check, arguments, typed))?;
     } else if found_trouble.is_ok() {
         // An empty array would be an "all clear".
         print(json::pretty(&check.reports().collect::<Vec<_>>()))?;
@@ -57,6 +61,20 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
             text::some_of(gaps, 3)
         )
     })
+}
+
+fn as_text(check: &Check, arguments: &Arguments, typed: &TypedSettings) -> String {
+    let mut terminal = terminal::stdout();
+    let text = if arguments.full {
+        text::full_check(check)
+    } else {
+        terminal.width.get_or_insert(SUMMARY_WIDTH);
+        let is_live = arguments.file.from.is_none();
+        text::check(check, if is_live { typed.of("release") } else { "" })
+    };
+    // node-problem-detector keeps the first line.
+    let (verdict, rest) = text.split_once('\n').unwrap_or_default();
+    terminal.verdict(verdict, check.found_trouble() == Ok(false)) + &terminal.show(rest)
 }
 
 fn of_node(arguments: &Arguments) -> Result<Check> {
@@ -78,11 +96,17 @@ fn of_node(arguments: &Arguments) -> Result<Check> {
         Ok(collector.check(at_risk, &source::without_agent(problem, history)))
     };
     let first = look()?;
-    if !first.needs_second_look() {
-        return Ok(first);
+    let check = if first.needs_second_look() {
+        std::thread::sleep(CONFIRM_AFTER);
+        let mut second = look()?;
+        second.confirm_by(&first);
+        second
+    } else {
+        first
+    };
+    match &alone {
+        Some((_, collector, _)) => settings_notes::of_own_search(collector),
+        None => settings_notes::of_agent(socket, arguments.node.settings()?, true),
     }
-    std::thread::sleep(CONFIRM_AFTER);
-    let mut second = look()?;
-    second.confirm_by(&first);
-    Ok(second)
+    Ok(check)
 }

@@ -8,7 +8,7 @@ use tracer_model::{Subject, Unknown, text};
 
 use super::flags::{NodeFlags, Socket, Target};
 use super::typed_settings::TypedSettings;
-use super::{print, source};
+use super::{fitted, print, source};
 use crate::collect::census::Scope;
 use crate::release::disk;
 use crate::{collect, json};
@@ -53,7 +53,7 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     } else {
         let mut refused: Vec<_> = checks.iter().filter_map(DiskCheck::refusal).collect();
         typed.add_to(refused.iter_mut().flat_map(|it| &mut it.commands));
-        text::release::disk_checks(name, &checks, &refused)
+        fitted(&text::release::disk_checks(name, &checks, &refused))
     })?;
     Ok(match checks.iter().map(|check| check.result).max() {
         None | Some(DiskResult::Unchanged) => 0,

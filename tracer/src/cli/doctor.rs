@@ -75,6 +75,9 @@ pub fn main(Arguments { socket, node }: &Arguments) -> Result<u8> {
                 collector.add_to_node(namespaces);
             }
             summary(&mut list, &mut collector);
+            if let Some(exclusion) = collector.exclusion() {
+                list.add(Grade::Note, "settings", exclusion);
+            }
             names(&mut list, &collector);
             probes(&mut list, &collector);
             if let Ok(Answer::Node { state_problem, .. }) = &agent {

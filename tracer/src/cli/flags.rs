@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use jiff::SignedDuration;
+use jiff::{Span, SpanRelativeTo};
 use regex_lite::Regex;
-use tracer_model::{NamespaceInode, Printable, printable};
+use tracer_model::{NamespaceInode, Printable, Query, printable};
 use tracing::level_filters::LevelFilter;
 
 use crate::agent::protocol::DEFAULT_SOCKET;
@@ -70,7 +70,7 @@ pub struct NodeFlags {
     /// Raise nothing for devices whose name or dm-N matches
     #[arg(long = "device.exclude", value_name = "REGEX", env = "BUSYMOUNT_DEVICE_EXCLUDE", value_parser = pattern)]
     exclude: Option<Regex>,
-    /// Directories whose mounts count as volumes, besides kubelet's and Nomad's
+    /// Directories, or patterns like /srv/*/data, whose mounts count as volumes, besides kubelet's and Nomad's
     #[arg(
         long = "at-risk.paths",
         value_name = "DIR,…",
@@ -91,7 +91,7 @@ pub struct NodeFlags {
         value_name = "LEVEL",
         env = "BUSYMOUNT_LOG_LEVEL",
         default_value = "info",
-        ignore_case = true
+        value_parser = level
     )]
     pub log_level: LevelFilter,
     #[arg(
@@ -99,6 +99,7 @@ pub struct NodeFlags {
         value_name = "FORMAT",
         env = "BUSYMOUNT_LOG_FORMAT",
         default_value = "text",
+        ignore_case = true,
         help = "How each log line is written"
     )]
     pub log_format: log::Format,
@@ -111,15 +112,9 @@ impl NodeFlags {
         let directories = self
             .volume_directories
             .iter()
-            .map(|path| printable(path.as_bytes()))
+            .map(|path| path.as_bytes().trim_ascii())
             .filter(|path| !path.is_empty());
-        let volume_directories: Vec<Printable> = directories.collect();
-        for directory in &volume_directories {
-            ensure!(
-                directory.starts_with('/'),
-                "--at-risk.paths takes absolute paths, and {directory} is none"
-            );
-        }
+        let volume_directories = directories.map(volume_directory).collect::<Result<_>>()?;
         Ok(NodeSettings {
             node_namespace: self
                 .node_namespace
@@ -136,6 +131,19 @@ impl NodeFlags {
         })
     }
 
+    /// The flags that have a say in a census, and are set.
+    pub fn given(&self) -> impl Iterator<Item = &str> {
+        let flags = [
+            ("--device.exclude", self.exclude.is_some()),
+            ("--at-risk.paths", !self.volume_directories.is_empty()),
+            ("--node.mount-namespace", self.node_namespace.is_some()),
+        ];
+        flags
+            .into_iter()
+            .filter(|&(_, is_set)| is_set)
+            .map(|(flag, _)| flag)
+    }
+
     /// Whether a setting depends on the working directory.
     pub fn has_relative_path(&self) -> bool {
         self.node_namespace
@@ -148,8 +156,24 @@ impl NodeFlags {
     }
 }
 
-fn pattern(text: &str) -> Result<Regex, regex_lite::Error> {
-    Regex::new(text)
+fn pattern(text: &str) -> Result<Regex, String> {
+    Regex::new(text).map_err(|error| {
+        format!("{error}. It takes a regular expression, like ^(sd|loop), and no glob")
+    })
+}
+
+fn level(text: &str) -> Result<LevelFilter, &'static str> {
+    let text = text.trim().to_lowercase().replace("warning", "warn");
+    text.parse()
+        .or(Err("write off, error, warn, info or debug"))
+}
+
+fn volume_directory(word: &[u8]) -> Result<Printable> {
+    let path = Query::new(word).clean_path();
+    path.with_context(|| {
+        let word = printable(word);
+        format!("--at-risk.paths takes absolute paths with commas between them, and {word} is none")
+    })
 }
 
 fn namespace(word: &[u8]) -> Result<NamespaceInode> {
@@ -167,19 +191,19 @@ fn namespace(word: &[u8]) -> Result<NamespaceInode> {
     })
 }
 
-/// `30s`, `1m30s`, `500ms`, or a bare `0`.
+/// `30s`, `1m30s`, `500ms`, `1d`, or a bare `0`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = if text == "0" {
-        Ok(SignedDuration::ZERO)
-    } else {
-        text.parse::<SignedDuration>()
+    let span = match text.trim() {
+        "0" => Ok(Span::new()),
+        text => text.parse::<Span>(),
     };
+    let parsed = span.and_then(|it| it.to_duration(SpanRelativeTo::days_are_24_hours()));
     let duration = parsed
         .ok()
         .and_then(|parsed| Duration::try_from(parsed).ok());
     duration
         .filter(|&duration| duration <= MAX_DURATION)
-        .ok_or("write it like 500ms, 30s, 5m or 1h, and no longer than a year".to_owned())
+        .ok_or("write it like 500ms, 30s, 5m, 1h or 1d, and no longer than a year".to_owned())
 }
 
 #[cfg(test)]
@@ -192,7 +216,12 @@ mod tests {
             ["0", "0s", "1m30s", "1.5s"].map(|text| duration(text).unwrap().as_millis()),
             [0, 0, 90_000, 1500]
         );
-        for text in ["", "30", "-1s", "soon", "9999999h"] {
+        assert_eq!(
+            ["1d", " 24h ", "1d12h", "1w", "2 days", "PT1H"]
+                .map(|text| duration(text).unwrap().as_secs() / 3600),
+            [24, 24, 36, 168, 48, 1]
+        );
+        for text in ["", "30", "-1s", "soon", "9999999h", "366d", "1mo"] {
             assert!(duration(text).is_err(), "{text}");
         }
     }

@@ -9,7 +9,7 @@ use tracer_model::episode::Episode;
 use tracer_model::{Query, printable, text};
 
 use super::flags::{Socket, StateDirectory};
-use super::{note, print, source};
+use super::{fitted, history_target, note, print, source};
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
 use crate::collect::{self, Collector, NodeSettings};
 use crate::store;
@@ -56,10 +56,13 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
             Timestamp::now(),
         ),
     };
+    if let Some(target) = target.filter(|_| episodes.is_empty()) {
+        history_target::expect_known(&arguments.socket.socket, &target)?;
+    }
     print(if arguments.json {
         crate::json::pretty(&episodes)
     } else {
-        text::history(&episodes, since, now)
+        fitted(&text::history(&episodes, since, now))
     })
     .map(|()| 0)
 }

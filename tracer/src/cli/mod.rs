@@ -5,13 +5,17 @@ mod check_disk;
 mod doctor;
 mod flags;
 mod history;
+mod history_target;
 mod manual;
 mod release;
 mod run;
+mod settings_notes;
 mod snapshot;
 mod source;
+mod terminal;
 mod trace;
 mod typed_settings;
+mod variables;
 mod why;
 
 use std::io::{self, Write as _};
@@ -40,7 +44,7 @@ enum Command {
     /// Say who holds a device, a mount or a file, why, and what to do
     #[command(after_help = "Exit code: 0 free, 1 held (or for what is no device, broken), 2 error")]
     Why(why::Arguments),
-    /// Report every device that is blocked or leaked
+    /// Sum up the devices that are blocked or leaked: causes, workloads and the cure
     #[command(after_help = "Exit code: 0 none, 1 some, 2 error or cannot tell")]
     Check(check::Arguments),
     /// Save what `why`, `check` and `release` rest on, to be read anywhere with their --from
@@ -69,6 +73,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    // SAFETY: no thread has been started yet.
+    unsafe { variables::tidy() };
     crate::heap::share();
     let mut program = Command::command();
     let matches = program.get_matches_mut();
@@ -115,14 +121,8 @@ fn print(text: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
-/// Wrapped to `COLUMNS`, or else to the terminal, if the output is one.
-fn fitted(text: String) -> String {
-    let asked = std::env::var("COLUMNS").ok().and_then(|it| it.parse().ok());
-    let terminal = || Some(rustix::termios::tcgetwinsize(io::stdout()).ok()?.ws_col);
-    match asked.or_else(terminal) {
-        Some(width @ 1..) => tracer_model::text::wrap(&text, width.into()),
-        _ => text,
-    }
+fn fitted(text: &str) -> String {
+    terminal::stdout().show(text)
 }
 
 fn note(message: impl std::fmt::Display) {

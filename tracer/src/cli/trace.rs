@@ -31,6 +31,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
     let mut collector = arguments.node.collector()?;
+    super::settings_notes::of_own_search(&collector);
     let word = arguments.device.as_ref().or(arguments.operand.as_ref());
     let only = word
         .map(|it| Filter::of(&mut collector, &collect::query(it.as_bytes())))

@@ -40,6 +40,13 @@ impl TypedSettings {
         }
     }
 
+    /// Those that the subcommand takes, each after a space.
+    pub fn of(&self, subcommand: &str) -> &str {
+        let start = format!("busymount {subcommand} ");
+        let found = self.endings.iter().find(|(known, _)| *known == start);
+        found.map_or("", |(_, ending)| ending)
+    }
+
     /// Gives each `busymount` command those that it takes, unless it has them.
     pub fn add_to<'a>(&self, commands: impl IntoIterator<Item = &'a mut String>) {
         for command in commands {

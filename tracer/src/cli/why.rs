@@ -7,7 +7,7 @@ use tracer_model::{Detail, Query, Unknown, diagnose, text};
 
 use super::flags::{FromFile, NodeFlags, Socket, StateDirectory, Target};
 use super::typed_settings::TypedSettings;
-use super::{fitted, print, source};
+use super::{fitted, print, settings_notes, source};
 use crate::agent::protocol::{Answer, Request};
 use crate::{collect, json};
 
@@ -39,6 +39,7 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
         Detail::Grouped
     };
     let report = if let Some(path) = &arguments.file.from {
+        settings_notes::of_snapshot(&arguments.node);
         let (snapshot, query) = (source::read_file(path)?, Query::new(word));
         let subject = snapshot.find(&query)?;
         diagnose(&snapshot, subject, detail)
@@ -53,7 +54,14 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
                 detail,
             },
         ) {
-            Ok(Answer::Report(report)) => *report,
+            Ok(Answer::Report(report)) => {
+                settings_notes::of_agent(
+                    &arguments.socket.socket,
+                    arguments.node.settings()?,
+                    false,
+                );
+                *report
+            }
             Ok(other) => return Err(source::refusal(other)),
             Err(problem) => {
                 let mut collector = arguments.node.collector()?;
@@ -67,7 +75,7 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     print(if arguments.json {
         json::pretty(&report)
     } else {
-        fitted(text::report(&report))
+        fitted(&text::report(&report))
     })?;
     Ok(match (report.is_clear(), report.cannot_tell()) {
         (true, true) => 2,

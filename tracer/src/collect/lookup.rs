@@ -15,8 +15,6 @@ use tracer_model::{
 use super::census::{Finder, Scope};
 use super::{BATCH, Collector, subjects};
 
-const MAX_SUGGESTIONS: usize = 5;
-
 /// A TARGET argument, with where it was typed. Whoever answers looks it up.
 pub fn query(word: &[u8]) -> Query {
     // Neither of these asks a filesystem that could hang.
@@ -68,6 +66,7 @@ fn other_spellings(query: &Query) -> Vec<Query> {
     });
     respelled
         .filter(|it| it.text != query.text && !it.text.is_empty() && !query.text.is_cut())
+        .chain(query.tidied())
         .collect()
 }
 
@@ -147,7 +146,7 @@ impl Collector {
         let (mut gaps, devices) = self.all_devices();
         let infos = devices.iter().map(|(info, _)| info);
         let called: Vec<_> = infos
-            .filter(|info| query.fits(info, self.volume_of(info)))
+            .filter(|info| query.is_exactly(info, self.volume_of(info)))
             .collect();
         if let Some(info) = query.only(&called)? {
             return Ok(Subject::Device(info.key));
@@ -156,10 +155,11 @@ impl Collector {
             Ok(Some(subject)) if subject.location().is_none() => return Ok(subject),
             other => other,
         };
-        if let Some(subject) = self.by_other_names(query, devices, &mut gaps)? {
+        let mut volumes = Vec::new();
+        if let Some(subject) = self.by_other_names(query, devices, &mut gaps, &mut volumes)? {
             return Ok(subject);
         }
-        match (at_path, self.nearest(&query.text)) {
+        match (at_path, self.nearest(&query.text, &volumes)) {
             (Ok(Some(subject)), _) => Ok(subject),
             (Err(unknown), _) if query.is_path() => Err(unknown),
             (_, nearest) if gaps.is_empty() && !nearest.is_empty() => {
@@ -209,12 +209,13 @@ impl Collector {
     }
 
     /// A filesystem's number or source, a pod's UID, a volume on no device, or the start of any
-    /// volume's name.
+    /// volume's name. `volumes` gets all that it has seen.
     fn by_other_names(
         &mut self,
         query: &Query,
         devices: Vec<(Arc<DeviceInfo>, Volume)>,
         gaps: &mut BTreeSet<Gap>,
+        volumes: &mut Vec<Volume>,
     ) -> Result<Option<Subject>, Unknown> {
         let sources = self.sources();
         let mut finder = Finder::new(&sources, query);
@@ -255,6 +256,7 @@ impl Collector {
                 ),
             }
         }
+        volumes.extend(all.iter().map(|(_, volume)| volume.clone()));
         only(
             query,
             query
@@ -265,21 +267,16 @@ impl Collector {
         )
     }
 
-    fn nearest(&self, text: &str) -> Vec<Printable> {
-        let text = text.rsplit('/').next().unwrap_or_default().to_lowercase();
+    fn nearest(&self, text: &str, volumes: &[Volume]) -> Vec<Printable> {
         let of_devices = self
             .sysfs
             .all()
-            .flat_map(|info| [Some(info.name.as_str()), info.wwid()])
-            .flatten();
-        let names = of_devices.chain(self.learnt.volumes.values().flat_map(Volume::names));
-        let scored = names.map(|name| (strsim::jaro_winkler(&text, &name.to_lowercase()), name));
-        let mut close: Vec<_> = scored.filter(|&(score, _)| score > 0.7).collect();
-        close.sort_by(|a, b| b.0.total_cmp(&a.0));
-        close
-            .into_iter()
-            .take(MAX_SUGGESTIONS)
-            .flat_map(|(_, name)| name.parse())
-            .collect()
+            .flat_map(|info| [Some(info.name.as_str()), info.wwid()]);
+        super::nearest::nearest(
+            text,
+            of_devices
+                .flatten()
+                .chain(volumes.iter().flat_map(Volume::names)),
+        )
     }
 }

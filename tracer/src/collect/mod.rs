@@ -5,6 +5,7 @@
 //! | `census/` | reads who holds what from the kernel's lists |
 //! | `identity/`, `names`, `volumes` | name workloads and volumes, from cgroups and the runtimes' files |
 //! | `lookup` | finds the subject that an operator means |
+//! | `settings` | says what the settings come to on this node |
 //! | `suspects` | picks the devices that may be in trouble |
 //! | `resumption` | ties a state file to the kernel's objects, and back |
 //! | `questions` | answers `why`, `check` and `snapshot`, for the agent and for a lone command |
@@ -13,15 +14,17 @@ pub mod census;
 pub mod identity;
 mod lookup;
 mod names;
+mod nearest;
 pub mod paths;
 mod questions;
 mod resumption;
+mod settings;
 mod suspects;
 #[cfg(test)]
 pub mod tests;
 mod volumes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -37,6 +40,7 @@ use self::census::{NodeChoice, NodeSummary, Scope, Sources, Sysfs};
 pub use self::lookup::query;
 use self::names::Names;
 pub use self::questions::Background;
+pub use self::settings::SettingsInForce;
 pub use self::suspects::StagedVolume;
 use crate::kernel::{self, Kernel};
 
@@ -74,6 +78,7 @@ pub struct Collector {
     names: Names,
     learnt: Learnt,
     settings: NodeSettings,
+    logged_as_excluded: Option<BTreeSet<Printable>>,
 }
 
 /// What one look at the node leaves for the next.
@@ -102,6 +107,7 @@ impl Collector {
             collector.add_to_node(&node.namespaces);
             collector.settings.node_namespace = None;
         }
+        collector.resolve_volume_directories();
         Ok(collector)
     }
 
@@ -119,6 +125,7 @@ impl Collector {
             root: node_root,
             learnt: Learnt::default(),
             settings,
+            logged_as_excluded: None,
         }
     }
 

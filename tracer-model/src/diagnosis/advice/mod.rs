@@ -1,6 +1,7 @@
 //! What to tell an operator: why it is held, whether to retry, what to do now, and for good.
 
 pub(super) mod cures;
+mod fixes;
 mod in_kernel;
 mod lasting;
 mod paths;
@@ -74,10 +75,11 @@ pub(super) fn of(report: &Report, remedy: &Remedy, faults: &Faults) -> Vec<Advic
         let topic = if is_stuck { Topic::Later } else { Topic::Now };
         advice.push(Advice::new(topic, before_a_drain(&remedy.name)));
     }
-    advice.extend(for_each_holder(report, Topic::ForGood, reasons::for_good));
+    advice.extend(fixes::of(report));
     advice
 }
 
+pub(crate) const OTHER_NODE_WARNING: &str = "make sure that no other node has mounted this volume";
 const NO_IO: &str = "I/O does not get through, so ending its holders will not help";
 
 fn before_a_drain(name: &Printable) -> String {
@@ -113,7 +115,7 @@ fn for_each_holder(
     found
 }
 
-/// For one copy at risk.
+/// For one holder, such as a copy at risk.
 pub(super) fn on_risk(copy: &Holder) -> Vec<Advice> {
     let sentences = [
         (Topic::Why, reasons::why(copy)),
@@ -186,9 +188,7 @@ fn warning(report: &Report, device: &DeviceInfo, faults: &Faults) -> Option<Advi
         .map_or("in the meantime".to_owned(), |actor| {
             format!("since {}", clock_time(actor.time, report.time))
         });
-    let summary = format!(
-        "make sure that no other node has mounted this volume {since}: freeing it writes to the disk"
-    );
+    let summary = format!("{OTHER_NODE_WARNING} {since}: freeing it writes to the disk");
     let can_be_read = DiskFormat::of(&left.fs_type).is_some()
         && !faults.is_sick
         && holder.cause != Some(Cause::StuckUnmount);

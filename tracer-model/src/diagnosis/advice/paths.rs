@@ -121,7 +121,7 @@ pub fn on_directory(
         );
         advice.push(Advice::new(Topic::Why, summary));
     }
-    advice.extend(for_each_holder(report, Topic::ForGood, reasons::for_good));
+    advice.extend(super::fixes::of(report));
     advice
 }
 

@@ -204,13 +204,13 @@ fn for_good_copy(mount: &Mount, workload: Option<&Workload>) -> String {
 }
 
 fn for_good_stacked(holder: &Holder, upper: &Upper) -> Option<String> {
-    Some(match upper.info.kind {
+    Some(match upper.device.kind {
         // With a second path or a user, the map is what multipath is there for.
         DeviceKind::Multipath if upper.paths == 1 && holder.held_by.is_empty() => {
-            let wwid = upper.info.wwid()?;
+            let wwid = upper.device.wwid.as_ref()?;
             format!("if this is a plain disk, keep multipathd off it: add blacklist {{ wwid \"{wwid}\" }} to multipath.conf")
         }
-        DeviceKind::Multipath => format!("use {} and not its paths", upper.info.node()),
+        DeviceKind::Multipath => format!("use /dev/mapper/{} and not its paths", upper.device.name),
         DeviceKind::Lvm => {
             "deactivate the volume group before detaching the volume; if the group is a workload's own, \
              keep the node's LVM off it with global_filter in lvm.conf"

@@ -223,7 +223,7 @@ fn a_check_for_a_drain_has_no_grace_and_a_plain_one_says_what_is_pending() {
         [plain.found_trouble(), agent.check(true).found_trouble()],
         [Ok(false), Ok(true)]
     );
-    assert!(text::check(&plain).contains("Pending, as too new to count: data (leaked)"));
+    assert!(text::check(&plain, "").contains("Pending, as too new to count: data (leaked)"));
 
     agent.run_for(GRACE * 4);
     assert_eq!(agent.check(false).found_trouble(), Ok(true));

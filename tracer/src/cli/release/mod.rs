@@ -16,7 +16,7 @@ use self::log::ReleaseLog;
 use self::planner::{Planner, Plans};
 use super::flags::{self, FromFile, NodeFlags, Socket, StateDirectory};
 use super::typed_settings::TypedSettings;
-use super::{note, print, source};
+use super::{fitted, note, print, settings_notes, source};
 use crate::json;
 use crate::kernel::privileges;
 use crate::release::{self, Applier};
@@ -85,9 +85,10 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
         let mut command = arguments.command();
         typed.add_to(advised(&mut plans.releases).chain([&mut command]));
         let text = text::release::plan(&plans.releases, Some(&command));
-        finish(&plans, text, arguments)
+        finish(&plans, &text, arguments)
     };
     if let Some(path) = &arguments.file.from {
+        settings_notes::of_snapshot(&arguments.node);
         return show(planner::of_snapshot(&source::read_file(path)?, arguments)?);
     }
     let mut planner = Planner::new(arguments)?;
@@ -112,7 +113,7 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     confirm(&mut plans.releases, arguments)?;
     apply(&mut plans.releases, &mut planner, arguments)?;
     typed.add_to(advised(&mut plans.releases));
-    finish(&plans, text::release::results(&plans.releases), arguments)
+    finish(&plans, &text::release::results(&plans.releases), arguments)
 }
 
 /// The commands that the refusals offer.
@@ -135,7 +136,7 @@ fn confirm(releases: &mut [Release], arguments: &Arguments) -> Result<()> {
     let shown = if arguments.json {
         io::stderr().write_all(plan.as_bytes())
     } else {
-        writeln!(io::stdout(), "{plan}")
+        writeln!(io::stdout(), "{}", fitted(&plan))
     };
     shown.context("cannot show the plan, so nothing was changed")?;
     let in_doubt = releases.iter_mut().filter(|it| it.needs_confirmation());
@@ -190,13 +191,13 @@ fn apply(releases: &mut [Release], planner: &mut Planner, arguments: &Arguments)
     Ok(())
 }
 
-fn finish(plans: &Plans, text: String, arguments: &Arguments) -> Result<u8> {
+fn finish(plans: &Plans, text: &str, arguments: &Arguments) -> Result<u8> {
     let Plans { releases, gaps } = plans;
     let is_blind = releases.is_empty() && !gaps.is_empty();
     match &releases[..] {
         // An empty list would be an "all clear".
         _ if is_blind => {}
-        _ if !arguments.json => print(text)?,
+        _ if !arguments.json => print(fitted(text))?,
         [only] if arguments.targets.len() == 1 => print(json::pretty(only))?,
         all => print(json::pretty(&all))?,
     }

@@ -11,8 +11,8 @@ use tracer_model::{Check, Detail, Gap, Query, Snapshot, Subject, Unknown, snapsh
 
 use super::Arguments;
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
-use crate::cli::{note, source};
-use crate::collect::{self, Collector};
+use crate::cli::{note, settings_notes, source};
+use crate::collect::{self, Collector, NodeSettings};
 use crate::kernel;
 
 /// How often it is tried to take a census that is whole, and agrees with the agent's.
@@ -126,14 +126,28 @@ impl<'a> Planner<'a> {
         let socket = &arguments.socket.socket;
         let targets = if arguments.targets.is_empty() {
             let check = match source::ask_agent(socket, &Request::Check { at_risk: true }) {
-                Ok(Answer::Check(check)) => check,
+                Ok(Answer::Check(check)) => {
+                    let own = NodeSettings {
+                        exclude: None,
+                        ..arguments.node.settings()?
+                    };
+                    settings_notes::of_agent(socket, own, true);
+                    check
+                }
                 Ok(other) => return Err(source::refusal(other)),
                 Err(problem) => {
                     let history = source::saved_history(&arguments.state, collector);
                     collector.check(true, &source::without_agent(&problem, &history))
                 }
             };
-            Targets::found(&check, arguments.goal())
+            settings_notes::of_own_search(collector);
+            let mut targets = Targets::found(&check, arguments.goal());
+            // The agent knows nothing of what this command was told to leave alone.
+            targets.subjects.retain(|(subject, _)| {
+                let info = subject.device().and_then(|key| collector.sysfs.get(key));
+                !info.is_some_and(|info| collector.is_excluded(info))
+            });
+            targets
         } else {
             let queries = arguments.words().map(collect::query);
             Targets::named(queries, |query| {

@@ -149,7 +149,7 @@ fn a_check_that_could_not_see_is_no_all_clear() {
     node.pages().current_task = Address::NULL;
     let blind = check(&node, false);
     assert!(blind.found_trouble().is_err());
-    assert!(text::check(&blind).starts_with("cannot tell"));
+    assert!(text::check(&blind, "").starts_with("cannot tell"));
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn a_risk_counts_only_if_the_same_namespace_is_there_at_the_second_look() {
         [second.found_trouble(), third.found_trouble()],
         [Ok(false), Ok(true)]
     );
-    assert!(text::check(&second).contains("Pending"));
+    assert!(text::check(&second, "").contains("Pending"));
 }
 
 #[test]

@@ -76,7 +76,8 @@ impl Finder<'_> {
     /// The directory of the pod or allocation that has this id, if anything is mounted below it, or
     /// it is in kubelet's usual place.
     pub fn pod_directory(&mut self) -> Option<Subject> {
-        let id = self.query.text.to_ascii_lowercase();
+        let start = self.query.shortened_from();
+        let id = start.unwrap_or(&self.query.text).to_ascii_lowercase();
         if id.contains('/') || id.trim_matches('.').is_empty() {
             return None;
         }
@@ -84,12 +85,15 @@ impl Finder<'_> {
         let dentries = &self.context.census.mounts.dentries;
         let is_it = |found: &Dentry| {
             let parent = dentries.get(&found.parent).map(|it| &*it.name);
-            *found.name == *id.as_bytes() && matches!(parent, Some(b"pods" | b"per-alloc"))
+            (*found.name == *id.as_bytes()
+                || start.is_some() && found.name.starts_with(id.as_bytes()))
+                && matches!(parent, Some(b"pods" | b"per-alloc"))
         };
-        let dentry = dentries
-            .iter()
-            .find(|(_, found)| is_it(found))
-            .map(|(&dentry, _)| dentry);
+        let mut all = dentries.iter().filter(|(_, found)| is_it(found));
+        let first = all
+            .next()
+            .filter(|(_, first)| all.all(|(_, it)| it.name == first.name));
+        let dentry = first.map(|(&dentry, _)| dentry);
         let at = dentry.and_then(|dentry| self.on_node(dentry)).or_else(|| {
             let root = self.context.node_root()?;
             self.context

@@ -45,6 +45,19 @@ impl Finder<'_> {
         }
     }
 
+    /// The real path on the node of as much of `path` as is there, and the rest.
+    pub fn real_start<'p>(&mut self, path: &'p [u8]) -> (Option<Vec<u8>>, &'p [u8]) {
+        let root = self.context.node_root();
+        let mut ends = (0..=path.len())
+            .rev()
+            .filter(|&end| path.get(end).is_none_or(|&it| it == b'/'));
+        let found = ends.find_map(|end| {
+            let at = self.context.follow_path(root?, &path[..end]).ok()?;
+            Some((self.context.census.mounts.path_of(at).whole(), &path[end..]))
+        });
+        found.unwrap_or((None, path))
+    }
+
     /// In a shell under `unshare`, the mount that `umount` would take there, where the node has
     /// another whose unmount does not reach it. A container's paths are taken as the node's.
     fn askers_own_mount(&mut self, path: &[u8]) -> Option<Subject> {

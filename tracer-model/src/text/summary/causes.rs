@@ -1,0 +1,134 @@
+//! One paragraph for each cause and lasting fix, with the workloads that it is for.
+
+use std::cmp::Reverse;
+
+use super::{Entry, distinct, fitting, grouped, short_name};
+use crate::diagnosis::Culprit;
+use crate::report::{Holder, Kind};
+use crate::text::report::labelled;
+use crate::text::{counted, holders, some_of};
+use crate::{Cause, Report};
+
+const MAX_LINES: usize = 44;
+const MAX_FAULT_LINES: usize = 12;
+const MAX_NAMES: usize = 3;
+/// How many holders all groups list together, and each at least.
+const MAX_HOLDERS: usize = 10;
+const MIN_HOLDERS: usize = 3;
+
+type Blame<'a> = (&'a Report, &'a Culprit<'a>);
+
+/// A mount's own users have no cause.
+pub(super) fn name(cause: Option<Cause>) -> &'static str {
+    cause.map_or("in_use", |it| it.into_str())
+}
+
+/// Whether the report leaves out some of those that hold it. A namespace's members are one.
+pub(super) fn is_cut(holder: &Holder) -> bool {
+    holder.omitted > 0 && !matches!(holder.kind, Kind::Namespace(_))
+}
+
+pub(super) fn groups(entries: &[Entry]) -> Vec<Vec<String>> {
+    let all = entries.iter().flat_map(|entry| {
+        let key = |it: &Culprit| (it.is_at_risk, it.holder.cause, it.fix.clone());
+        (entry.culprits.iter()).map(move |it| (key(it), (entry.report, it)))
+    });
+    let mut groups: Vec<_> = grouped(all).into_iter().map(|(_, all)| all).collect();
+    // The largest of each cause comes first, so that many fixes for one cause hide no other cause.
+    groups.sort_by_cached_key(|all| (all[0].1.is_at_risk, Reverse(volumes(all).len())));
+    let mut causes = Vec::new();
+    let (first, others): (Vec<_>, Vec<_>) = groups.into_iter().partition(|all| {
+        let cause = (all[0].1.is_at_risk, all[0].1.holder.cause);
+        let is_new = !causes.contains(&cause);
+        causes.extend(is_new.then_some(cause));
+        is_new
+    });
+    let groups = [first, others].concat();
+    let listed = (MAX_HOLDERS / groups.len().max(1)).max(MIN_HOLDERS);
+    let mut paragraphs: Vec<_> = groups.iter().map(|all| group(all, listed)).collect();
+    paragraphs.truncate(fitting(&paragraphs, MAX_LINES));
+    let rest = groups[paragraphs.len()..].concat();
+    let rest = distinct(rest.iter().map(|(_, it)| it.holder.to_string()));
+    if !rest.is_empty() {
+        let count = counted(rest.len(), "more holder has", "more holders have");
+        paragraphs.push(vec![format!(
+            "{count} other causes or fixes: {}.",
+            some_of(rest, MAX_NAMES)
+        )]);
+    }
+    [faults(entries), paragraphs].concat()
+}
+
+/// The volumes, each once.
+fn volumes<'a>(all: &[Blame<'a>]) -> Vec<&'a Report> {
+    let mut reports: Vec<_> = all.iter().map(|&(report, _)| report).collect();
+    reports.dedup_by(|a, b| std::ptr::eq(*a, *b));
+    reports
+}
+
+fn names(reports: &[&Report]) -> String {
+    some_of(reports.iter().map(|it| short_name(it)), MAX_NAMES)
+}
+
+fn group(all: &[Blame], listed: usize) -> Vec<String> {
+    let (first, reports) = (all[0].1, volumes(all));
+    let verb = if first.is_at_risk {
+        "puts at risk"
+    } else {
+        "holds"
+    };
+    let head = format!("{} {verb} {}", name(first.holder.cause), names(&reports));
+    let mut holders = grouped(all.iter().map(|&it| (it.1.holder.to_string(), it)));
+    holders.sort_by_cached_key(|(_, all)| Reverse(volumes(all).len()));
+    let more = Some(holders.len().saturating_sub(listed)).filter(|&more| more > 0);
+    let more = more.map(|more| format!("and {}", counted(more, "more holder", "more holders")));
+    let lines = holders.iter().take(listed).map(|(who, all)| {
+        let own = volumes(all);
+        let count = counted(own.len(), "volume", "volumes");
+        match (all[0].1.user, &own[..]) {
+            _ if first.is_at_risk => format!("{who} can block a drain, with copies of {count}"),
+            (Some(user), [_]) if reports.len() == 1 => holders::process(user, 0, None),
+            (Some(user), [only]) => {
+                format!("{} ({})", holders::process(user, 0, None), short_name(only))
+            }
+            _ if reports.len() == 1 => who.clone(),
+            (_, [only]) => format!("{who}: {}", short_name(only)),
+            _ => format!("{who}: {count}"),
+        }
+    });
+    let is_alike = all.iter().all(|(_, it)| it.why == first.why);
+    let example = if is_alike {
+        String::new()
+    } else {
+        format!("for {}, ", short_name(all[0].0))
+    };
+    [
+        labelled("Cause", [head]),
+        labelled("Held by", lines.chain(more)),
+        labelled("Why", first.why.iter().map(|why| format!("{example}{why}"))),
+        labelled("For good", &first.fix),
+    ]
+    .concat()
+}
+
+/// One paragraph, in which each kind has a sentence.
+fn faults(entries: &[Entry]) -> Vec<Vec<String>> {
+    let all = entries.iter().flat_map(|entry| {
+        let faults = entry.report.faults.iter();
+        faults.map(|fault| (fault.kind, (entry.report, fault)))
+    });
+    let kinds = grouped(all);
+    let each = (MAX_FAULT_LINES / 2 / kinds.len().max(1)).max(1);
+    let lines = kinds.iter().flat_map(|(kind, all)| {
+        let mut faults = grouped(all.iter().map(|&(report, fault)| (&fault.summary, report)));
+        let rest = faults.split_off(each.min(faults.len()));
+        let rest: Vec<_> = rest.into_iter().flat_map(|(_, reports)| reports).collect();
+        let more =
+            (!rest.is_empty()).then(|| format!("also {}: {}", kind.into_str(), names(&rest)));
+        faults
+            .into_iter()
+            .map(|(summary, _)| summary.clone())
+            .chain(more)
+    });
+    vec![labelled("Fault", lines)]
+}
