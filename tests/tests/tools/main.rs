@@ -3,5 +3,7 @@
 mod others;
 mod refusals;
 mod spellings;
+mod terminal;
+mod typed;
 mod versions;
 mod why;

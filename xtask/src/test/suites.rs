@@ -223,7 +223,7 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "tools",
-        seconds: 120,
+        seconds: 190,
         ..ONE_KERNEL
     },
     Suite {

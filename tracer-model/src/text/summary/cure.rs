@@ -120,10 +120,15 @@ fn release(reports: &[&Report], is_all: bool, is_alone: bool, context: &Context)
         let now = report.advice.iter().filter(|it| it.topic == Topic::Now);
         now.skip(1).any(|it| !it.commands.is_empty())
     };
-    let stacked: Vec<_> = reports.iter().filter(has_more).map(|it| it.name()).collect();
+    let stacked: Vec<_> = reports
+        .iter()
+        .filter(has_more)
+        .map(|it| it.name())
+        .collect();
     steps.extend(stacked.first().map(|first| {
         let (names, first) = (some_of(&stacked, MAX_NAMES), first.shell_word());
-        let summary = format!("then take down what is built on {names}, as busymount why {first} shows");
+        let summary =
+            format!("then take down what is built on {names}, as busymount why {first} shows");
         step(Topic::Now, summary, [])
     }));
     steps

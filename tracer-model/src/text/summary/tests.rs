@@ -145,6 +145,10 @@ fn any_report_has_a_row_and_the_commands_of_its_own_advice() {
         let own: Vec<_> = report.advice.iter().flat_map(|it| &it.commands).collect();
         let shown = commands(&text);
         assert_eq!(shown, own[..shown.len()], "{text}");
-        assert_eq!(shown.len() < own.len(), text.contains("then take down"), "{text}");
+        assert_eq!(
+            shown.len() < own.len(),
+            text.contains("then take down"),
+            "{text}"
+        );
     }
 }
