@@ -8,7 +8,7 @@ use std::{
     ptr,
 };
 
-use scenarios::{Agent, Container, Fleet, Process, Propagation, Volume, busymount, check, sh};
+use scenarios::{Agent, Container, Process, Propagation, Volume, busymount, check, sh};
 use serde_json::json;
 
 /// What the script writes to a terminal of that width.
@@ -91,8 +91,8 @@ fn pod(number: u8, name: &str, destination: &str) -> Container {
 #[test]
 fn eleven_volumes_in_three_pods_fit_a_screen_and_one_command_cures_them() {
     let agent = Agent::start_with(Agent::NO_GRACE);
-    let fleet = Fleet::new(11);
-    fleet.names.iter().for_each(|name| Fleet::mount(name));
+    let volumes = [(); 11].map(|()| Volume::staged());
+    let names = volumes.each_ref().map(Volume::name);
     let _pods = [
         pod(0xa1, "exporter-x7k2p", "/host"),
         pod(0xb2, "tuned-bq2zx", "/host"),
@@ -100,10 +100,8 @@ fn eleven_volumes_in_three_pods_fit_a_screen_and_one_command_cures_them() {
     ];
     let at_risk = on_terminal(80, "NO_COLOR=1 busymount check --at-risk");
     assert_eq!(commands(&at_risk), ["busymount release --at-risk"]);
-    for name in &fleet.names {
-        Fleet::unmount(name).unwrap();
-    }
-    fleet.dmsetup(&["remove"]).expect_busy();
+    volumes.iter().for_each(Volume::unmount);
+    scenarios::try_sh(format!("dmsetup remove {}", names.join(" "))).expect_busy();
     agent.expect_failures("dmsetup", 11);
 
     let coloured = on_terminal(80, "busymount check");
@@ -115,8 +113,7 @@ fn eleven_volumes_in_three_pods_fit_a_screen_and_one_command_cures_them() {
     }
     expect_fit(&text, 80);
     assert!(
-        fleet
-            .names
+        names
             .iter()
             .all(|name| text.contains(&format!("  {name}  blocked")))
     );
@@ -135,7 +132,7 @@ fn eleven_volumes_in_three_pods_fit_a_screen_and_one_command_cures_them() {
             [false, false, false, true, true]
         ]
     );
-    let first = &fleet.names[0];
+    let first = names[0];
     for command in ["why", "history", "release"] {
         let shown = on_terminal(72, &format!("busymount {command} {first}"));
         expect_fit(&format!("\n{}", without_colour(&shown)), 72);
@@ -155,11 +152,7 @@ fn eleven_volumes_in_three_pods_fit_a_screen_and_one_command_cures_them() {
         ["busymount release --all", "busymount release --all --apply"]
     );
     sh(commands(&text).join("\n"));
-    fleet
-        .dmsetup(&["info", "-c", "-o", "open", "--noheadings"])
-        .stdout
-        .lines()
-        .for_each(|it| assert_eq!(it.trim(), "0"));
+    assert!(volumes.iter().all(|it| it.open_count() == 0));
 }
 
 #[test]

@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 
 use super::report::{advice, device, labelled};
-use super::{clock_time, counted, roughly, some_of};
+use super::{clock_time, counted, roughly};
 use crate::episode::{Ending, Episode, Happened};
+
+const MAX_HOLDERS: usize = 5;
 
 /// `since` is when the history begins, if that is known.
 pub fn history(episodes: &[Episode], since: Option<Timestamp>, now: Timestamp) -> String {
@@ -38,6 +40,8 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
         let cause = holder.cause.map_or("", |cause| cause.into_str());
         format!("{holder}: {cause}")
     });
+    let more = episode.holders.len().saturating_sub(MAX_HOLDERS);
+    let more = (more > 0).then(|| format!("and {more} more"));
     let attempts = counted(
         episode.attempts as usize,
         "failed removal",
@@ -47,7 +51,7 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
         labelled("Volume", &episode.volume),
         labelled("WWID", &episode.device.wwid),
         labelled("Path", &episode.mount_path),
-        labelled("Held by", [some_of(holders, 5)]),
+        labelled("Held by", holders.take(MAX_HOLDERS).chain(more)),
         labelled("Attempts", [attempts]),
         labelled("Timeline", timeline(episode, now)),
         advice(&episode.advice),

@@ -45,7 +45,10 @@ pub(super) fn groups(entries: &[Entry]) -> Vec<Vec<String>> {
     });
     let groups = [first, others].concat();
     let listed = (MAX_HOLDERS / groups.len().max(1)).max(MIN_HOLDERS);
-    let mut paragraphs: Vec<_> = groups.iter().map(|all| group(all, listed)).collect();
+    let mut paragraphs: Vec<_> = groups
+        .iter()
+        .map(|all| group(all, listed, entries.len()))
+        .collect();
     paragraphs.truncate(fitting(&paragraphs, MAX_LINES));
     let rest = groups[paragraphs.len()..].concat();
     let rest = distinct(rest.iter().map(|(_, it)| it.holder.to_string()));
@@ -70,14 +73,20 @@ fn names(reports: &[&Report]) -> String {
     some_of(reports.iter().map(|it| short_name(it)), MAX_NAMES)
 }
 
-fn group(all: &[Blame], listed: usize) -> Vec<String> {
+/// `total` is how many volumes there are in all groups.
+fn group(all: &[Blame], listed: usize, total: usize) -> Vec<String> {
     let (first, reports) = (all[0].1, volumes(all));
-    let verb = if first.is_at_risk {
-        "puts at risk"
+    let which = if reports.len() == total && total > MAX_NAMES {
+        format!("all {total} volumes")
     } else {
-        "holds"
+        names(&reports)
     };
-    let head = format!("{} {verb} {}", name(first.holder.cause), names(&reports));
+    let cause = name(first.holder.cause);
+    let head = match first.holder.cause {
+        _ if first.is_at_risk => format!("{cause} puts {which} at risk"),
+        Some(_) => format!("{cause} holds {which}"),
+        None => format!("processes are using {which}"),
+    };
     let mut holders = grouped(all.iter().map(|&it| (it.1.holder.to_string(), it)));
     holders.sort_by_cached_key(|(_, all)| Reverse(volumes(all).len()));
     let more = Some(holders.len().saturating_sub(listed)).filter(|&more| more > 0);
@@ -91,7 +100,7 @@ fn group(all: &[Blame], listed: usize) -> Vec<String> {
             (Some(user), [only]) => {
                 format!("{} ({})", holders::process(user, 0, None), short_name(only))
             }
-            _ if reports.len() == 1 => who.clone(),
+            _ if reports.len() == own.len() => who.clone(),
             (_, [only]) => format!("{who}: {}", short_name(only)),
             _ => format!("{who}: {count}"),
         }

@@ -51,6 +51,7 @@ fn shown(reports: &[Report], context: &Context) -> String {
 fn commands(text: &str) -> Vec<&str> {
     text.lines()
         .filter_map(|it| it.strip_prefix("            "))
+        .filter(|it| !it.starts_with(' '))
         .collect()
 }
 

@@ -22,9 +22,11 @@ const COMMAND_INDENT: &str = "            ";
 const TO_BE_TYPED: [&str; 7] = [
     "First", "Now", "Later", "For good", "Instead", "WWID", "Episode",
 ];
-const OTHER_LABELS: [&str; 12] = [
-    "Why", "Retry", "History", "Refused", "Cause", "Fault", "Volume", "Volumes", "Path", "Held by",
-    "Attempts", "Timeline",
+/// These have an item on each line. The rest of a long one is indented, further than a command.
+const LISTS: [&str; 4] = ["History", "Timeline", "Held by", "Fault"];
+const LIST_INDENT: usize = 14;
+const OTHER_LABELS: [&str; 8] = [
+    "Why", "Retry", "Refused", "Cause", "Volume", "Volumes", "Path", "Attempts",
 ];
 
 /// Where text is going. The default is a pipe, which gets every line and every name whole.
@@ -71,6 +73,8 @@ impl Terminal {
         };
         let below = if label.is_empty() {
             margin.replace('├', "│").replace(['└', '─'], " ") + "  "
+        } else if LISTS.contains(&label) {
+            " ".repeat(LIST_INDENT)
         } else {
             " ".repeat(LABEL_WIDTH)
         };
@@ -102,7 +106,13 @@ impl Terminal {
 fn label_of<'a>(line: &'a str, above: &'a str) -> &'a str {
     match line.get(..LABEL_WIDTH).map(str::trim_end) {
         Some("") => above,
-        Some(it) if TO_BE_TYPED.contains(&it) || OTHER_LABELS.contains(&it) => it,
+        Some(it)
+            if [&TO_BE_TYPED[..], &LISTS, &OTHER_LABELS]
+                .iter()
+                .any(|all| all.contains(&it)) =>
+        {
+            it
+        }
         _ => "",
     }
 }
