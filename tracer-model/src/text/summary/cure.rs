@@ -29,10 +29,15 @@ pub(super) fn steps(entries: &[Entry], context: &Context) -> Vec<Vec<String>> {
         Topic::Later
     };
     // Last, where a terminal still shows it.
-    paragraphs.push(advice(
-        &[release, before_a_drain(entries, topic, context)].concat(),
-    ));
+    let title = (!is_alone && !release.is_empty()).then(|| title(&releasable));
+    let steps = advice(&[release, before_a_drain(entries, topic, context)].concat());
+    paragraphs.push(title.into_iter().chain(steps).collect());
     paragraphs
+}
+
+fn title(reports: &[&Report]) -> String {
+    let names = distinct(reports.iter().map(|it| short_name(it)));
+    format!("For {}:", some_of(names, MAX_NAMES))
 }
 
 fn step(
@@ -105,7 +110,7 @@ fn release(reports: &[&Report], is_all: bool, is_alone: bool, context: &Context)
     let which = match reports {
         [only] => short_name(only).to_string(),
         _ if is_alone => format!("all {} volumes", reports.len()),
-        _ => format!("{} other volumes", reports.len()),
+        _ => format!("these {} volumes", reports.len()),
     };
     let command = |flag| format!("busymount release{targets}{flag}{}", context.settings);
     steps.push(if targets.len() <= SHORT_TARGETS {
@@ -126,9 +131,9 @@ fn release(reports: &[&Report], is_all: bool, is_alone: bool, context: &Context)
         .map(|it| it.name())
         .collect();
     steps.extend(stacked.first().map(|first| {
-        let (names, first) = (some_of(&stacked, MAX_NAMES), first.shell_word());
+        let (disks, first) = (some_of(&stacked, MAX_NAMES), first.shell_word());
         let summary =
-            format!("then take down what is built on {names}, as busymount why {first} shows");
+            format!("then take down what is built on {disks}, as busymount why {first} shows");
         step(Topic::Now, summary, [])
     }));
     steps
@@ -167,10 +172,7 @@ fn own_steps(reports: &[&Report]) -> Vec<Vec<String>> {
     });
     let mut groups = grouped(steps.filter(|(lines, _)| !lines.is_empty()));
     groups.sort_by_key(|(_, reports)| std::cmp::Reverse(reports.len()));
-    let paragraphs = groups.iter().map(|(lines, reports)| {
-        let names = some_of(distinct(reports.iter().map(|it| short_name(it))), MAX_NAMES);
-        [&[format!("For {names}:")][..], lines].concat()
-    });
+    let paragraphs = groups.iter().map(|(lines, reports)| [&[title(reports)][..], lines].concat());
     let mut paragraphs: Vec<_> = paragraphs.collect();
     paragraphs.truncate(fitting(&paragraphs, MAX_LINES));
     let rest = groups[paragraphs.len()..].iter().flat_map(|(_, all)| all);

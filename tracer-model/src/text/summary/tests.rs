@@ -129,7 +129,6 @@ fn the_odd_one_out_is_seen_in_a_crowd() {
 }
 
 #[test]
-#[expect(clippy::disallowed_methods, reason = "the fixtures are files")]
 fn any_report_has_a_row_and_the_commands_of_its_own_advice() {
     for entry in std::fs::read_dir(SAVED).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
@@ -137,7 +136,6 @@ fn any_report_has_a_row_and_the_commands_of_its_own_advice() {
             continue;
         };
         let text = shown(std::slice::from_ref(&report), &Context::default());
-        println!("== {name}\n{text}");
         let row = text.lines().nth(1).unwrap();
         assert!(
             row.split("  ").filter(|it| !it.is_empty()).count() == 5,
