@@ -211,16 +211,22 @@ impl Query {
 
     /// Whether it can be meant for the device, however it was typed.
     pub fn fits(&self, info: &DeviceInfo, volume: Option<&Volume>) -> bool {
-        let fits = |query: &Self| {
-            let mut names = volume
-                .into_iter()
-                .flat_map(Volume::names)
-                .chain([&*info.name]);
-            let start = query.shortened_from();
-            query.is_exactly(info, volume)
-                || start.is_some_and(|start| names.any(|it| it.starts_with(start)))
-        };
+        self.is_somehow(|it| it.is_exactly(info, None) || it.is_short_for(&info.name))
+            || volume.is_some_and(|it| self.fits_volume(it))
+    }
+
+    pub fn fits_volume(&self, volume: &Volume) -> bool {
+        self.is_somehow(|it| {
+            volume.answers_to(&it.text) || volume.names().any(|name| it.is_short_for(name))
+        })
+    }
+
+    fn is_somehow(&self, fits: impl Fn(&Self) -> bool) -> bool {
         fits(self) || self.tidied().iter().any(fits)
+    }
+
+    fn is_short_for(&self, name: &str) -> bool {
+        self.shortened_from().is_some_and(|it| name.starts_with(it))
     }
 
     /// Whether it is a name that the device has, or had, by itself or as a volume.

@@ -199,3 +199,38 @@ fn a_hash_is_short_except_in_a_command_and_is_taken_back_as_it_was_shown() {
         .expect_code(2)
         .expect_text("was shortened");
 }
+
+#[test]
+fn a_failed_unmount_a_fault_and_a_leak_on_no_device_each_have_their_cure() {
+    let _agent = Agent::start_with(Agent::NO_GRACE);
+    let share = "/var/lib/kubelet/plugins/kubernetes.io/csi/pv/pvc-share/globalmount";
+    let token = "/var/lib/kubelet/pods/0d1e2f3a-5b1f-4c5e-9d0a-0123456789ab/volumes/kubernetes.io~projected/token";
+    sh(format!(
+        "mkdir -p {share} {token}; mount -t tmpfs tank/share {share}"
+    ));
+    let _copy = scenarios::Namespace::copy(Propagation::Private);
+    sh(format!("umount {share}; mount -t tmpfs tmpfs {token}"));
+    let mut user = Process::holding(format!("cd {token}"));
+    scenarios::try_sh(format!("umount {token} || umount {token}")).expect_busy();
+    let suspended = Volume::blank();
+    sh(format!("dmsetup suspend {suspended}"));
+
+    let text = on_terminal(80, "NO_COLOR=1 busymount check --all");
+
+    for words in [
+        "Waiting   pod with uid 0d1e2f3a…",
+        &format!("(pid {}) has", user.pid()),
+        &format!("Fault     {suspended} is suspended"),
+        "pvc-share",
+    ] {
+        assert!(text.contains(words), "no {words}");
+    }
+    expect_fit(&on_terminal(80, "NO_COLOR=1 busymount list"), 80);
+    for command in commands(&text) {
+        sh(command);
+        if command.starts_with("kill") {
+            scenarios::eventually("it to end", || user.status().is_some());
+        }
+    }
+    assert!(check(&["--all"]).is_empty());
+}

@@ -22,6 +22,13 @@ pub(crate) fn culprits(report: &Report) -> Vec<Culprit<'_>> {
         collect(&report.holders, &mut found);
     }
     found.retain(|it| it.is_at_risk || report.state != State::AtRisk);
+    // Other pods may use the filesystem too, and are in the way of no unmount.
+    let in_the_way = || report.failed_unmounts.iter().flat_map(|it| &it.holders);
+    if in_the_way().next().is_some() && report.attempts.is_empty() {
+        found.retain(|Culprit { holder, .. }| {
+            holder.cause != Some(Cause::NodeMount) || in_the_way().any(|it| it.pid == holder.pid)
+        });
+    }
     found
 }
 

@@ -17,7 +17,9 @@ const NO_HISTORY: &str =
 pub fn check(check: &Check, settings: &str) -> String {
     let (reports, mut parts) = start(check);
     let context = Context {
-        has_unreported: !caveats(check).is_empty(),
+        has_unreported: !(check.pending.is_empty()
+            && check.maybe_leaked.is_empty()
+            && check.gaps.is_empty()),
         passing: passing_namespaces(check),
         settings,
     };
@@ -94,7 +96,15 @@ pub fn caveats(check: &Check) -> Vec<String> {
         .gaps
         .iter()
         .map(|gap| format!("There may be more: {gap}."));
-    pending.into_iter().chain(maybe).chain(gaps).collect()
+    let more = (check.more > 0).then(|| {
+        format!("`busymount check --all` shows {} more: volumes at risk, failed unmounts, leaked filesystems or faults.", check.more)
+    });
+    pending
+        .into_iter()
+        .chain(maybe)
+        .chain(more)
+        .chain(gaps)
+        .collect()
 }
 
 fn verdict(check: &Check, reports: &[&Report]) -> String {

@@ -1,8 +1,10 @@
 //! Text for a terminal. Its reader is in the middle of an incident, so the verdict comes first.
 
 mod check;
+mod failed_unmounts;
 mod history;
 mod holders;
+mod list;
 pub mod release;
 mod report;
 mod summary;
@@ -11,6 +13,7 @@ mod words;
 
 pub use self::check::{caveats, check, full_check};
 pub use self::history::{history, lasted};
+pub use self::list::list;
 pub use self::report::report;
 pub use self::terminal::Terminal;
 pub use self::words::{clock_time, counted, roughly, shortened, some_of};

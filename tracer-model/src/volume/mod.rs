@@ -8,6 +8,7 @@ mod directory;
 mod ephemeral;
 pub(crate) mod listed;
 mod nomad;
+mod owner;
 mod pod;
 mod staging;
 
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::directory::VolumeDirectory;
 pub use self::ephemeral::is_ephemeral;
+pub use self::owner::owner;
 use crate::Printable;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tracer_model::{Check, text};
+use tracer_model::{Check, Others, text};
 
 use super::flags::{FromFile, NodeFlags, Socket, StateDirectory};
 use super::typed_settings::TypedSettings;
@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Also list the workloads that can block a drain, with their volumes
     #[arg(long)]
     at_risk: bool,
+    /// Also volumes at risk, failed unmounts, leaked filesystems of any type, and faults
+    #[arg(long)]
+    all: bool,
     /// Print each whole report, and not the summary
     #[arg(long)]
     full: bool,
@@ -37,9 +40,25 @@ pub struct Arguments {
     node: NodeFlags,
 }
 
+impl Arguments {
+    /// Whether volumes at risk count, and what to do about all else.
+    fn extent(&self) -> (bool, Others) {
+        match (self.all, self.json) {
+            (true, _) => (true, Others::Shown),
+            (false, true) => (self.at_risk, Others::Ignored),
+            (false, false) => (self.at_risk, Others::Counted),
+        }
+    }
+}
+
 pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     let mut check = match &arguments.file.from {
-        Some(path) => Check::of(&source::read_file(path)?, arguments.at_risk),
+        Some(path) => {
+            let (snapshot, (at_risk, others)) = (source::read_file(path)?, arguments.extent());
+            let mut check = Check::of(&snapshot, at_risk);
+            check.add_others(&snapshot, others);
+            check
+        }
         None => of_node(arguments)?,
     };
     if arguments.file.from.is_none() {
@@ -78,12 +97,12 @@ fn as_text(check: &Check, arguments: &Arguments, typed: &TypedSettings) -> Strin
 }
 
 fn of_node(arguments: &Arguments) -> Result<Check> {
-    let (at_risk, socket) = (arguments.at_risk, &arguments.socket.socket);
+    let ((at_risk, others), socket) = (arguments.extent(), &arguments.socket.socket);
     let mut alone = None;
     let mut look = || -> Result<Check> {
         let (problem, collector, history) = match &mut alone {
             Some(alone) => alone,
-            none => match source::ask_agent(socket, &Request::Check { at_risk }) {
+            none => match source::ask_agent(socket, &Request::Check { at_risk, others }) {
                 Ok(Answer::Check(check)) => return Ok(check),
                 Ok(other) => return Err(source::refusal(other)),
                 Err(problem) => {
@@ -93,7 +112,7 @@ fn of_node(arguments: &Arguments) -> Result<Check> {
                 }
             },
         };
-        Ok(collector.check(at_risk, &source::without_agent(problem, history)))
+        Ok(collector.check(at_risk, others, &source::without_agent(problem, history)))
     };
     let first = look()?;
     let check = if first.needs_second_look() {

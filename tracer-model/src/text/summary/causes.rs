@@ -18,9 +18,9 @@ const MIN_HOLDERS: usize = 3;
 
 type Blame<'a> = (&'a Report, &'a Culprit<'a>);
 
-/// A mount's own users have no cause.
+/// A mount's own users have no cause in a report. This is theirs in an alert.
 pub(super) fn name(cause: Option<Cause>) -> &'static str {
-    cause.map_or("in_use", |it| it.into_str())
+    cause.unwrap_or(Cause::NodeMount).into_str()
 }
 
 /// Whether the report leaves out some of those that hold it. A namespace's members are one.
@@ -111,8 +111,15 @@ fn group(all: &[Blame], listed: usize, total: usize) -> Vec<String> {
     } else {
         format!("for {}, ", short_name(all[0].0))
     };
+    let failed = reports.iter().flat_map(|it| &it.failed_unmounts);
+    let waiting = distinct(failed.filter_map(|it| it.waiting.as_ref()));
+    let is_waited_for = !first.is_at_risk && !waiting.is_empty();
     [
         labelled("Cause", [head]),
+        labelled(
+            "Waiting",
+            is_waited_for.then(|| some_of(waiting, MAX_NAMES)),
+        ),
         labelled("Held by", lines.chain(more)),
         labelled("Why", first.why.iter().map(|why| format!("{example}{why}"))),
         labelled("For good", &first.fix),

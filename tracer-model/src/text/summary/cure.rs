@@ -18,7 +18,9 @@ pub(super) fn steps(entries: &[Entry], context: &Context) -> Vec<Vec<String>> {
     let stuck = reports.filter(|it| it.state != State::AtRisk || !it.faults.is_empty());
     let (releasable, others): (Vec<_>, Vec<_>) = stuck.partition(|it| is_releasable(it));
     let is_all = !context.has_unreported
-        && others.iter().all(|it| it.state < State::Leaked)
+        && others
+            .iter()
+            .all(|it| it.state < State::Leaked || !is_device(it))
         && releasable.iter().all(|it| is_taken_by_all(it));
     let mut paragraphs = own_steps(&others);
     let is_alone = paragraphs.is_empty();
@@ -59,6 +61,10 @@ fn is_releasable(report: &Report) -> bool {
     first.is_some_and(|it| it.commands.iter().any(|it| it.starts_with(&apply)))
 }
 
+fn is_device(report: &Report) -> bool {
+    matches!(report.subject, Subject::Device { .. })
+}
+
 /// `release --all` takes devices, and outside a volume's directory it may ask for a name.
 fn is_taken_by_all(report: &Report) -> bool {
     let is_a_volumes = |holder: &Holder| match &holder.kind {
@@ -66,7 +72,7 @@ fn is_taken_by_all(report: &Report) -> bool {
             .all(|path| volume_path(&path.to_bytes()).is_some()),
         _ => true,
     };
-    matches!(report.subject, Subject::Device { .. }) && report.all_holders().all(is_a_volumes)
+    is_device(report) && report.all_holders().all(is_a_volumes)
 }
 
 fn targets(reports: &[&Report]) -> String {
@@ -149,10 +155,7 @@ fn before_a_drain(entries: &[Entry], topic: Topic, context: &Context) -> Vec<Adv
     if sound.is_empty() {
         return Vec::new();
     }
-    let is_all = broken.is_empty()
-        && sound
-            .iter()
-            .all(|it| matches!(it.subject, Subject::Device { .. }));
+    let is_all = broken.is_empty() && sound.iter().all(|it| is_device(it));
     let targets = if is_all {
         String::new()
     } else {
@@ -172,7 +175,9 @@ fn own_steps(reports: &[&Report]) -> Vec<Vec<String>> {
     });
     let mut groups = grouped(steps.filter(|(lines, _)| !lines.is_empty()));
     groups.sort_by_key(|(_, reports)| std::cmp::Reverse(reports.len()));
-    let paragraphs = groups.iter().map(|(lines, reports)| [&[title(reports)][..], lines].concat());
+    let paragraphs = groups
+        .iter()
+        .map(|(lines, reports)| [&[title(reports)][..], lines].concat());
     let mut paragraphs: Vec<_> = paragraphs.collect();
     paragraphs.truncate(fitting(&paragraphs, MAX_LINES));
     let rest = groups[paragraphs.len()..].iter().flat_map(|(_, all)| all);

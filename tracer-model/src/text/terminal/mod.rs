@@ -23,7 +23,7 @@ const TO_BE_TYPED: [&str; 7] = [
     "First", "Now", "Later", "For good", "Instead", "WWID", "Episode",
 ];
 /// These have an item on each line. The rest of a long one is indented, further than a command.
-const LISTS: [&str; 4] = ["History", "Timeline", "Held by", "Fault"];
+const LISTS: [&str; 5] = ["Waiting", "History", "Timeline", "Held by", "Fault"];
 const LIST_INDENT: usize = 14;
 const OTHER_LABELS: [&str; 8] = [
     "Why", "Retry", "Refused", "Cause", "Volume", "Volumes", "Path", "Attempts",
