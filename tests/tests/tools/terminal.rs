@@ -126,7 +126,9 @@ fn eleven_volumes_in_three_pods_fit_a_screen_and_one_command_cures_them() {
         "/rootfs",
     ];
     assert_eq!(
-        Vec::from_iter(groups.map(|group| words.map(|it| group.contains(it)))),
+        groups
+            .map(|group| words.map(|it| group.contains(it)))
+            .collect::<Vec<_>>(),
         [
             [true, true, true, false, false],
             [false, false, false, true, true]

@@ -17,6 +17,7 @@ const CONFIRM_AFTER: Duration = Duration::from_secs(1);
 const SUMMARY_WIDTH: usize = 120;
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "these are flags")]
 pub struct Arguments {
     /// Also list the workloads that can block a drain, with their volumes
     #[arg(long)]

@@ -78,7 +78,7 @@ fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// If the word is a path that does not fit, it loses directories from its middle. It keeps the
-/// first, the last two, and the last that has a hash, which is what tells volumes apart.
+/// first, the last, and the last that has a hash, which is what tells volumes apart.
 pub(super) fn path(word: String, room: Option<usize>) -> String {
     let room = room.map_or(usize::MAX, |it| it.max(SHORTEST_PATH));
     if !word.starts_with('/') || width(&word) <= room {
@@ -92,13 +92,16 @@ pub(super) fn path(word: String, room: Option<usize>) -> String {
         .min(hashed.unwrap_or(usize::MAX));
     let without =
         |start: usize| format!("{}/…/{}", names[..start].join("/"), names[end..].join("/"));
-    let mut forms = (2..end).rev().map(without).peekable();
-    while let Some(form) = forms.next() {
-        if width(&form) <= room || forms.peek().is_none() {
-            return form;
-        }
-    }
-    word
+    let after_hash = hashed
+        .filter(|&it| it > 1 && it + 2 < names.len())
+        .map(|it| {
+            let last = names[names.len() - 1];
+            format!("/{}/…/{}/…/{last}", names[1], names[it])
+        });
+    let mut forms: Vec<_> = (2..end).rev().map(without).chain(after_hash).collect();
+    let fitting = forms.iter().position(|it| width(it) <= room);
+    forms.truncate(fitting.map_or(usize::MAX, |it| it + 1));
+    forms.pop().unwrap_or(word)
 }
 
 /// At most `room` columns of the text. Names differ at either end, so it loses its middle.

@@ -95,6 +95,12 @@ fn a_long_path_keeps_its_start_and_its_hash_at_any_depth_of_a_tree() {
 }
 
 #[test]
+fn a_path_that_is_still_too_long_loses_what_follows_its_hash() {
+    let path = format!("/var/lib/kubelet/pods/{UID}/volumes/kubernetes.io~projected/token");
+    assert_eq!(narrow(40).show(&path), "/var/…/ae77c1d2…/…/token\n");
+}
+
+#[test]
 fn a_table_is_aligned_by_columns_on_the_screen_and_narrowed_to_fit() {
     let text = "NAME\tSTATE\n数据\tleaked\n3600a098038303053453f463045700001\tblocked\n";
     let expected = "\
