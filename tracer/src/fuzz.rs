@@ -94,7 +94,7 @@ pub fn snapshot(bytes: &[u8]) {
         Ok(snapshot) => snapshot,
         Err(error) => return assert_inert(&error.to_string()),
     };
-    let check = Check::of(&snapshot, true);
+    let check = Check::of_all(&snapshot, true, tracer_model::Others::Shown);
     let terminal = text::Terminal {
         width: Some(40),
         shorten: true,

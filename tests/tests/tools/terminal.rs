@@ -220,6 +220,7 @@ fn a_failed_unmount_a_fault_and_a_leak_on_no_device_each_have_their_cure() {
     let text = on_terminal(80, "NO_COLOR=1 busymount check --all");
 
     for words in [
+        "1 blocked, 1 leaked, 1 broken: ",
         "Waiting   pod with uid 0d1e2f3a…",
         &format!("(pid {}) has", user.pid()),
         &format!("Fault     {suspended} is suspended"),

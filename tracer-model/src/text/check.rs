@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::summary::{Context, summary};
+use super::summary::{Context, short_name, summary};
 use super::{counted, report, shortened, some_of};
 use crate::plan::Goal;
 use crate::{Check, NamespaceInode, Report, State};
@@ -96,15 +96,32 @@ pub fn caveats(check: &Check) -> Vec<String> {
         .gaps
         .iter()
         .map(|gap| format!("There may be more: {gap}."));
-    let more = (check.more > 0).then(|| {
-        format!("`busymount check --all` shows {} more: volumes at risk, failed unmounts, leaked filesystems or faults.", check.more)
-    });
     pending
         .into_iter()
         .chain(maybe)
-        .chain(more)
+        .chain(more(check))
         .chain(gaps)
         .collect()
+}
+
+fn more(check: &Check) -> Option<String> {
+    let count = |states: &[State]| check.more.iter().filter(|it| states.contains(it)).count();
+    let kinds = [
+        (
+            count(&[State::Blocked]),
+            "failed unmount",
+            "failed unmounts",
+        ),
+        (count(&[State::Leaked]), "leak", "leaks"),
+        (count(&[State::AtRisk]), "volume at risk", "volumes at risk"),
+        (count(&[State::InUse, State::Free]), "fault", "faults"),
+    ];
+    let kinds = kinds
+        .into_iter()
+        .filter(|it| it.0 > 0)
+        .map(|(count, one, many)| counted(count, one, many));
+    let (total, kinds) = (check.more.len(), some_of(kinds, usize::MAX));
+    (total > 0).then(|| format!("`busymount check --all` shows {total} more: {kinds}."))
 }
 
 fn verdict(check: &Check, reports: &[&Report]) -> String {
@@ -120,7 +137,9 @@ fn verdict(check: &Check, reports: &[&Report]) -> String {
             .count();
         (count > 0).then(|| format!("{count} {words}"))
     });
-    let counts = counts.collect::<Vec<_>>().join(", ");
+    let broken = reports.iter().filter(|it| it.state < State::AtRisk).count();
+    let broken = (broken > 0).then(|| format!("{broken} broken"));
+    let counts = counts.chain(broken).collect::<Vec<_>>().join(", ");
     let states = if check.at_risk {
         "blocked, leaked or at risk"
     } else {
@@ -134,10 +153,13 @@ fn verdict(check: &Check, reports: &[&Report]) -> String {
                 check.maybe_leaked.len()
             )
         }
+        Ok(false) if check.pending.is_empty() && check.all => {
+            "nothing is blocked, leaked, at risk or broken".to_owned()
+        }
         Ok(false) if check.pending.is_empty() => format!("no device is {states}"),
         Ok(false) => format!("no device is {states} yet: {} pending", check.pending.len()),
         Ok(true) => {
-            let names = some_of(reports.iter().map(|report| report.name()), 3);
+            let names = some_of(reports.iter().map(|it| short_name(it)), 3);
             shortened(&format!("{counts}: {names}"), FIRST_LINE)
         }
     }

@@ -53,7 +53,10 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
         labelled("Path", &episode.mount_path),
         labelled("Waiting", &episode.waiting),
         labelled("Held by", holders.take(MAX_HOLDERS).chain(more)),
-        labelled("Attempts", [attempts]),
+        labelled(
+            "Attempts",
+            (episode.filesystem.is_none() || episode.attempts > 0).then_some(attempts),
+        ),
         labelled("Timeline", timeline(episode, now)),
         advice(&episode.advice),
         labelled("Episode", [&episode.id]),

@@ -53,7 +53,7 @@ pub(super) fn summary(reports: &[&Report], context: &Context) -> Vec<String> {
 }
 
 /// A short name that `why` takes: a mount's path would fill a line.
-fn short_name(report: &Report) -> &Printable {
+pub(super) fn short_name(report: &Report) -> &Printable {
     match (&report.device, &report.subject) {
         (Some(device), _) => &device.name,
         (None, Subject::Mount { of, .. }) => &of.filesystem,
