@@ -4,5 +4,7 @@ mod disks;
 mod others;
 mod refusals;
 mod spellings;
+mod terminal;
+mod typed;
 mod versions;
 mod why;

@@ -14,9 +14,11 @@
 //! | `copies` | how a mount came into a namespace, and why it stayed |
 //! | `history` | which of history's records are about the objects in the census |
 //! | `advice` | what to do |
+//! | `culprits` | whom a summary of many reports blames |
 
 mod advice;
 pub(crate) mod copies;
+mod culprits;
 mod failed_unmounts;
 mod faults;
 mod fixes;
@@ -33,7 +35,9 @@ mod unmount;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::advice::OTHER_NODE_WARNING;
 use self::advice::Remedy;
+pub(crate) use self::culprits::{Culprit, culprits};
 use self::faults::Faults;
 pub use self::faults::storms;
 pub use self::fixes::{Fix, HostPath};

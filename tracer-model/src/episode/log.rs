@@ -206,7 +206,7 @@ impl EpisodeLog {
                 };
                 info.as_ref().is_some_and(is_its_device)
                     || episode.filesystem.as_ref().is_some_and(is_its_filesystem)
-                    || (episode.volume.as_ref()).is_some_and(|it| it.answers_to(&query.text))
+                    || (episode.volume.as_ref()).is_some_and(|it| query.fits_volume(it))
                     || (episode.mount_path.as_ref()).is_some_and(|path| query.leads_to(path))
             })
         });

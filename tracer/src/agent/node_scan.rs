@@ -50,6 +50,7 @@ impl NodeScan {
         for sighting in summary.sightings.drain(..) {
             reader.history.saw(sighting, time);
         }
+        collector.log_exclusion();
         collector.read_unread_volumes();
         collector.name_other_volumes(&summary.others, &mut reader.history);
         let others = collector

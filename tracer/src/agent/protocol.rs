@@ -18,6 +18,7 @@ use tracer_model::{
     Check, Detail, DeviceKey, DeviceNumber, Gap, Others, Printable, Query, Report, Unknown,
 };
 
+use crate::collect::SettingsInForce;
 use crate::release::Act;
 use crate::{deadline, json, trust};
 
@@ -48,6 +49,7 @@ pub enum Request {
     },
     /// Which namespaces are the node, and whether the state is being saved.
     Node,
+    Settings,
     /// Has the agent log what `release` did, where it outlives the terminal.
     Released(Box<Act>),
     /// The devices that are meant.
@@ -78,6 +80,7 @@ pub enum Answer {
         state_problem: Option<Printable>,
     },
     Devices(Vec<DeviceKey>),
+    Settings(SettingsInForce),
     Noted,
     Unknown(Unknown),
     BadRequest(Printable),

@@ -238,7 +238,7 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "tools",
-        seconds: 140,
+        seconds: 230,
         ..ONE_KERNEL
     },
     Suite {
