@@ -9,6 +9,7 @@
 mod command_line;
 mod episodes;
 mod facts;
+mod filesystems;
 mod health;
 mod holders;
 mod node;
