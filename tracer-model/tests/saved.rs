@@ -68,7 +68,7 @@ fn a_check_of_everything_has_filesystems_and_faults_and_a_plain_one_counts_them(
         snapshot.whole_node = true;
         let plain = Check::of_all(&snapshot, false, Others::Counted);
         assert_eq!(plain.found_trouble(), Ok(false));
-        assert!(text::check(&plain).contains("--all` shows 1 more"));
+        assert!(text::check(&plain, "").contains("--all` shows 1 more"));
         assert_eq!(
             Check::of_all(&snapshot, true, Others::Shown)
                 .reports()
