@@ -46,12 +46,15 @@ impl Row {
             matches!(report.subject, Subject::Filesystem(_)) && report.state == State::Blocked;
         if is_subject && !is_anothers {
             self.state = self.state.max(report.state);
-            self.volume = self.volume.take().or_else(|| report.volume.clone());
+            if self.mount_points.is_empty() {
+                self.volume = self.volume.take().or_else(|| report.volume.clone());
+            }
         }
         // A device's report has the faults of those below it. A clone's names its source.
-        let is_own = |it: &&Fault| {
-            is_subject
-                || it.kind != FaultKind::DuplicateUuid && it.device.as_ref() == Some(&self.name)
+        let is_own = |it: &&Fault| match it.kind {
+            FaultKind::DuplicateUuid => is_subject,
+            FaultKind::Stale if let Some(path) = &it.path => self.mount_points.contains(path),
+            _ => is_subject || it.device.as_ref() == Some(&self.name),
         };
         let faults: Vec<_> = report
             .faults

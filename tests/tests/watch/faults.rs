@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use scenarios::{
-    Agent, Filesystem, Fuse, NfsServer, Process, Scratch, Signal, Volume, check, eventually,
-    settle_udev, sh, try_sh,
+    Agent, Filesystem, Fuse, NfsServer, Process, Scratch, Signal, Volume, busymount, check,
+    eventually, settle_udev, sh, try_sh,
 };
 
 use crate::{FAULT, Pod, number, row, wait_until_clear};
@@ -128,6 +128,48 @@ fn a_suspended_map_a_clone_a_shut_down_filesystem_and_a_stopped_daemon_are_expor
         source.mount_point()
     ));
     wait_until_clear(&agent);
+}
+
+#[test]
+fn one_stale_volume_of_an_export_costs_its_neighbours_nothing() {
+    let export = Scratch::new();
+    let (server, agent) = (NfsServer::exporting(export.path()), Agent::start());
+    let [kept, lost] = ["kept", "lost"].map(|name| {
+        let path = Pod::called(name).path(&format!("csi/pvc-{name}/mount"));
+        sh(format!(
+            "mkdir {export}/{name}; mount -t nfs -o vers=3,nolock,noac {server}/{name} {path}"
+        ));
+        path
+    });
+    let (number, bystander) = (number(&kept), Process::holding(format!("cd {kept}")));
+    try_sh(format!("rmdir {export}/lost; ls {lost}")).expect_failure();
+
+    let metrics = agent.metrics_with(FAULT, &[("fault", "stale"), ("filesystem", &number)]);
+    assert!(
+        metrics.has(
+            "busymount_filesystem_volume_info",
+            &[("persistentvolume", "pvc-lost")]
+        ),
+        "{metrics}"
+    );
+    let listed = busymount(&["list"]).stdout;
+    assert!(
+        listed
+            .lines()
+            .all(|it| it.contains("stale") == it.contains("pvc-lost")),
+        "{listed}"
+    );
+    let report = agent.why(&number);
+    assert_eq!(check(&["--all"])[0].commands(), report.commands());
+    assert!(
+        report.pids().is_empty() && !report.to_string().contains(&kept),
+        "{report}"
+    );
+    report.follow();
+    wait_until_clear(&agent);
+    assert!(!bystander.pid().has_ended());
+    drop(bystander);
+    sh(format!("umount {kept}"));
 }
 
 #[test]

@@ -88,13 +88,17 @@ fn a_nomad_plugins_mount_is_exported_and_a_jobs_own_is_not() {
     assert_eq!(agent.event("trapped_mount")["volume"], "scratch");
     assert_eq!(check(&["--all"]).len(), 1);
 
-    drop(plugin);
+    let report = agent.why("scratch");
+    assert_eq!(
+        (report.pids(), &report.json["basis"]),
+        (vec![plugin.pid()], &"observed".into())
+    );
+    report.follow();
     wait_until_clear(&agent);
 
     // All three are one filesystem, which the job's mount keeps.
     let staged = staging("pvc-share");
     sh(server.mount_command(3, &staged));
-    agent.wait_until_saved("node_roots");
     sh(format!("umount {staged}"));
     assert_eq!(check(&["--all"]).len(), 0);
     assert_eq!(alarms(&agent), [""; 0]);

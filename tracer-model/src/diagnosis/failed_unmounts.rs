@@ -4,10 +4,29 @@
 use super::{Detail, HolderSummary, is_risky_path, paths, summarise};
 use crate::report::{self, Report, Topic};
 use crate::volume::{owner, volume_path};
-use crate::{Basis, Cause, MountId, ObjectId, Snapshot, State};
+use crate::{Basis, Cause, MountId, ObjectId, Pid, Snapshot, State};
 
 const MAX_MOUNTS: usize = 10;
 const MAX_HOLDERS: usize = 50;
+
+/// The first few, for a report on a mount.
+pub fn pids_in_the_way(report: &Report) -> Vec<Pid> {
+    let holders = summarise(report).into_iter();
+    holders.filter_map(|it| it.pid).take(MAX_HOLDERS).collect()
+}
+
+/// Has a report on a whole filesystem advise only on these mounts of it. Other pods may use it
+/// too, and must not be ended for these.
+pub(super) fn narrow_advice(report: &mut Report, mounts: &[Report]) {
+    let mut lasting = std::mem::take(&mut report.advice);
+    lasting.retain(|it| it.topic == Topic::ForGood);
+    for advice in mounts.iter().flat_map(|it| &it.advice).chain(&lasting) {
+        if !report.advice.contains(advice) {
+            report.advice.push(advice.clone());
+        }
+    }
+    report.advice.sort_by_key(|it| it.topic);
+}
 
 impl Snapshot {
     /// For the report on that mount.
@@ -18,7 +37,8 @@ impl Snapshot {
         id: MountId,
     ) {
         let failure = self.history.failed_unmounts.iter().find(|it| {
-            (it.filesystem, it.id, &it.path) == (filesystem, id, report.name())
+            (it.filesystem, it.id) == (filesystem, id)
+                && it.is_of(report.name(), &pids_in_the_way(report))
                 && self.clock.boot < it.expiry()
         });
         let Some(failure) = failure.filter(|_| report.state == State::InUse) else {
@@ -57,18 +77,9 @@ impl Snapshot {
             .take(MAX_MOUNTS)
             .collect();
         (report.failed_unmounts).extend(blocked.iter().flat_map(|it| it.failed_unmounts.clone()));
-        // Other pods may use the filesystem too, and must not be ended for the one that waits.
-        let is_for_pods = report.failed_unmounts.iter().all(|it| it.waiting.is_some());
         let is_whole = !matches!(report.subject, report::Subject::Directory { .. });
-        if !blocked.is_empty() && is_for_pods && is_whole && report.state < State::Leaked {
-            let mut lasting = std::mem::take(&mut report.advice);
-            lasting.retain(|it| it.topic == Topic::ForGood);
-            for advice in blocked.iter().flat_map(|it| &it.advice).chain(&lasting) {
-                if !report.advice.contains(advice) {
-                    report.advice.push(advice.clone());
-                }
-            }
-            report.advice.sort_by_key(|it| it.topic);
+        if is_whole && report.is_about_waiting_pods() {
+            narrow_advice(report, &blocked);
         }
         !blocked.is_empty()
     }

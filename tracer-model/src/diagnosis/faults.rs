@@ -64,6 +64,9 @@ impl Faults {
             id,
             &[on_node, &snapshot.census.filesystems[&id].mounts].concat(),
         );
+        for mount in snapshot.stale_among_sound(id) {
+            self.add_failure(snapshot, id, &[mount]);
+        }
         self.add_storms(snapshot, on_node);
     }
 
@@ -306,7 +309,7 @@ pub fn storms(census: &Census) -> Vec<ObjectId> {
 }
 
 /// The host in `HOST:/export` or `//HOST/share`.
-fn server(filesystem: &Filesystem) -> Option<Printable> {
+pub(super) fn server(filesystem: &Filesystem) -> Option<Printable> {
     let source = Some(&filesystem.source).filter(|_| !filesystem.fs_type.starts_with("fuse"))?;
     let share = source.strip_prefix("//").and_then(|it| it.split_once('/'));
     share.or_else(|| source.split_once(":/"))?.0.parse().ok()

@@ -126,7 +126,7 @@ impl Snapshot {
     }
 
     /// Whether the runtime lists a bind from the node at this very path.
-    fn is_declared(&self, mount: ObjectId) -> bool {
+    pub(super) fn is_declared(&self, mount: ObjectId) -> bool {
         let task =
             (self.census.namespace_of(mount)).and_then(|(id, _)| self.census.first_task_of(id));
         let workload = task.and_then(|task| self.workload_of(task));

@@ -102,6 +102,11 @@ impl Snapshot {
         let is_volume = attached
             .iter()
             .any(|&mount| volume_path(&path(mount)).is_some());
+        let is_trapped =
+            |&mount: &ObjectId| self.was_made_in_place(mount) && self.looks_trapped(mount);
+        if attached.iter().any(is_trapped) {
+            return Verdict::sure(true, Basis::Observed);
+        }
         if self.was_never_the_nodes(id) {
             let basis = self.basis_of_birth(id);
             return Verdict {
@@ -151,7 +156,9 @@ impl Snapshot {
             .filter(|_| census.device_of(id).is_none());
         let mounts = found.into_iter().flat_map(|it| &it.mounts).copied();
         let (own, others): (Vec<_>, Vec<_>) = mounts.partition(|&it| {
-            self.was_made_in_place(it) && volume_path(&table.path(it).bytes).is_none()
+            self.was_made_in_place(it)
+                && !self.is_declared(it)
+                && volume_path(&table.path(it).bytes).is_none()
         });
         let root = |mount| table.get(mount).map(|it| it.root).unwrap_or_default();
         let past = self.history.filesystems.get(&id).into_iter();
@@ -159,9 +166,8 @@ impl Snapshot {
             .flat_map(|it| it.node_roots.iter().copied())
             .chain(others.into_iter().map(root))
             .collect();
-        let is_apart = |&mount: &ObjectId| {
-            !roots.is_empty() && !table.directories(root(mount)).any(|it| roots.contains(&it))
-        };
+        let is_apart =
+            |&mount: &ObjectId| !table.directories(root(mount)).any(|it| roots.contains(&it));
         own.into_iter().filter(is_apart).collect()
     }
 

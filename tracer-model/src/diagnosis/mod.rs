@@ -9,6 +9,7 @@
 //! | `unmount` | what stops the unmount of a mount |
 //! | `paths` | the reports on a mount, a directory and a file |
 //! | `failed_unmounts` | whether a mount is blocked |
+//! | `shared` | which volumes of one export a report is about |
 //! | `fixes` | which workload to fix |
 //! | `faults` | what is broken |
 //! | `copies` | how a mount came into a namespace, and why it stayed |
@@ -27,6 +28,7 @@ pub(crate) mod inference;
 mod leak;
 mod mounts;
 mod paths;
+mod shared;
 mod shown;
 mod state;
 mod summary;
@@ -38,6 +40,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::advice::OTHER_NODE_WARNING;
 use self::advice::Remedy;
 pub(crate) use self::culprits::{Culprit, culprits};
+pub use self::failed_unmounts::pids_in_the_way;
 use self::faults::Faults;
 pub use self::faults::storms;
 pub use self::fixes::{Fix, HostPath};
@@ -189,6 +192,7 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
     };
     report.advice = advice::of(&report, &remedy, &faults);
     report.faults = faults.found;
+    snapshot.narrow_to_stale_mounts(&mut report, id, detail);
     if let Some(past) = snapshot.history.filesystems.get(&id) {
         report.history = snapshot.entries_of([past], &report);
     }
@@ -207,7 +211,7 @@ impl Snapshot {
             Some(report::FilesystemName {
                 filesystem: printable(found.device.to_string()),
                 fs_type: found.fs_type.clone(),
-                source: found.source.clone(),
+                source: self.common_source(id, found),
             })
         };
         let path = |location: Location| {

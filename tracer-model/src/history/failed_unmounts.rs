@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Actor, History};
-use crate::{BootTime, MountId, ObjectId, Printable, Subject, Workload};
+use crate::{BootTime, MountId, ObjectId, Pid, Printable, Subject, Workload};
 
 const MAX_MOUNTS: usize = 1024;
 /// A mount that nobody has tried to unmount for this long is in ordinary use again.
@@ -23,6 +23,12 @@ pub struct FailedUnmount {
     pub count: u32,
     pub first: Actor,
     pub last: Actor,
+    /// Some of the processes that were in its way at the last.
+    #[serde(default)]
+    pub holders: Vec<Pid>,
+    /// Whether no agent has run for a while since then. Another mount may have its path and its id.
+    #[serde(default)]
+    pub is_from_before_pause: bool,
     /// The pod or allocation whose directory it is in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Arc<Workload>>,
@@ -41,6 +47,13 @@ impl FailedUnmount {
         self.count > 1
     }
 
+    /// Whether it is of the mount that is at `path` now, with these processes in its way.
+    pub fn is_of(&self, path: &Printable, holders: &[Pid]) -> bool {
+        let has_same_holder = self.holders.is_empty() && holders.is_empty()
+            || self.holders.iter().any(|it| holders.contains(it));
+        self.path == *path && (!self.is_from_before_pause || has_same_holder)
+    }
+
     pub fn expiry(&self) -> BootTime {
         self.last.time + KEPT_FOR
     }
@@ -53,7 +66,7 @@ impl History {
         let earlier = all
             .extract_if(.., |known| known.subject() == failure.subject())
             .next();
-        if let Some(earlier) = earlier.filter(|it| it.path == failure.path) {
+        if let Some(earlier) = earlier.filter(|it| it.is_of(&failure.path, &failure.holders)) {
             failure.count = failure.count.saturating_add(earlier.count);
             failure.first = earlier.first;
             // kubelet deletes the files that have a pod's name while the pod still waits.
@@ -100,6 +113,8 @@ mod tests {
             count: 1,
             first: actor.clone(),
             last: actor,
+            holders: Vec::new(),
+            is_from_before_pause: false,
             waiting: None,
         }
     }

@@ -286,6 +286,13 @@ impl Report {
             && !matches!(self.subject, Subject::Device { .. })
     }
 
+    /// Whether pods wait for the unmounts of some of its mounts, and nothing worse is wrong with it.
+    pub(crate) fn is_about_waiting_pods(&self) -> bool {
+        !self.failed_unmounts.is_empty()
+            && self.failed_unmounts.iter().all(|it| it.waiting.is_some())
+            && (self.device.is_none() || self.state < State::Leaked)
+    }
+
     /// Whether it was mounted where the node never saw it.
     pub fn is_trapped(&self) -> bool {
         self.all_holders()

@@ -83,6 +83,9 @@ impl<'a> Comparison<'a> {
     /// Takes from history what the time without an agent may have made wrong.
     fn mind_the_pause(&self, history: &mut History, now: BootTime) {
         history.whole_since = now;
+        for failure in &mut history.failed_unmounts {
+            failure.is_from_before_pause = true;
+        }
         for (old, past) in &mut history.filesystems {
             let found = self
                 .ids

@@ -37,3 +37,14 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
     }
     lines
 }
+
+/// All who use a whole filesystem would bury the few that a pod waits for. It may be the node's root.
+pub(super) fn instead_of_tree(report: &Report) -> Option<Vec<String>> {
+    let is_whole = matches!(
+        report.subject,
+        Subject::Device { .. } | Subject::Filesystem(_)
+    );
+    (is_whole && report.is_about_waiting_pods() && !report.unabridged).then(|| {
+        vec!["Its other mounts and their users are left out. Add --all for those.".to_owned()]
+    })
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
 use tracer_model::census::Census;
-use tracer_model::diagnosis::summarise;
+use tracer_model::diagnosis::{pids_in_the_way, summarise};
 use tracer_model::history::{Actor, FailedUnmount};
 use tracer_model::{BootTime, Cause, Detail, Printable, Report, State, Subject, diagnose};
 
@@ -47,7 +47,7 @@ impl Pending {
     }
 
     /// As a failure of the node's mount: this very one, or its peer on the same directory.
-    fn on_node(&self, census: &Census) -> Option<FailedUnmount> {
+    fn on_node(&self, census: &Census, report: Option<&Report>) -> Option<FailedUnmount> {
         let Mount {
             filesystem,
             id,
@@ -78,6 +78,8 @@ impl Pending {
             count: self.count,
             first: self.first.clone(),
             last: self.last.clone(),
+            holders: report.map(pids_in_the_way).unwrap_or_default(),
+            is_from_before_pause: false,
             waiting: None,
         })
     }
@@ -167,7 +169,7 @@ impl FailedUnmounts {
                 .is_some_and(|it| it.state != State::Free || !it.complete);
             let mut waiting = None;
             if let Some(failure) = pending
-                .on_node(&snapshot.census)
+                .on_node(&snapshot.census, report.as_ref())
                 .filter(|_| is_busy && pending.count > 0)
             {
                 waiting = reader.collector.name_owner(&failure.path.to_bytes());

@@ -67,6 +67,17 @@ impl Collector {
 
     /// Whether it is, or was, mounted as a persistent volume.
     pub fn is_volume(&self, filesystem: &OtherFilesystem, history: &History) -> bool {
+        let is_persistent = |path: &[u8]| {
+            is_persistent_path(path, &filesystem.fs_type, &self.settings.volume_directories)
+        };
+        // A CSI driver may publish a directory of the node's own /run.
+        if let Some(first) = filesystem
+            .mounts
+            .first()
+            .filter(|_| filesystem.fs_type == "tmpfs")
+        {
+            return is_persistent(&first.path);
+        }
         let past = history.filesystems.get(&filesystem.id);
         let before = past
             .into_iter()
@@ -76,13 +87,7 @@ impl Collector {
                 .paths()
                 .cloned()
                 .chain(before.map(Printable::to_bytes)))
-            .any(|path| {
-                is_persistent_path(
-                    &path,
-                    &filesystem.fs_type,
-                    &self.settings.volume_directories,
-                )
-            })
+            .any(|path| is_persistent(&path))
     }
 
     /// The filesystems on no device that may be leaked or at risk: the volumes among them, or `all`.

@@ -101,7 +101,12 @@ impl Collector {
                 .copied()
                 .take(SAMPLE)
         });
-        for mount in asked.chain(sample) {
+        let stale: Vec<_> = census
+            .filesystems
+            .keys()
+            .flat_map(|&id| snapshot.stale_among_sound(id))
+            .collect();
+        for mount in asked.chain(stale).chain(sample) {
             let filesystem = census.mounts.get(mount).map(|found| found.filesystem);
             if filesystem.and_then(|id| census.device_of(id)).is_none() {
                 let (volume, is_read) = self.names.volume(&[census.mounts.path(mount).bytes]);

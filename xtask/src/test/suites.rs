@@ -123,6 +123,7 @@ pub const SUITES: &[Suite] = &[
             "blocked::a_plugins",
             "faults::a_storm",
             "faults::a_suspended",
+            "faults::one_stale",
             "no_device::a_nomad",
             "no_device::a_tmpfs",
             "quiet::",

@@ -52,8 +52,25 @@ pub(super) fn summary(reports: &[&Report], context: &Context) -> Vec<String> {
     paragraphs.map(|lines| lines.join("\n") + "\n").collect()
 }
 
-/// A short name that `why` takes: a mount's path would fill a line.
+/// A short name that `why` takes: a mount's path would fill a line, and its disk may be the node's root.
 pub(super) fn short_name(report: &Report) -> &Printable {
+    let volume = report
+        .volume
+        .as_ref()
+        .and_then(|it| it.persistentvolume.as_ref().or(it.volume_handle.as_ref()));
+    let waiting = report
+        .failed_unmounts
+        .first()
+        .and_then(|it| it.waiting.as_ref());
+    let pod = waiting.and_then(|it| it.pod_uid.as_ref().or(it.allocation.as_ref()));
+    let own = volume
+        .or(pod)
+        .filter(|_| matches!(report.subject, Subject::Mount { .. }));
+    own.unwrap_or_else(|| device_name(report))
+}
+
+/// Its device's name, or else its filesystem's number.
+fn device_name(report: &Report) -> &Printable {
     match (&report.device, &report.subject) {
         (Some(device), _) => &device.name,
         (None, Subject::Mount { of, .. }) => &of.filesystem,

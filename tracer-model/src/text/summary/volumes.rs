@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Entry, distinct, grouped, short_name};
+use super::{Entry, device_name, distinct, grouped};
 use crate::report::Subject;
 use crate::text::counted;
 use crate::{Report, State};
@@ -21,7 +21,7 @@ pub(super) fn table(entries: &[Entry]) -> Vec<String> {
     let shown: BTreeSet<_> = turns.take(MAX_ROWS).collect();
     let rows = shown.iter().map(|&&index| {
         let entry @ Entry { report, .. } = &entries[index];
-        let (name, state) = (short_name(report), state(report));
+        let (name, state) = (device_name(report), state(report));
         format!(
             "{}\t{name}\t{state}\t{}\t{}",
             volume(report),

@@ -59,11 +59,7 @@ pub(super) fn as_it_is(episode: &Episode, reports: &[Arc<Report>]) -> Option<Stu
     Some(StuckFilesystem {
         state: reports.iter().map(|it| it.state).max()?,
         failures: unmounts().map(|it| it.count).fold(0, u32::saturating_add),
-        volume: if volumes.is_empty() {
-            episode.volume.clone()
-        } else {
-            Volume::common_to(volumes)
-        },
+        volume: Volume::common_to(volumes).or_else(|| episode.volume.clone()),
         holders,
         waiting: unmounts()
             .filter_map(|it| it.waiting.clone())

@@ -86,3 +86,17 @@ fn the_next_mount_at_the_same_address_inherits_no_failure() {
     }
     assert_eq!(blocked(&mut agent), [0; 0]);
 }
+
+#[test]
+fn nor_does_one_that_was_made_while_no_agent_ran() {
+    let (node, mount, holder) = busy();
+    let mut agent = Running::on(&node);
+    for _ in 0..2 {
+        unmount(&mut agent, mount, -libc::EBUSY, true);
+    }
+    assert_eq!(blocked(&mut agent), [2]);
+
+    node.end_task(holder);
+    node.open(node.task(71, "app", node.own.address), Some(mount.address));
+    assert_eq!(blocked(&mut agent.successor(&node, BOOT)), [0; 0]);
+}
