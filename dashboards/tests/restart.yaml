@@ -116,6 +116,7 @@ tests:
               summary: A workload has copies of volumes that the node's unmount will not reach.
               description: "backup.service can block a drain. Volumes at risk: 6. Fix its mount propagation; a restart alone makes it copy every volume again."
               nodes: node-1
+              fix: unknown
               runbook: docs/runbooks/BusymountWorkloadPutsVolumesAtRisk.md
     promql_expr_test:
       # None has a gap.

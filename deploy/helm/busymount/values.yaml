@@ -87,6 +87,8 @@ prometheus:
     disabled: []
     # Added to every alert, for routing.
     alertLabels: {}
+    # Gives the two alerts about devices the label `held_by`, by which alertmanager.yaml groups.
+    heldByLabel: false
     # Where you serve a copy of docs/runbooks. With it, every alert gets a runbook_url.
     runbookBaseUrl: ""
 

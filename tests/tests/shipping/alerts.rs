@@ -6,6 +6,7 @@ use scenarios::{Agent, Scratch, Signal, Volume, busymount, eventually, sh, try_s
 
 use crate::{
     dashboards, fail_to_unstage,
+    filesystems::Filesystems,
     monitoring::{
         Alertmanager, Labels, NODE_EXPORTER, Notification, Prometheus, start_node_exporter,
     },
@@ -19,6 +20,7 @@ const OUTAGE: &str = "BusymountAgentDown";
 
 #[test]
 fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
+    let filesystems = Filesystems::mount();
     let mut agent = Agent::start_with(&["--leak.grace=1s"]);
     let [blocked, leaked, _at_risk] = [(); 3].map(|()| Volume::staged());
     let _node_exporter = start_node_exporter(&Scratch::new());
@@ -26,6 +28,7 @@ fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
     let prometheus = Prometheus::start(&[("busymount", Agent::ADDRESS), ("node", NODE_EXPORTER)]);
     let _holder = start_backup_service();
 
+    filesystems.fail_to_tear_down();
     fail_to_unstage(&blocked);
 
     let page = alertmanager.wait_for("BusymountFlushBlocked", "firing");
@@ -44,7 +47,7 @@ fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
     // The leak comes only now, so that its alert is still pending when the agent is killed.
     leaked.unmount();
     let before = wait_for("an alert for each volume", || {
-        Some(active_since(&prometheus)).filter(|alerts| alerts.len() == 3)
+        Some(active_since(&prometheus)).filter(|alerts| alerts.len() == 6)
     });
     agent.wait_until_saved(r#""state":"leaked""#);
     agent.stop(Signal::KILL);
@@ -60,7 +63,9 @@ fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
 
     let warning = alertmanager.wait_for("BusymountDeviceLeaked", "firing");
     assert_eq!(warning.labels["device"], leaked.name());
-    dashboards::expect_every_query(&prometheus, &blocked, &leaked);
+    let warning = alertmanager.wait_for("BusymountFilesystemLeaked", "firing");
+    assert_eq!(warning.labels["filesystem"], filesystems.leaked.filesystem);
+    dashboards::expect_every_query(&prometheus, &blocked, &leaked, &filesystems);
     let note = alertmanager.wait_for("BusymountWorkloadPutsVolumesAtRisk", "firing");
     assert_eq!(note.labels["holder_workload"], "backup.service");
 
@@ -70,7 +75,8 @@ fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
     let resolved = alertmanager.wait_for("BusymountFlushBlocked", "resolved");
     assert_eq!(resolved.labels, page.labels);
     let delivered = about_volumes(&alertmanager);
-    assert_eq!(delivered.len(), 4, "only those four: {delivered:#?}");
+    assert_eq!(delivered.len(), 7, "six, and one's end: {delivered:#?}");
+    dashboards::expect_past_incident(&prometheus, &blocked);
 }
 
 /// Waits until `condition` holds, and then until a page that had lost its series would be over.

@@ -14,6 +14,7 @@ pub struct Cluster(());
 
 pub struct Pod {
     pub name: String,
+    pub uid: String,
     pub address: String,
     containers: Value,
 }
@@ -77,8 +78,19 @@ impl Cluster {
 
     #[track_caller]
     pub fn delete(&self, pod: &Pod) {
-        self.request(&format!("--request DELETE {PODS}/{}", pod.name));
+        self.ask_to_delete(pod);
         self.wait_until_gone(pod);
+    }
+
+    #[track_caller]
+    pub fn ask_to_delete(&self, pod: &Pod) {
+        self.request(&format!("--request DELETE {PODS}/{}", pod.name));
+    }
+
+    pub fn is_terminating(&self, pod: &Pod) -> bool {
+        self.pods().iter().any(|one| {
+            one["metadata"]["uid"] == pod.uid && one["metadata"]["deletionTimestamp"].is_string()
+        })
     }
 
     /// Waits for a ready pod whose name starts with `prefix`.
@@ -100,6 +112,7 @@ impl Cluster {
         assert!(all.all(|one| one["restartCount"] == 0), "{containers:#}");
         Pod {
             name: text(&pod["metadata"]["name"]),
+            uid: text(&pod["metadata"]["uid"]),
             address: text(&pod["status"]["podIP"]),
             containers,
         }

@@ -6,39 +6,94 @@ use regex_lite::Regex;
 use scenarios::{Agent, Volume};
 use serde_json::Value;
 
-use crate::monitoring::{NODE_EXPORTER, Prometheus, Series};
+use crate::{
+    filesystems::Filesystems,
+    monitoring::{NODE_EXPORTER, Prometheus, Series},
+};
 
-/// The node has one blocked, one leaked and one at-risk volume, all held by `backup.service`.
-pub fn expect_every_query(prometheus: &Prometheus, blocked: &Volume, leaked: &Volume) {
-    for name in ["fleet", "node"] {
-        let text = fs::read_to_string(format!("/checkout/dashboards/{name}.json")).unwrap();
-        let dashboard: Value = serde_json::from_str(&text).unwrap();
-        let variables = Variables::resolve(prometheus, &dashboard);
-        for panel in dashboard["panels"].as_array().unwrap() {
+const SECONDS: &str = r"\d{1,3}(\.\d+)?";
+const DASHBOARDS: [&str; 2] = ["fleet", "node"];
+
+/// The node has one blocked, one leaked and one at-risk device, and `filesystems`. `backup.service`
+/// has copies of them all.
+pub fn expect_every_query(
+    prometheus: &Prometheus,
+    blocked: &Volume,
+    leaked: &Volume,
+    filesystems: &Filesystems,
+) {
+    for name in DASHBOARDS {
+        let (panels, variables) = open(prometheus, name);
+        for panel in &panels {
             let title = panel["title"].as_str().unwrap();
-            let mut rows = Vec::new();
-            for target in panel["targets"].as_array().unwrap() {
-                let query = variables.fill(target["expr"].as_str().unwrap());
-                let found = prometheus.query(&query);
-                assert!(!found.is_empty(), "{title}: nothing for {query}");
-                rows.extend(found.iter().map(|series| row(panel, target, series)));
-            }
-            println!("{name}, {title}: {rows:?}");
-            for expected in expected_rows(title, blocked, leaked) {
-                let pattern = Regex::new(&format!("^{expected}$")).unwrap();
-                let found = rows.iter().any(|row| pattern.is_match(row));
-                assert!(found, "{title}: no {expected:?} in {rows:#?}");
-            }
+            let expected = filesystem_rows(title, filesystems)
+                .unwrap_or_else(|| device_rows(title, blocked, leaked));
+            expect_rows(prometheus, panel, &variables, &expected);
         }
     }
 }
 
-/// Patterns of rows that the panel must show.
-fn expected_rows(title: &str, blocked: &Volume, leaked: &Volume) -> Vec<String> {
+/// `freed` was blocked, and no longer has a series.
+pub fn expect_past_incident(prometheus: &Prometheus, freed: &Volume) {
+    for name in DASHBOARDS {
+        let (panels, variables) = open(prometheus, name);
+        let panel = panels.iter().find(|panel| panel["title"] == "Incidents");
+        expect_rows(prometheus, panel.unwrap(), &variables, &incident(freed));
+    }
+}
+
+fn open(prometheus: &Prometheus, name: &str) -> (Vec<Value>, Variables) {
+    let text = fs::read_to_string(format!("/checkout/dashboards/{name}.json")).unwrap();
+    let dashboard: Value = serde_json::from_str(&text).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().clone();
+    (panels, Variables::resolve(prometheus, &dashboard))
+}
+
+/// Each line of `expected` is the pattern of a row that the panel must show.
+fn expect_rows(prometheus: &Prometheus, panel: &Value, variables: &Variables, expected: &str) {
+    let title = &panel["title"];
+    let mut rows = Vec::new();
+    for target in panel["targets"].as_array().unwrap() {
+        let query = variables.fill(target["expr"].as_str().unwrap());
+        let found = prometheus.query(&query);
+        assert!(!found.is_empty(), "{title}: nothing for {query}");
+        rows.extend(found.iter().map(|series| row(panel, target, series)));
+    }
+    println!("{title}: {rows:?}");
+    for expected in expected.lines().map(str::trim) {
+        let pattern = Regex::new(&format!("^{expected}$")).unwrap();
+        let found = rows.iter().any(|row| pattern.is_match(row));
+        assert!(found, "{title}: no {expected:?} in {rows:#?}");
+    }
+}
+
+fn incident(device: &Volume) -> String {
+    let node = Agent::ADDRESS;
+    format!(r"\d{{13}} {node} {device} - {SECONDS} backup.service private_copy -")
+}
+
+fn filesystem_rows(title: &str, filesystems: &Filesystems) -> Option<String> {
+    let (node, pod, user) = (Agent::ADDRESS, Filesystems::POD, Filesystems::USER);
+    let (busy, dead) = (&filesystems.busy, &filesystems.dead.filesystem);
+    let leaked = &filesystems.leaked.filesystem;
+    Some(match title {
+        "Blocked unmounts" | "Leaked filesystems" | "Faults now" => "1".to_owned(),
+        "Stuck filesystems" => format!(
+            r"{node} {busy} tmpfs blocked {SECONDS} {user} .* {pod}
+              {node} {leaked} fuse\S* leaked {SECONDS} backup.service private_copy pvc-leaked pvc-leaked-handle - - -"
+        ),
+        "Faults" => format!(r"{node} disconnected - {dead} fuse\S* pvc-dead 1"),
+        "Filesystems in trouble, and faults" => "blocked 1\nleaked 1\ndisconnected 1".to_owned(),
+        "Failed unmounts per stuck filesystem" => format!("tmpfs {busy} 2"),
+        _ => return None,
+    })
+}
+
+fn device_rows(title: &str, blocked: &Volume, leaked: &Volume) -> String {
     let (node, handle, wwid) = (Agent::ADDRESS, blocked.handle(), blocked.wwid());
     let (driver, disk) = (Volume::DRIVER, blocked.sysfs_name());
-    let (some, seconds) = (r"0?\.?0*[1-9][0-9.]*", r"\d{1,3}(\.\d+)?");
-    let rows = match title {
+    let (some, seconds) = (r"0?\.?0*[1-9][0-9.]*", SECONDS);
+    match title {
         "Blocked devices" | "Leaked devices" | "Volumes at risk" | "Nodes watched" | "Agent" => {
             "1".to_owned()
         }
@@ -48,9 +103,13 @@ fn expected_rows(title: &str, blocked: &Volume, leaked: &Volume) -> Vec<String> 
              {node} {leaked} leaked {seconds} backup.service - private_copy - .*"
         ),
         "Workloads to fix first" | "Workloads that put volumes at risk" => {
-            "backup.service 1".to_owned()
+            "backup.service 2".to_owned()
         }
-        "Nodes whose drain would stick" => format!("{node} 1"),
+        "Nodes whose drain would stick" => ["blocked", "leaked", "at_risk", "unmount_blocked"]
+            .map(|state| format!("{node} {state} 1"))
+            .join("\n"),
+        "What to fix" => r"backup.service - \w+ 1".to_owned(),
+        "Incidents" => format!("{}\n{}", incident(blocked), incident(leaked)),
         "Devices in trouble" | "Devices" => "blocked 1\nleaked 1\nat_risk 1".to_owned(),
         "Failed removals" => format!("multipath {some}"),
         "Fullest mount namespaces" => format!(r"{node} 0\.00\d+"),
@@ -72,8 +131,7 @@ fn expected_rows(title: &str, blocked: &Volume, leaked: &Volume) -> Vec<String> 
         "Census time" => format!("census {some}"),
         "Probes" => "do_umount 1\nflush_command 1".to_owned(),
         _ => panic!("say what the panel {title:?} should show"),
-    };
-    rows.lines().map(|row| row.trim().to_owned()).collect()
+    }
 }
 
 /// A series as its panel shows it: a table's cells in order, or a legend and a value.

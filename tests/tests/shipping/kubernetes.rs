@@ -8,6 +8,7 @@ use crate::{
     capability::{SYS_ADMIN, SYS_CHROOT, SYS_RESOURCE, TO_WATCH},
     cluster::{Cluster, Pod},
     expect_automatic_release, expect_confined, expect_state_saved, expect_tracing, fail_to_unstage,
+    incidents,
     monitoring::NODE_EXPORTER,
     scrape_until,
 };
@@ -40,6 +41,8 @@ fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
     inside(&agent, &format!("why {}", earlier.mount_point())).expect_success();
     earlier.unmount();
     earlier.flush().expect_success();
+
+    incidents::each_alerts_and_resolves(&cluster, &agent);
 
     start_tuned(&cluster);
     fail_to_unstage(&volume);

@@ -3,9 +3,12 @@
 mod alerts;
 mod cluster;
 mod dashboards;
+mod filesystems;
+mod incidents;
 mod kubernetes;
 mod monitoring;
 mod packages;
+mod pages;
 mod textfile;
 
 use scenarios::{Cleanup, Metrics, Pid, Volume, eventually, http_get, sh, wait_for};
@@ -81,9 +84,15 @@ fn expect_state_saved(address: &str) {
 
 /// The service `backup.service`, with a private copy of every mount that the node has now.
 fn start_backup_service() -> Cleanup {
-    sh("systemd-run --quiet --unit=backup --service-type=forking \
-        unshare --mount --propagation private sh -c 'sleep inf &'");
-    Cleanup::new("systemctl stop backup")
+    start_copying_service("backup")
+}
+
+fn start_copying_service(name: &str) -> Cleanup {
+    sh(format!(
+        "systemd-run --quiet --unit={name} --service-type=forking \
+         unshare --mount --propagation private sh -c 'sleep inf &'"
+    ));
+    Cleanup::new(format!("systemctl stop {name}"))
 }
 
 /// Does what a CSI driver does to unstage a volume, which must fail.

@@ -1,6 +1,6 @@
 //! The agent as a sidecar of `node_exporter`.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use regex_lite::Regex;
 use scenarios::{
@@ -8,7 +8,8 @@ use scenarios::{
 };
 
 use crate::{
-    monitoring::{NODE_EXPORTER, Prometheus, RULES, start_node_exporter},
+    filesystems::Filesystems,
+    monitoring::{NODE_EXPORTER, Prometheus, rules, start_node_exporter},
     scrape_until, start_backup_service,
 };
 
@@ -16,6 +17,7 @@ const POWERLESS: &str = "setpriv --bounding-set=-all";
 
 #[test]
 fn through_node_exporter_a_partition_and_its_parent_page_once() {
+    let filesystems = Filesystems::mount();
     let textfiles = Scratch::new();
     let mut agent = Process::spawn(format!(
         "exec busymount run --textfile.directory={textfiles} --state.directory={} \
@@ -29,6 +31,7 @@ fn through_node_exporter_a_partition_and_its_parent_page_once() {
     let _partition = mount_a_partition(&parent);
     let _holder = start_backup_service();
 
+    filesystems.fail_to_tear_down();
     parent.unmount();
     parent.flush().expect_busy();
 
@@ -96,7 +99,7 @@ fn mount_a_partition(parent: &Volume) -> Cleanup {
 }
 
 fn expect_every_metric_of_the_rules(prometheus: &Prometheus) {
-    let rules = fs::read_to_string(RULES).unwrap();
+    let rules = rules();
     let names = Regex::new(r"\b(busymount|node)_[a-z_]+").unwrap();
     let mut names: Vec<_> = names.find_iter(&rules).map(|name| name.as_str()).collect();
     names.sort_unstable();

@@ -192,6 +192,16 @@ fn the_rules_survive_templating() -> Result<()> {
             && !groups.contains("BusymountMountStorm"),
         "the PrometheusRule ignores an option:\n{groups}"
     );
+    for (value, expected) in [("false", 2), ("true", 4)] {
+        let option = format!("--set=prometheus.rule.heldByLabel={value}");
+        let labelled = render(&[EVERY_OPTION, &option])?
+            .matches(" held_by: ")
+            .count();
+        ensure!(
+            labelled == expected,
+            "with {option}, {expected} alerts should have held_by, and {labelled} do"
+        );
+    }
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, groups)?;
     alerts::lint(file.path())

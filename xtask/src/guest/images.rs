@@ -34,7 +34,7 @@ pub const BASE: Image = Image {
 pub const NODE: Image = Image {
     name: "node",
     init: Init::Systemd,
-    packages: &[STORAGE, TOOLS, RUNTIMES, MONITORING],
+    packages: &[STORAGE, TOOLS, RUNTIMES, MONITORING, NFS_AND_FUSE],
     chroots: &[],
     conda: &[
         Conda {
@@ -61,6 +61,7 @@ pub const NODE: Image = Image {
         "systemctl disable multipathd.service multipathd.socket containerd docker docker.socket",
         "systemctl disable prometheus prometheus-alertmanager prometheus-node-exporter",
         "rm -f /etc/systemd/system/*.wants/podman* /etc/systemd/system/timers.target.wants/*",
+        "rm -f /etc/systemd/system/*.wants/nfs* /etc/systemd/system/*.wants/rpcbind*",
         include_str!("../../guest/sleeper.sh"),
     ],
 };
@@ -93,6 +94,8 @@ const SERVERS: &[&str] = &[
     "nfs-kernel-server",
     "quota",
 ];
+
+const NFS_AND_FUSE: &[&str] = &["bindfs", "netbase", "nfs-kernel-server"];
 
 const TOOLS: &[&str] = &[
     "bpftool",

@@ -1,7 +1,9 @@
 # Prometheus alerting rules for busymount. They need Prometheus 2.42 or later.
 #
-# An alert's labels are its identity, so they hold only the node (`instance`) and the device.
-# Holders come and go while a device stays stuck; the annotations look them up instead.
+# An alert's labels are its identity, so they hold only the node (`instance`) and the device or
+# filesystem. Holders come and go while it stays stuck; the annotations look them up instead.
+# `held_by` is fixed when an alert begins. The two alerts about devices have it commented out, so
+# that an upgrade changes no label: uncomment it if you use alertmanager.yaml.
 # `cluster` is kept for those who evaluate several clusters in one place, and may be absent.
 #
 # An agent's series go stale as soon as it stops. So that replacing it resolves nothing and resets
@@ -12,6 +14,85 @@
 groups:
   - name: busymount.devices
     rules:
+      - alert: BusymountUnmountBlocked
+        expr: |
+          group by (cluster, instance, filesystem, fstype) (busymount_filesystem_blocked)
+          or (
+            group by (cluster, instance, filesystem, fstype) (last_over_time(busymount_filesystem_blocked[4m]))
+            and on (instance, filesystem, fstype) ALERTS{alertname="BusymountUnmountBlocked"}
+            unless on (cluster, instance) busymount_up == 1
+          )
+        for: 5m
+        # Without this, a series that is missing from one scrape would resolve the alert and page again.
+        keep_firing_for: 2m
+        labels:
+          severity: critical
+          # For alertmanager.yaml to group by. Of the holders, it is the workload that holds most
+          # volumes on the node, or the first of those by name. It must never be empty.
+          # An alert keeps the value that it began with, since another would make it a new alert.
+          held_by: &held_by >-
+            {{- $node := printf "instance=%q" $labels.instance -}}
+            {{- with $labels.cluster }}{{ $node = printf "%s,cluster=%q" $node . }}{{ end -}}
+            {{- $subject := printf "%s,device=%q,filesystem=%q" $node $labels.device $labels.filesystem -}}
+            {{- with printf "ALERTS{alertname=~'Busymount.+',held_by!='',%s}" $subject | query -}}
+            {{- first . | label "held_by" -}}
+            {{- else -}}
+            {{- $stuck := "__name__=~'busymount_device_holder_info|busymount_filesystem_holder_info'" -}}
+            {{- $at_risk := "__name__=~'busymount_workload_devices_at_risk|busymount_workload_filesystems_at_risk'" -}}
+            {{- $volumes := printf "group by (holder_workload, device, filesystem) ({%[1]s,%[3]s}) or sum by (holder_workload) ({%[2]s,%[3]s})" $stuck $at_risk $node -}}
+            {{- $holders := printf "(sum by (holder_workload) (%s) and on (holder_workload) {%s,%s,holder_workload!=''})" $volumes $stuck $subject -}}
+            {{- with printf "%[1]s == scalar(max(%[1]s))" $holders | query -}}
+            {{- sortByLabel "holder_workload" . | first | label "holder_workload" -}}
+            {{- else }}{{ with printf "{%s,%s}" $stuck $subject | query -}}
+            no process{{ with sortByLabel "cause" . | first | label "cause" }} ({{ . }}){{ end }}
+            {{- else }}unknown{{ end }}{{ end }}{{ end -}}
+        annotations:
+          summary: A volume cannot be unmounted, because something is in the way.
+          description: >-
+            Unmounting the {{ $labels.fstype }} filesystem {{ $labels.filesystem }} on {{ $labels.instance }} fails with "target is busy".
+            Its pod cannot end, and a drain cannot finish, until the holder lets go.
+          holders: &holders >-
+            {{- $node := printf "cluster=%q,instance=%q" $labels.cluster $labels.instance -}}
+            {{- $series := printf "busymount_device_holder_info{%s,device=%q}" $node $labels.device -}}
+            {{- with $labels.filesystem }}{{ $series = printf "busymount_filesystem_holder_info{%s,filesystem=%q}" $node . }}{{ end -}}
+            {{- $series = printf "%[1]s or (last_over_time(%[1]s[4m]) unless on (cluster, instance) busymount_up == 1)" $series -}}
+            {{- $holders := printf "group by (holder_namespace, holder_pod, holder_workload, cause) (%s)" $series | query -}}
+            {{- range $i, $holder := $holders | sortByLabel "cause" | sortByLabel "holder_pod" | sortByLabel "holder_workload" -}}
+            {{- if lt $i 5 }}{{ if $i }}, {{ end }}{{ with $holder.Labels -}}
+            {{- if .holder_pod }}pod {{ .holder_namespace }}/{{ .holder_pod }}{{ else }}{{ or .holder_workload "no process" }}{{ end }}{{ with .cause }} ({{ . }}){{ end }}
+            {{- end }}{{ end -}}
+            {{- else }}unknown{{ end -}}
+            {{- if gt (len $holders) 5 }}, … ({{ len $holders }} in all){{ end -}}
+          volume: &volume >-
+            {{- $node := printf "cluster=%q,instance=%q" $labels.cluster $labels.instance -}}
+            {{- $series := printf "busymount_device_volume_info{%s,device=%q}" $node $labels.device -}}
+            {{- with $labels.filesystem }}{{ $series = printf "busymount_filesystem_volume_info{%s,filesystem=%q}" $node . }}{{ end -}}
+            {{- with or (query $series) (printf "last_over_time(%s[4m])" $series | query) }}{{ with (first .).Labels -}}
+            {{- or .persistentvolume .volume_handle .wwid "unknown" }}{{ with .driver }} ({{ . }}){{ end -}}
+            {{- end }}{{ else }}unknown{{ end -}}
+          waiting: >-
+            {{- $series := printf "busymount_filesystem_waiter_info{cluster=%q,instance=%q,filesystem=%q}" $labels.cluster $labels.instance $labels.filesystem -}}
+            {{- $waiters := printf "group by (waiting_namespace, waiting_pod, waiting_uid) (%[1]s or (last_over_time(%[1]s[4m]) unless on (cluster, instance) busymount_up == 1))" $series | query -}}
+            {{- range $i, $waiter := $waiters | sortByLabel "waiting_uid" -}}
+            {{- if lt $i 5 }}{{ if $i }}, {{ end }}{{ with $waiter.Labels -}}
+            {{- if .waiting_pod }}pod {{ .waiting_namespace }}/{{ .waiting_pod }}{{ else }}pod or allocation {{ .waiting_uid }}{{ end -}}
+            {{- end }}{{ end -}}
+            {{- else }}unknown{{ end -}}
+            {{- if gt (len $waiters) 5 }}, … ({{ len $waiters }} in all){{ end -}}
+          # People paste this into a root shell, so a name that would need quoting gives way to dm-N.
+          command: &command >-
+            {{- $node := printf "cluster=%q,instance=%q" $labels.cluster $labels.instance -}}
+            {{- $series := printf "busymount_device_stuck_since_timestamp_seconds{%s,device=%q}" $node $labels.device -}}
+            {{- with $labels.filesystem }}{{ $series = printf "busymount_filesystem_stuck_since_timestamp_seconds{%s,filesystem=%q}" $node . }}{{ end -}}
+            {{- with $labels.fault }}{{ $series = printf "busymount_fault{%s,fault=%q,device=%q,filesystem=%q}" $node . $labels.device $labels.filesystem }}{{ end -}}
+            {{- with or (query $series) (printf "last_over_time(%s[4m])" $series | query) }}{{ with (first .).Labels -}}
+            {{- if .pod }}kubectl exec -n {{ .namespace }} {{ .pod }} -c busymount --{{ else }}sudo{{ end }} busymount
+            {{ if eq .fault "mount_storm" }}check --all
+            {{- else if match "^[A-Za-z0-9][A-Za-z0-9_.:+-]*$" .device }}why {{ .device }}
+            {{- else }}why {{ or .sysfs_name .filesystem }}{{ end -}}
+            {{- end }}{{ end -}}
+          runbook: docs/runbooks/BusymountUnmountBlocked.md
+
       - alert: BusymountFlushBlocked
         # A device with a parent_info series is spoken for by another stuck device.
         expr: |
@@ -23,39 +104,18 @@ groups:
             unless on (cluster, instance) busymount_up == 1
           )
         for: 5m
-        # Without this, a series that is missing from one scrape would resolve the alert and page again.
         keep_firing_for: 2m
         labels:
           severity: critical
+          # held_by: *held_by
         annotations:
           summary: A block device cannot be removed, because something still holds it.
           description: >-
             Removing {{ $labels.device }} on {{ $labels.instance }} failed, and it is still held.
             Its volume cannot be detached from this node until the holder lets go.
-          holders: &holders >-
-            {{- $device := printf "{cluster=%q,instance=%q,device=%q}" $labels.cluster $labels.instance $labels.device -}}
-            {{- $series := printf "busymount_device_holder_info%[1]s or (last_over_time(busymount_device_holder_info%[1]s[4m]) unless on (cluster, instance) busymount_up == 1)" $device -}}
-            {{- $holders := printf "group by (holder_namespace, holder_pod, holder_workload, cause) (%s)" $series | query -}}
-            {{- range $i, $holder := $holders | sortByLabel "cause" | sortByLabel "holder_pod" | sortByLabel "holder_workload" -}}
-            {{- if lt $i 5 }}{{ if $i }}, {{ end }}{{ with $holder.Labels -}}
-            {{- if .holder_pod }}pod {{ .holder_namespace }}/{{ .holder_pod }}{{ else }}{{ or .holder_workload "no process" }}{{ end }} ({{ .cause }})
-            {{- end }}{{ end -}}
-            {{- else }}unknown{{ end -}}
-            {{- if gt (len $holders) 5 }}, … ({{ len $holders }} in all){{ end -}}
-          volume: &volume >-
-            {{- $device := printf "{cluster=%q,instance=%q,device=%q}" $labels.cluster $labels.instance $labels.device -}}
-            {{- $series := print "busymount_device_volume_info" $device -}}
-            {{- with or (query $series) (printf "last_over_time(%s[4m])" $series | query) }}{{ with (first .).Labels -}}
-            {{- or .persistentvolume .volume_handle .wwid "unknown" }}{{ with .driver }} ({{ . }}){{ end -}}
-            {{- end }}{{ else }}unknown{{ end -}}
-          # People paste this into a root shell, so a name that would need quoting gives way to dm-N.
-          command: &command >-
-            {{- $device := printf "{cluster=%q,instance=%q,device=%q}" $labels.cluster $labels.instance $labels.device -}}
-            {{- $series := print "busymount_device_stuck_since_timestamp_seconds" $device -}}
-            {{- with or (query $series) (printf "last_over_time(%s[4m])" $series | query) }}{{ with (first .).Labels -}}
-            {{- if .pod }}kubectl exec -n {{ .namespace }} {{ .pod }} -c busymount --{{ else }}sudo{{ end }} busymount why
-            {{ if match "^[A-Za-z0-9][A-Za-z0-9_.:+-]*$" .device }}{{ .device }}{{ else }}{{ .sysfs_name }}{{ end -}}
-            {{- end }}{{ end -}}
+          holders: *holders
+          volume: *volume
+          command: *command
           runbook: docs/runbooks/BusymountFlushBlocked.md
 
       - alert: BusymountDeviceLeaked
@@ -72,6 +132,7 @@ groups:
         keep_firing_for: 2m
         labels:
           severity: warning
+          # held_by: *held_by
         annotations:
           summary: A filesystem that the node has unmounted is still mounted somewhere.
           description: >-
@@ -82,12 +143,75 @@ groups:
           command: *command
           runbook: docs/runbooks/BusymountDeviceLeaked.md
 
-      - alert: BusymountWorkloadPutsVolumesAtRisk
+      - alert: BusymountFilesystemLeaked
         expr: |
-          sum by (cluster, holder_workload) (busymount_workload_devices_at_risk) > 0
+          group by (cluster, instance, filesystem, fstype) (busymount_filesystem_leaked)
+          unless on (cluster, instance, filesystem) busymount_filesystem_blocked
+          or (
+            group by (cluster, instance, filesystem, fstype) (last_over_time(busymount_filesystem_leaked[4m]))
+            and on (instance, filesystem, fstype) ALERTS{alertname="BusymountFilesystemLeaked"}
+            unless on (cluster, instance) busymount_up == 1
+          )
+        for: 10m
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+          held_by: *held_by
+        annotations:
+          summary: A volume with no block device is mounted only where the node cannot unmount it.
+          description: >-
+            {{ $labels.instance }} has no mount of the {{ $labels.fstype }} filesystem {{ $labels.filesystem }},
+            but a container has a copy of it, or a plugin's mount never reached the node.
+          holders: *holders
+          volume: *volume
+          command: *command
+          runbook: docs/runbooks/BusymountFilesystemLeaked.md
+
+      - alert: BusymountVolumeFault
+        expr: |
+          group by (cluster, instance, fault, device, filesystem, fstype) (busymount_fault)
+          or (
+            group by (cluster, instance, fault, device, filesystem, fstype) (last_over_time(busymount_fault[4m]))
+            and on (instance, fault, device, filesystem, fstype) ALERTS{alertname="BusymountVolumeFault"}
+            unless on (cluster, instance) busymount_up == 1
+          )
+        for: 5m
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: A volume, a multipath map or a mount point is broken.
+          description: >-
+            {{ if $labels.device }}{{ $labels.device }}
+            {{- else if $labels.filesystem }}The {{ $labels.fstype }} filesystem {{ $labels.filesystem }}
+            {{- else }}A mount point{{ end }} on {{ $labels.instance }}
+            {{ if eq $labels.fault "no_paths" }}has no usable path
+            {{- else if eq $labels.fault "suspended" }}is suspended
+            {{- else if eq $labels.fault "detached" }}has lost its disk
+            {{- else if eq $labels.fault "shut_down" }}has shut down
+            {{- else if eq $labels.fault "disconnected" }}has lost its FUSE daemon
+            {{- else if eq $labels.fault "unresponsive" }}gets no answer from its server or daemon
+            {{- else if eq $labels.fault "stale" }}is no longer known to its NFS server
+            {{- else if eq $labels.fault "duplicate_uuid" }}cannot be mounted, because a live filesystem has its UUID
+            {{- else if eq $labels.fault "mount_storm" }}has 1,000 or more mounts stacked on one path
+            {{- else }}has the fault {{ $labels.fault }}{{ end }}.
+          volume: *volume
+          command: *command
+          runbook: docs/runbooks/BusymountVolumeFault.md
+
+      - alert: BusymountWorkloadPutsVolumesAtRisk
+        # Without a label of its own, `or` would drop the filesystems of a workload that has devices.
+        expr: |
+          sum by (cluster, holder_workload) (
+            busymount_workload_devices_at_risk
+            or label_replace(busymount_workload_filesystems_at_risk, "kind", "filesystem", "", "")
+          ) > 0
           or (
             sum by (cluster, holder_workload) (
-              last_over_time(busymount_workload_devices_at_risk[4m])
+              (
+                last_over_time(busymount_workload_devices_at_risk[4m])
+                or label_replace(last_over_time(busymount_workload_filesystems_at_risk[4m]), "kind", "filesystem", "", "")
+              )
               unless on (cluster, instance) busymount_up == 1
             ) > 0
             and on (holder_workload) ALERTS{alertname="BusymountWorkloadPutsVolumesAtRisk"}
@@ -102,10 +226,24 @@ groups:
             {{ $labels.holder_workload }} can block a drain. Volumes at risk: {{ $value }}.
             Fix its mount propagation; a restart alone makes it copy every volume again.
           nodes: >-
-            {{- $series := printf "busymount_workload_devices_at_risk{cluster=%q,holder_workload=%q}" $labels.cluster $labels.holder_workload -}}
+            {{- $series := printf "{__name__=~'busymount_workload_devices_at_risk|busymount_workload_filesystems_at_risk',cluster=%q,holder_workload=%q}" $labels.cluster $labels.holder_workload -}}
             {{- $nodes := printf "group by (instance) (%[1]s > 0 or (last_over_time(%[1]s[4m]) > 0 unless on (cluster, instance) busymount_up == 1))" $series | query -}}
             {{- range $i, $node := $nodes | sortByLabel "instance" }}{{ if lt $i 5 }}{{ if $i }}, {{ end }}{{ $node.Labels.instance }}{{ end }}{{ end -}}
             {{- if gt (len $nodes) 5 }}, … ({{ len $nodes }} in all){{ end -}}
+          fix: >-
+            {{- $series := printf "busymount_workload_fix_info{cluster=%q,holder_workload=%q}" $labels.cluster $labels.holder_workload -}}
+            {{- $mounts := printf "group by (holder_container, host_path) (%[1]s or (last_over_time(%[1]s[4m]) unless on (cluster, instance) busymount_up == 1))" $series | query -}}
+            {{- range $i, $mount := $mounts | sortByLabel "host_path" | sortByLabel "holder_container" -}}
+            {{- if lt $i 5 }}{{ if $i }}, {{ end }}{{ with $mount.Labels -}}
+            {{- with .holder_container }}container {{ . }}: {{ end -}}
+            {{- if eq .host_path "root" }}the mount of /
+            {{- else if eq .host_path "above_kubelet" }}a mount above kubelet's directory
+            {{- else if eq .host_path "kubelet" }}the mount of kubelet's directory
+            {{- else if eq .host_path "below_kubelet" }}a mount below kubelet's directory
+            {{- else }}the mount that `busymount check --all` names{{ end -}}
+            {{- end }}{{ end -}}
+            {{- else }}unknown{{ end -}}
+            {{- if gt (len $mounts) 5 }}, … ({{ len $mounts }} in all){{ end -}}
           runbook: docs/runbooks/BusymountWorkloadPutsVolumesAtRisk.md
 
       - alert: BusymountMountStorm

@@ -2,7 +2,11 @@
 {{- if $options.enabled }}
 {{- $groups := list }}
 {{- $unknown := $options.disabled }}
-{{- range $group := (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+{{- $text := .Files.Get "files/alerts.yaml" }}
+{{- if $options.heldByLabel }}
+  {{- $text = replace "# held_by:" "held_by:" $text }}
+{{- end }}
+{{- range $group := (fromYaml $text).groups }}
   {{- $rules := list }}
   {{- range $rule := $group.rules }}
     {{- $unknown = without $unknown $rule.alert }}
