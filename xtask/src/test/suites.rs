@@ -255,7 +255,7 @@ pub const SUITES: &[Suite] = &[
             deadline: Duration::from_mins(30),
             ..Machine::NODE
         },
-        seconds: 360,
+        seconds: 500,
         scenario_deadline: Duration::from_mins(12),
         prepare: |root| {
             control_plane::prepare()?;
