@@ -20,9 +20,10 @@ const OUTAGE: &str = "BusymountAgentDown";
 
 #[test]
 fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
-    let filesystems = Filesystems::mount();
+    let at_risk = Volume::staged();
+    let filesystems = Filesystems::mount(&at_risk);
     let mut agent = Agent::start_with(&["--leak.grace=1s"]);
-    let [blocked, leaked, _at_risk] = [(); 3].map(|()| Volume::staged());
+    let [blocked, leaked] = [(); 2].map(|()| Volume::staged());
     let _node_exporter = start_node_exporter(&Scratch::new());
     let alertmanager = Alertmanager::start();
     let prometheus = Prometheus::start(&[("busymount", Agent::ADDRESS), ("node", NODE_EXPORTER)]);
@@ -40,6 +41,13 @@ fn a_stuck_flush_pages_once_shows_on_the_dashboards_and_resolves() {
     assert_eq!(page.annotations["volume"], volume);
     let command = page.annotations["command"].strip_prefix("sudo ").unwrap();
     try_sh(command).expect_code(1).expect_text("backup.service");
+
+    let unmount = alertmanager.wait_for("BusymountUnmountBlocked", "firing");
+    assert_eq!(unmount.labels["held_by"], Filesystems::USER);
+    let command = unmount.annotations["command"]
+        .strip_prefix("sudo ")
+        .unwrap();
+    try_sh(command).expect_text(Filesystems::USER);
 
     let scrape = Scratch::new().write("metrics", agent.get("/metrics").1);
     sh(format!("promtool check metrics <{scrape}"));

@@ -79,12 +79,12 @@ fn filesystem_rows(title: &str, filesystems: &Filesystems) -> Option<String> {
     Some(match title {
         "Blocked unmounts" | "Leaked filesystems" | "Faults now" => "1".to_owned(),
         "Stuck filesystems" => format!(
-            r"{node} {busy} tmpfs blocked {SECONDS} {user} .* {pod}
+            r"{node} {busy} ext4 blocked {SECONDS} {user} .* {pod}
               {node} {leaked} fuse\S* leaked {SECONDS} backup.service private_copy pvc-leaked pvc-leaked-handle - - -"
         ),
         "Faults" => format!(r"{node} disconnected - {dead} fuse\S* pvc-dead 1"),
         "Filesystems in trouble, and faults" => "blocked 1\nleaked 1\ndisconnected 1".to_owned(),
-        "Failed unmounts per stuck filesystem" => format!("tmpfs {busy} 2"),
+        "Failed unmounts per stuck filesystem" => format!("ext4 {busy} 2"),
         _ => return None,
     })
 }

@@ -1,8 +1,8 @@
-//! Volumes with no block device, in a pod's directory.
+//! A pod's volumes that are busy, leaked or dead.
 
 use std::fs;
 
-use scenarios::{Cleanup, Process, Scratch, Signal, eventually, sh, try_sh};
+use scenarios::{Cleanup, Process, Scratch, Signal, Volume, eventually, sh, try_sh};
 
 const PODS: &str = "/var/lib/kubelet/pods";
 
@@ -54,7 +54,7 @@ pub struct Filesystems {
     /// Has a fault from the start. A private copy also puts it at risk.
     pub dead: FuseVolume,
     pub leaked: FuseVolume,
-    /// The number of a token's tmpfs, which [`Self::USER`] has as its working directory.
+    /// The number of a volume that [`Self::USER`] has as its working directory.
     pub busy: String,
     _release: Cleanup,
 }
@@ -63,20 +63,21 @@ impl Filesystems {
     pub const POD: &str = "ae77c3d2-5b1e-4f0a-9c64-0d8e21b7f953";
     pub const USER: &str = "av-scan.service";
 
-    pub fn mount() -> Self {
+    /// `busy` is published to the pod too.
+    pub fn mount(busy: &Volume) -> Self {
         let [mut dead, leaked] =
             ["pvc-dead", "pvc-leaked"].map(|name| FuseVolume::published(Self::POD, name));
         dead.kill_its_daemon();
-        let (token, user) = (Self::token(), Self::USER);
+        let (staged, path, user) = (busy.mount_point(), Self::busy_path(), Self::USER);
         let busy = sh(format!(
-            "mkdir -p {token}; mount -t tmpfs tmpfs {token}; mountpoint -d {token}
-             systemd-run --quiet --unit={user} --service-type=exec --working-directory={token} sleep inf"
+            "mkdir -p {path}; mount --bind {staged} {path}; mountpoint -d {path}
+             systemd-run --quiet --unit={user} --service-type=exec --working-directory={path} sleep inf"
         ));
         Self {
             dead,
             leaked,
             busy,
-            _release: Cleanup::new(format!("systemctl stop {user}; umount {token}")),
+            _release: Cleanup::new(format!("systemctl stop {user}; umount {path}")),
         }
     }
 
@@ -85,11 +86,14 @@ impl Filesystems {
     pub fn fail_to_tear_down(&self) {
         sh(format!("umount {}", self.leaked.path));
         for _ in 0..2 {
-            try_sh(format!("umount {}", Self::token())).expect_busy();
+            try_sh(format!("umount {}", Self::busy_path())).expect_busy();
         }
     }
 
-    fn token() -> String {
-        format!("{PODS}/{}/volumes/kubernetes.io~projected/token", Self::POD)
+    fn busy_path() -> String {
+        format!(
+            "{PODS}/{}/volumes/kubernetes.io~csi/pvc-busy/mount",
+            Self::POD
+        )
     }
 }

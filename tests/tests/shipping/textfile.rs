@@ -17,7 +17,8 @@ const POWERLESS: &str = "setpriv --bounding-set=-all";
 
 #[test]
 fn through_node_exporter_a_partition_and_its_parent_page_once() {
-    let filesystems = Filesystems::mount();
+    let at_risk = Volume::staged();
+    let filesystems = Filesystems::mount(&at_risk);
     let textfiles = Scratch::new();
     let mut agent = Process::spawn(format!(
         "exec busymount run --textfile.directory={textfiles} --state.directory={} \
@@ -26,7 +27,6 @@ fn through_node_exporter_a_partition_and_its_parent_page_once() {
     ));
     let _node_exporter = start_node_exporter(&textfiles);
     let prometheus = Prometheus::start(&[("node", NODE_EXPORTER)]);
-    let _at_risk = Volume::staged();
     let parent = Volume::blank();
     let _partition = mount_a_partition(&parent);
     let _holder = start_backup_service();
