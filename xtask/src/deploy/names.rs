@@ -10,10 +10,12 @@ use crate::{
     host::{checkout, files_below},
 };
 
-const DECLARATIONS: &str = "tracer/src/sinks/metrics.rs";
+const DECLARATIONS: &str = "tracer/src/sinks/metrics";
 
 pub fn check() -> Result<()> {
-    let names = Names::new(&fs::read_to_string(checkout().join(DECLARATIONS))?)?;
+    let sources = files_below(&checkout().join(DECLARATIONS))?;
+    let sources = sources.iter().map(fs::read_to_string);
+    let names = Names::new(&sources.collect::<Result<String, _>>()?)?;
     let mut files = vec![checkout().join("README.md")];
     for directory in ["dashboards", "deploy", "docs"] {
         files.extend(files_below(&checkout().join(directory))?);
