@@ -51,7 +51,7 @@ impl FuseVolume {
 
 /// One filesystem for each alert and panel about them. No kubelet runs their pod.
 pub struct Filesystems {
-    /// Has a fault from the start. A private copy also puts it at risk.
+    /// Has a fault from the start. It is staged too, so a private copy puts it at risk.
     pub dead: FuseVolume,
     pub leaked: FuseVolume,
     /// The number of a volume that [`Self::USER`] has as its working directory.
@@ -67,6 +67,13 @@ impl Filesystems {
     pub fn mount(busy: &Volume) -> Self {
         let [mut dead, leaked] =
             ["pvc-dead", "pvc-leaked"].map(|name| FuseVolume::published(Self::POD, name));
+        let driver = FuseVolume::DRIVER;
+        let staging =
+            format!("/var/lib/kubelet/plugins/kubernetes.io/csi/{driver}/0123/globalmount");
+        sh(format!(
+            "mkdir -p {staging}; mount --bind {} {staging}",
+            dead.path
+        ));
         dead.kill_its_daemon();
         let (staged, path, user) = (busy.mount_point(), Self::busy_path(), Self::USER);
         let busy = sh(format!(
@@ -77,7 +84,7 @@ impl Filesystems {
             dead,
             leaked,
             busy,
-            _release: Cleanup::new(format!("systemctl stop {user}; umount {path}")),
+            _release: Cleanup::new(format!("systemctl stop {user}; umount -c {path} {staging}")),
         }
     }
 
