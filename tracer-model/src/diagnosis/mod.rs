@@ -14,9 +14,11 @@
 //! | `copies` | how a mount came into a namespace, and why it stayed |
 //! | `history` | which of history's records are about the objects in the census |
 //! | `advice` | what to do |
+//! | `culprits` | whom a summary of many reports blames |
 
 mod advice;
 pub(crate) mod copies;
+mod culprits;
 mod failed_unmounts;
 mod faults;
 mod fixes;
@@ -33,7 +35,9 @@ mod unmount;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::advice::OTHER_NODE_WARNING;
 use self::advice::Remedy;
+pub(crate) use self::culprits::{Culprit, culprits};
 use self::faults::Faults;
 pub use self::faults::storms;
 pub use self::fixes::{Fix, HostPath};
@@ -185,7 +189,9 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
     };
     report.advice = advice::of(&report, &remedy, &faults);
     report.faults = faults.found;
-    report.history = snapshot.entries_of(snapshot.history.filesystems.get(&id), &report);
+    if let Some(past) = snapshot.history.filesystems.get(&id) {
+        report.history = snapshot.entries_of([past], &report);
+    }
     if snapshot.add_failed_unmounts(&mut report, detail, |it| it.filesystem == id) {
         (report.state, report.basis) = (State::Blocked, Basis::Observed);
     }

@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 
 use super::report::{advice, device, labelled};
-use super::{clock_time, counted, roughly, some_of};
+use super::{clock_time, counted, roughly};
 use crate::episode::{Ending, Episode, Happened};
+
+const MAX_HOLDERS: usize = 5;
 
 /// `since` is when the history begins, if that is known.
 pub fn history(episodes: &[Episode], since: Option<Timestamp>, now: Timestamp) -> String {
@@ -38,6 +40,8 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
         let cause = holder.cause.map_or("", |cause| cause.into_str());
         format!("{holder}: {cause}")
     });
+    let more = episode.holders.len().saturating_sub(MAX_HOLDERS);
+    let more = (more > 0).then(|| format!("and {more} more"));
     let (one, many) = match episode.filesystem {
         Some(_) => ("failed unmount", "failed unmounts"),
         None => ("failed removal", "failed removals"),
@@ -48,8 +52,11 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
         labelled("WWID", episode.device.iter().flat_map(|it| &it.wwid)),
         labelled("Path", &episode.mount_path),
         labelled("Waiting", &episode.waiting),
-        labelled("Held by", [some_of(holders, 5)]),
-        labelled("Attempts", [attempts]),
+        labelled("Held by", holders.take(MAX_HOLDERS).chain(more)),
+        labelled(
+            "Attempts",
+            (episode.filesystem.is_none() || episode.attempts > 0).then_some(attempts),
+        ),
         labelled("Timeline", timeline(episode, now)),
         advice(&episode.advice),
         labelled("Episode", [&episode.id]),
@@ -59,7 +66,7 @@ fn episode(episode: &Episode, now: Timestamp) -> String {
         clock_time(episode.started, now),
         subject(episode)
     );
-    format!("{head}\n  {}\n", lines.concat().join("\n  "))
+    format!("{head}\n{}\n", lines.concat().join("\n"))
 }
 
 fn subject(episode: &Episode) -> String {

@@ -23,24 +23,7 @@ pub fn list(list: &List) -> String {
     if list.rows.is_empty() {
         return "no volume or multipath map was found\n".to_owned();
     }
-    let rows: Vec<_> = [HEAD.map(str::to_owned)]
-        .into_iter()
-        .chain(list.rows.iter().map(cells))
-        .collect();
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: [usize; 6] = std::array::from_fn(width);
-    let lines = rows.iter().map(|row| {
-        let cells: Vec<_> = row
-            .iter()
-            .zip(widths)
-            .map(|(it, width)| format!("{it:width$}"))
-            .collect();
-        cells.join("  ").trim_end().to_owned() + "\n"
-    });
-    lines.collect()
+    let rows = list.rows.iter().map(|row| cells(row).join("\t"));
+    let rows = [HEAD.join("\t")].into_iter().chain(rows);
+    rows.map(|row| row + "\n").collect()
 }

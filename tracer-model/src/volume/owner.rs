@@ -19,11 +19,10 @@ pub fn owner(path: &[u8]) -> Option<Workload> {
             b"pods",
             uid,
             b"volumes" | b"volume-subpaths" | b"volumeDevices",
-        ] => Some(pod(uid)),
-        [b"kubelet", b"pods", uid] => Some(pod(uid)),
-        [b"pods", uid, _] if is_id(uid) => Some(pod(uid)),
+        ]
+        | [b"kubelet", b"pods", uid] => Some(pod(uid)),
         // A raw block volume is published in the `plugins` directory.
-        [b"publish", _, uid] if is_id(uid) => Some(pod(uid)),
+        [b"pods", uid, _] | [b"publish", _, uid] if is_id(uid) => Some(pod(uid)),
         [b"alloc" | b"per-alloc", id, _] if is_id(id) => Some(Workload {
             runtime: Runtime::Nomad,
             allocation: name(id),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tracer_model::{Detail, DeviceKey, Gap, NamespaceInode, ObjectId};
+use tracer_model::{Detail, DeviceKey, Gap, NamespaceInode, ObjectId, Subject};
 
 use super::device_states::DeviceStates;
 use super::faults::Faults;
@@ -50,12 +50,13 @@ impl NodeScan {
         for sighting in summary.sightings.drain(..) {
             reader.history.saw(sighting, time);
         }
+        collector.log_exclusion();
         collector.read_unread_volumes();
         collector.name_other_volumes(&summary.others, &mut reader.history);
         let others = collector
             .other_suspects(&summary, &reader.history, false)
             .into_iter();
-        let filesystems: BTreeSet<_> = (others.filter_map(|it| it.filesystem()))
+        let filesystems: BTreeSet<_> = (others.filter_map(Subject::filesystem))
             .chain(filesystem_states.all())
             .chain(filesystem_states.urgent(&reader.history))
             .collect();

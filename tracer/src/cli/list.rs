@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use tracer_model::text;
 
 use super::flags::{NodeFlags, Socket, StateDirectory};
-use super::{print, source};
+use super::{fitted, print, source};
 use crate::agent::protocol::{Answer, Request};
 use crate::json;
 
@@ -34,7 +34,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     print(if arguments.json {
         json::pretty(&list.rows)
     } else {
-        text::list(&list)
+        fitted(&text::list(&list))
     })?;
     if !list.gaps.is_empty() {
         bail!(

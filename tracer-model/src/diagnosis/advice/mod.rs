@@ -1,11 +1,13 @@
 //! What to tell an operator: why it is held, whether to retry, what to do now, and for good.
 
 pub(super) mod cures;
+mod fixes;
 mod in_kernel;
 mod lasting;
 mod paths;
 mod processes;
 mod reasons;
+mod removals;
 mod steps;
 
 pub(super) use self::in_kernel::describe as describe_kernel_user;
@@ -55,6 +57,9 @@ pub(super) fn of(report: &Report, remedy: &Remedy, faults: &Faults) -> Vec<Advic
         advice.extend_from_slice(&faults.cures);
         return advice;
     }
+    if let Some(on_pool) = removals::on_pool(report).filter(|_| faults.found.is_empty()) {
+        return on_pool;
+    }
     if faults.is_sick && faults.come_first {
         advice.push(Advice::new(Topic::Why, NO_IO));
     }
@@ -74,10 +79,11 @@ pub(super) fn of(report: &Report, remedy: &Remedy, faults: &Faults) -> Vec<Advic
         let topic = if is_stuck { Topic::Later } else { Topic::Now };
         advice.push(Advice::new(topic, before_a_drain(&remedy.name)));
     }
-    advice.extend(for_each_holder(report, Topic::ForGood, reasons::for_good));
+    advice.extend(fixes::of(report));
     advice
 }
 
+pub(crate) const OTHER_NODE_WARNING: &str = "make sure that no other node has mounted this volume";
 const NO_IO: &str = "I/O does not get through, so ending its holders will not help";
 
 fn before_a_drain(name: &Printable) -> String {
@@ -113,7 +119,7 @@ fn for_each_holder(
     found
 }
 
-/// For one copy at risk.
+/// For one holder, such as a copy at risk.
 pub(super) fn on_risk(copy: &Holder) -> Vec<Advice> {
     let sentences = [
         (Topic::Why, reasons::why(copy)),
@@ -131,9 +137,14 @@ fn passing(report: &Report) -> Vec<Advice> {
         .attempts
         .last()
         .filter(|last| last.cause == Some(Cause::Transient));
-    if last.is_none() || report.state != State::Free {
+    let Some(last) = last.filter(|_| report.state == State::Free) else {
         return Vec::new();
-    }
+    };
+    let retry = if last.tool.defers() {
+        "is not needed"
+    } else {
+        "will help"
+    };
     let names: Vec<_> = summarise(report).iter().map(ToString::to_string).collect();
     let who = if names.is_empty() {
         "something".to_owned()
@@ -145,7 +156,7 @@ fn passing(report: &Report) -> Vec<Advice> {
             Topic::Why,
             format!("{who} had it open for a moment, and has gone"),
         ),
-        Advice::new(Topic::Retry, "will help"),
+        Advice::new(Topic::Retry, retry),
     ]
 }
 
@@ -157,6 +168,8 @@ fn retry(report: &Report, device: &DeviceInfo, faults: &Faults) -> &'static str 
     };
     if faults.is_sick && !faults.is_cut_off {
         "will not help while I/O cannot get through"
+    } else if let Some(words) = removals::retry(report) {
+        words
     } else if report.holders.iter().all(is_ending) {
         "will help once the unmount has finished"
     } else if report.holders.iter().all(is_idle_partition) {
@@ -186,9 +199,7 @@ fn warning(report: &Report, device: &DeviceInfo, faults: &Faults) -> Option<Advi
         .map_or("in the meantime".to_owned(), |actor| {
             format!("since {}", clock_time(actor.time, report.time))
         });
-    let summary = format!(
-        "make sure that no other node has mounted this volume {since}: freeing it writes to the disk"
-    );
+    let summary = format!("{OTHER_NODE_WARNING} {since}: freeing it writes to the disk");
     let can_be_read = DiskFormat::of(&left.fs_type).is_some()
         && !faults.is_sick
         && holder.cause != Some(Cause::StuckUnmount);
