@@ -121,7 +121,7 @@ fn device_rows(title: &str, blocked: &Volume, leaked: &Volume) -> String {
         "Removals" => format!("all {some}\nfailed: multipath {some}"),
         "Failed removals per stuck device" => format!("{blocked} 1\n{leaked} 0"),
         "Unmounts and new namespaces" => {
-            format!("unmounts {some}\nfailed unmounts 0\nnew namespaces {some}")
+            format!("unmounts {some}\nfailed unmounts {some}\nnew namespaces {some}")
         }
         "Throughput of stuck devices" => format!("{blocked} written .+\n{leaked} read .+"),
         "I/O in flight on stuck devices" => format!(r"{blocked} \d+"),
