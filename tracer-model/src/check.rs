@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::census::Device;
 use crate::diagnosis::{Assessment, RiskyNamespace, assess, assess_filesystem};
 use crate::plan::Goal;
-use crate::report::FaultKind;
+use crate::report::{Fault, FaultKind};
 use crate::{Detail, DeviceKey, Gap, Printable, Report, Snapshot, State, Subject, diagnose};
 
 /// What a check does about all that is neither a blocked nor a leaked device.
@@ -161,7 +161,16 @@ impl Check {
                 self.add_finding(snapshot, subject, &nothing, has_fault);
             }
             Subject::Filesystem(id) if let Some(found) = assess_filesystem(snapshot, id) => {
-                let is_wanted = |it: &Report| found.state() >= State::AtRisk || has_fault(it);
+                // A mount that is blocked has a report of its own, with the fault.
+                let is_told = |fault: &Fault, it: &Report| {
+                    (it.failed_unmounts.iter()).any(|own| {
+                        fault.kind != FaultKind::Stale || fault.path.as_ref() == Some(&own.path)
+                    })
+                };
+                let is_wanted = |it: &Report| {
+                    found.state() >= State::AtRisk
+                        || it.faults.iter().any(|fault| !is_told(fault, it))
+                };
                 self.add_finding(snapshot, subject, &found, is_wanted);
             }
             Subject::Mount { .. } => self.add_finding(snapshot, subject, &nothing, |report| {
@@ -193,6 +202,11 @@ impl Check {
             report,
             namespaces: assessment.risky_copies.keys().copied().collect(),
         });
+    }
+
+    /// Counts storms without their reports, which take a census of thousands of mounts.
+    pub fn count_storms(&mut self, count: usize) {
+        self.more.extend(std::iter::repeat_n(State::InUse, count));
     }
 
     /// Whether there is a finding on this device already.

@@ -165,6 +165,27 @@ fn a_block_ends_when_its_holder_only_closes_the_file() {
 }
 
 #[test]
+fn a_new_mount_in_the_place_of_a_blocked_one_is_not_blocked() {
+    let (agent, token) = (Agent::start(), Pod::called("web").path("secret/tls"));
+    sh(format!("mount -t tmpfs tmpfs {token}"));
+    let (holder, plugin) = (
+        Process::holding(format!("cd {token}")),
+        Namespace::copy(Propagation::Shared),
+    );
+    fail(&token, 2);
+    agent.metrics_with(BLOCKED, &[]);
+
+    agent.signal(Signal::STOP);
+    drop(holder);
+    plugin.sh(format!("umount {token}; mount -t tmpfs tmpfs {token}"));
+    let user = Process::holding(format!("cd {token}"));
+    agent.signal(Signal::CONT);
+    wait_until_clear(&agent);
+    drop(user);
+    sh(format!("umount {token}"));
+}
+
+#[test]
 fn a_mount_that_is_no_volume_is_shown_and_pages_nobody() {
     let (agent, path) = (Agent::start(), Scratch::new());
     sh(format!("mount -t tmpfs scratch {path}"));

@@ -1,11 +1,11 @@
 //! Volumes on no block device that are at risk, leaked or trapped.
 
 use scenarios::{
-    Agent, Cause, Container, Namespace, NfsServer, Propagation, Scratch, Signal, State, busymount,
-    check, episodes, sh,
+    Agent, Cause, Container, Namespace, NfsServer, Process, Propagation, Scratch, Signal, State,
+    busymount, check, episodes, eventually, sh,
 };
 
-use crate::{LEAKED, alarms, number, row, staging, wait_until_clear};
+use crate::{LEAKED, Pod, alarms, number, row, staging, wait_until_clear};
 
 #[test]
 fn an_nfs_volume_is_at_risk_then_leaked_then_released() {
@@ -102,6 +102,41 @@ fn a_nomad_plugins_mount_is_exported_and_a_jobs_own_is_not() {
     sh(format!("umount {staged}"));
     assert_eq!(check(&["--all"]).len(), 0);
     assert_eq!(alarms(&agent), [""; 0]);
+}
+
+#[test]
+fn others_mounts_of_the_same_export_are_no_leak_of_a_volume() {
+    let (export, own, bin) = (Scratch::new(), Scratch::new(), Scratch::new());
+    let server = NfsServer::exporting(export.path());
+    let mount = |name: &str, at: &str| {
+        format!("mkdir -p {export}/{name} {at}; mount -t nfs -o vers=3,nolock {server}/{name} {at}")
+    };
+    let job = Namespace::copy_and(Propagation::Private, mount("job", own.path()));
+    let agent = Agent::start_with(Agent::NO_GRACE);
+    let _same_directory =
+        Namespace::copy_and(Propagation::Private, mount("node", Scratch::new().path()));
+    let nested = Pod::called("nested").path("nfs/pv-nested");
+    bin.write("kubelet", "#!/bin/sh\nsleep infinity\ntrue\n");
+    let _kind = Process::spawn(format!(
+        "exec unshare -mpf --kill-child --propagation private sh -c '{}; touch {bin}/ready; exec {bin}/kubelet'",
+        mount("kind", &nested)
+    ));
+    eventually("its mount", || {
+        std::fs::exists(format!("{bin}/ready")).unwrap()
+    });
+    let path = staging("pv-node");
+
+    sh(mount("node", &path));
+    agent.wait_until_saved("pv-node");
+    let (number, copy) = (number(&path), Namespace::copy(Propagation::Private));
+    sh(format!("umount {path}"));
+    agent.metrics_with(LEAKED, &[]);
+    assert_eq!(agent.why(&number).pids(), [copy.pid()]);
+    busymount(&["release", "--apply", &number]).expect_code(1);
+    job.sh(format!("mountpoint {own}"));
+    drop(copy);
+    wait_until_clear(&agent);
+    assert_eq!(check(&["--all"]).len(), 0);
 }
 
 #[test]

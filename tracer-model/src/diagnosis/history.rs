@@ -7,7 +7,7 @@ use crate::history::{Actor, DeviceHistory, FilesystemHistory, MountCreation, Mou
 use crate::report::{
     self, Attempt, AttemptOutcome, HistoryEntry, HistoryKind, Holder, Kind, Process, Report, Via,
 };
-use crate::{Basis, Cause, ObjectId, Printable, Snapshot};
+use crate::{Basis, BootTime, Cause, ObjectId, Printable, Snapshot};
 
 const MAX_COPY_ENTRIES: usize = 5;
 
@@ -31,6 +31,15 @@ impl Snapshot {
 
     pub(crate) fn unmounted_on_node(&self, filesystem: ObjectId) -> Option<&Actor> {
         self.last_on_node(&self.history.filesystems.get(&filesystem)?.unmounts)
+    }
+
+    /// The oldest that history has.
+    pub(super) fn first_mount_on_node(&self, filesystem: ObjectId) -> Option<BootTime> {
+        let mounts = self.history.filesystems.get(&filesystem)?.mounts.iter();
+        mounts
+            .filter(|it| self.reached_node(it))
+            .map(|it| it.actor.time)
+            .min()
     }
 
     pub(super) fn was_the_nodes(&self, filesystem: ObjectId) -> bool {

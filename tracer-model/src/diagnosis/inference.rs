@@ -86,7 +86,11 @@ impl Snapshot {
             && census
                 .mounts
                 .get(mount)
-                .is_some_and(|it| !self.was_the_nodes(it.filesystem))
+                .is_some_and(|it| match census.device_of(it.filesystem) {
+                    Some(_) => !self.was_the_nodes(it.filesystem),
+                    // The node may have had another directory of the same export.
+                    None => !self.node_had_it_there(it),
+                })
             && self.provenance(mount) != Provenance::Inherited
     }
 

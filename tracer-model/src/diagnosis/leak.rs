@@ -1,7 +1,5 @@
 //! Whether a filesystem is left behind, and what that verdict rests on.
 
-use rustc_hash::FxHashSet;
-
 use super::copies::MountOrigin;
 use super::inference::Provenance;
 use super::state::{SAMPLE, is_risky_path};
@@ -83,7 +81,18 @@ impl Snapshot {
             return Verdict::sure(false, Basis::Proven);
         }
         if self.has_only_strangers(id, filesystem) {
-            return Verdict::sure(false, Basis::Observed);
+            let is_seen = filesystem
+                .mounts
+                .iter()
+                .all(|&it| self.was_made_in_place(it));
+            return Verdict::sure(
+                false,
+                if is_seen {
+                    Basis::Observed
+                } else {
+                    Basis::Inferred
+                },
+            );
         }
         if self.was_the_nodes(id) {
             return Verdict::sure(true, Basis::Observed);
@@ -140,35 +149,6 @@ impl Snapshot {
                 .iter()
                 .any(|&mount| self.may_go_on_inference(mount)),
         }
-    }
-
-    fn has_only_strangers(&self, id: ObjectId, filesystem: &Filesystem) -> bool {
-        !filesystem.mounts.is_empty() && self.strangers(id).len() == filesystem.mounts.len()
-    }
-
-    /// NFS has one filesystem for all mounts of a server's disk. These are the mounts that a workload
-    /// was seen to make of another of its directories than the node's or a volume's.
-    pub(crate) fn strangers(&self, id: ObjectId) -> FxHashSet<ObjectId> {
-        let (census, table) = (&self.census, &self.census.mounts);
-        let found = census
-            .filesystems
-            .get(&id)
-            .filter(|_| census.device_of(id).is_none());
-        let mounts = found.into_iter().flat_map(|it| &it.mounts).copied();
-        let (own, others): (Vec<_>, Vec<_>) = mounts.partition(|&it| {
-            self.was_made_in_place(it)
-                && !self.is_declared(it)
-                && volume_path(&table.path(it).bytes).is_none()
-        });
-        let root = |mount| table.get(mount).map(|it| it.root).unwrap_or_default();
-        let past = self.history.filesystems.get(&id).into_iter();
-        let roots: FxHashSet<_> = past
-            .flat_map(|it| it.node_roots.iter().copied())
-            .chain(others.into_iter().map(root))
-            .collect();
-        let is_apart =
-            |&mount: &ObjectId| !table.directories(root(mount)).any(|it| roots.contains(&it));
-        own.into_iter().filter(is_apart).collect()
     }
 
     /// Whether it is a volume's mount, whose data a wrong unmount would not destroy.

@@ -1,15 +1,87 @@
 //! An NFS filesystem that is many volumes: each directory of a server's disk that is mounted
 //! shares one superblock. What is wrong with one volume says nothing of the others.
 
+use rustc_hash::FxHashSet;
+
 use super::failed_unmounts::narrow_advice;
+use super::inference::Provenance;
 use super::tree::Builder;
 use super::{Detail, faults, paths};
 use crate::census::Filesystem;
+use crate::volume::volume_path;
 use crate::{ObjectId, Printable, Report, Snapshot, State, Volume};
 
 const MAX_MOUNTS: usize = 20;
 
 impl Snapshot {
+    /// The mounts that are no part of any leak of a filesystem on no device: a nested kubelet's, and
+    /// a workload's own of another directory than the node's or a volume's.
+    pub(crate) fn strangers(&self, id: ObjectId) -> FxHashSet<ObjectId> {
+        let (census, table) = (&self.census, &self.census.mounts);
+        let found = census
+            .filesystems
+            .get(&id)
+            .filter(|_| census.device_of(id).is_none());
+        let mounts = found.into_iter().flat_map(|it| &it.mounts).copied();
+        let root = |mount| table.get(mount).map(|it| it.root).unwrap_or_default();
+        let is_below = |mount, roots: &FxHashSet<_>| {
+            table.directories(root(mount)).any(|it| roots.contains(&it))
+        };
+        let was_there = |mount| {
+            table
+                .get(mount)
+                .is_some_and(|it| self.node_had_it_there(it))
+        };
+        let nested: FxHashSet<_> = mounts
+            .clone()
+            .filter(|&it| self.is_nested_volume(it))
+            .map(root)
+            .collect();
+        let was_the_nodes = self.was_the_nodes(id);
+        // That the node had the filesystem says nothing of a mount that it cannot be tied to.
+        let may_be_own = |mount| {
+            let is_untied = || {
+                was_the_nodes
+                    && census.is_attached(mount)
+                    && self.provenance(mount) != Provenance::Inherited
+            };
+            volume_path(&table.path(mount).bytes).is_none()
+                && !self.is_declared(mount)
+                && (self.was_made_in_place(mount) || is_untied())
+        };
+        let (mut strangers, mut own) = (FxHashSet::default(), Vec::new());
+        let past = self.history.filesystems.get(&id).into_iter();
+        let mut roots: FxHashSet<_> = past.flat_map(|it| it.node_roots.iter().copied()).collect();
+        for mount in mounts {
+            let is_the_nodes = census.is_on_node(mount) || was_there(mount);
+            if !is_the_nodes
+                && is_below(mount, &nested)
+                && self.provenance(mount) != Provenance::Inherited
+            {
+                strangers.insert(mount);
+            } else if !is_the_nodes && may_be_own(mount) {
+                own.push(mount);
+            } else {
+                roots.insert(root(mount));
+            }
+        }
+        // A bind of the node's mount is newer than that.
+        let mounted = self.first_mount_on_node(id);
+        let is_older = |mount| {
+            self.creation(mount)
+                .is_some_and(|it| Some(it.event.actor.time) < mounted)
+        };
+        strangers.extend(
+            own.into_iter()
+                .filter(|&it| is_older(it) || !is_below(it, &roots)),
+        );
+        strangers
+    }
+
+    pub(super) fn has_only_strangers(&self, id: ObjectId, filesystem: &Filesystem) -> bool {
+        !filesystem.mounts.is_empty() && self.strangers(id).len() == filesystem.mounts.len()
+    }
+
     /// Its source, or only the server where the node's mounts are of different directories.
     pub(super) fn common_source(&self, id: ObjectId, filesystem: &Filesystem) -> Printable {
         let mut roots = self.census.sample_of_node_mounts(id).map(|(_, it)| it.root);

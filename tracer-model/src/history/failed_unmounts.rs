@@ -26,9 +26,10 @@ pub struct FailedUnmount {
     /// Some of the processes that were in its way at the last.
     #[serde(default)]
     pub holders: Vec<Pid>,
-    /// Whether no agent has run for a while since then. Another mount may have its path and its id.
+    /// Whether its unmount may have succeeded unseen since then: through another peer, or while no
+    /// agent ran. Another mount would then have its path and its id.
     #[serde(default)]
-    pub is_from_before_pause: bool,
+    pub may_be_replaced: bool,
     /// The pod or allocation whose directory it is in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Arc<Workload>>,
@@ -51,7 +52,7 @@ impl FailedUnmount {
     pub fn is_of(&self, path: &Printable, holders: &[Pid]) -> bool {
         let has_same_holder = self.holders.is_empty() && holders.is_empty()
             || self.holders.iter().any(|it| holders.contains(it));
-        self.path == *path && (!self.is_from_before_pause || has_same_holder)
+        self.path == *path && (!self.may_be_replaced || has_same_holder)
     }
 
     pub fn expiry(&self) -> BootTime {
@@ -83,6 +84,9 @@ impl History {
     pub fn unmount_succeeded(&mut self, filesystem: ObjectId, id: MountId) {
         (self.failed_unmounts)
             .retain(|it| it.filesystem != filesystem || it.id != id && it.through != id);
+        for failure in &mut self.failed_unmounts {
+            failure.may_be_replaced |= failure.filesystem == filesystem;
+        }
     }
 
     /// For a mount that has gone, or has nothing in its way any more.
@@ -114,7 +118,7 @@ mod tests {
             first: actor.clone(),
             last: actor,
             holders: Vec::new(),
-            is_from_before_pause: false,
+            may_be_replaced: false,
             waiting: None,
         }
     }

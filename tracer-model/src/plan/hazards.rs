@@ -18,6 +18,7 @@ pub(super) struct Hazards<'a> {
     occupied: FxHashSet<Unmount>,
     /// For each namespace and filesystem, the directories on which it is mounted.
     directories: FxHashMap<(Attachment, ObjectId), FxHashSet<ObjectId>>,
+    strangers: FxHashSet<ObjectId>,
 }
 
 impl<'a> Hazards<'a> {
@@ -47,6 +48,11 @@ impl<'a> Hazards<'a> {
             occupied: occupied.collect(),
             planned,
             directories,
+            strangers: snapshot
+                .filesystems_of(mounts)
+                .into_iter()
+                .flat_map(|it| snapshot.strangers(it))
+                .collect(),
         }
     }
 
@@ -89,7 +95,7 @@ impl<'a> Hazards<'a> {
             // It stands where the node's own mount of the filesystem does.
             return snapshot.was_made_in_place(id);
         }
-        if snapshot.is_nested_volume(id) {
+        if snapshot.is_nested_volume(id) || self.strangers.contains(&id) {
             return true;
         }
         // A trapped volume is as much left behind as a copy: its plugin has lost track of it.
@@ -130,7 +136,7 @@ impl<'a> Hazards<'a> {
         let namespace = snapshot.census.namespace_of(id);
         let creation = namespace.and_then(|(_, found)| snapshot.namespace_creation(found));
         let whole_since = snapshot.history.whole_since(mount.filesystem);
-        // The probes see only the mounts of block devices.
+        // The probes do not see every mount of a filesystem that is on no device.
         creation.is_some_and(|created| created.time > whole_since)
             && snapshot.census.device_of(mount.filesystem).is_some()
     }

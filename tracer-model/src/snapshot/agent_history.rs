@@ -81,6 +81,10 @@ impl Snapshot {
                     .filesystems
                     .entry(mount.filesystem)
                     .or_insert_with(|| past.clone());
+                let mut above = agents.census.mounts.directories(theirs.root);
+                if above.any(|it| past.node_roots.contains(&it)) {
+                    own.node_roots.push(mount.root);
+                }
                 for (own, &their) in own.node_mountpoints.iter_mut().zip(&past.node_mountpoints) {
                     if their == theirs.mountpoint {
                         *own = mount.mountpoint;

@@ -84,7 +84,7 @@ impl<'a> Comparison<'a> {
     fn mind_the_pause(&self, history: &mut History, now: BootTime) {
         history.whole_since = now;
         for failure in &mut history.failed_unmounts {
-            failure.is_from_before_pause = true;
+            failure.may_be_replaced = true;
         }
         for (old, past) in &mut history.filesystems {
             let found = self

@@ -79,7 +79,7 @@ impl Pending {
             first: self.first.clone(),
             last: self.last.clone(),
             holders: report.map(pids_in_the_way).unwrap_or_default(),
-            is_from_before_pause: false,
+            may_be_replaced: false,
             waiting: None,
         })
     }

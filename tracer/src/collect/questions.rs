@@ -85,6 +85,10 @@ impl Collector {
         }
         let mut rest = self.all_suspects(&summary, background.history, !at_risk);
         rest.retain(|it| it.device().is_none_or(|key| !check.has(key)));
+        if others == Others::Counted {
+            rest.retain(|&it| summary.storms.iter().all(|storm| storm.top != it));
+            check.count_storms(summary.storms.len());
+        }
         // With nothing to look at, it is still a check of everything.
         check.add_others(&Snapshot::default(), others);
         for batch in rest.chunks(BATCH) {

@@ -140,18 +140,19 @@ impl Collector {
         self.names.start();
         for filesystem in others.iter().filter(|it| it.is_followed) {
             let volumes = self.volumes_on(filesystem, SAMPLE);
-            let mut named = volumes.iter().filter_map(|it| it.1.as_ref()).peekable();
-            if let Some(past) = history
-                .filesystems
-                .get_mut(&filesystem.id)
-                .filter(|_| named.peek().is_some())
-            {
-                past.volume = Volume::common_to(named).map(|now| {
-                    let mut known = past.volume.take().unwrap_or_default();
+            let past = history.filesystems.get_mut(&filesystem.id);
+            let Some(past) = past.filter(|_| !volumes.is_empty()) else {
+                continue;
+            };
+            let earlier = past.volume.take();
+            past.volume =
+                Volume::common_to(volumes.iter().filter_map(|it| it.1.as_ref())).map(|now| {
+                    let mut known = earlier.unwrap_or_default();
                     known.merge(now);
                     known
                 });
-            }
+            // It may be of a volume that has come and gone since.
+            past.first_path = None;
         }
     }
 

@@ -26,7 +26,8 @@ const SB_BORN: u64 = 1 << 29;
 
 const EBUSY: i32 = 16;
 
-/// The `vfsmount`s that were busy at their last unmount, of filesystems that are not followed.
+/// The filesystems that are not followed, and whose last unmount was busy. The one that succeeds
+/// may be of a peer of the same mount.
 #[map]
 static BUSY: LruHashMap<u64, u8> = LruHashMap::with_max_entries(1024, 0);
 
@@ -150,8 +151,10 @@ fn unmount_done(context: FExitContext) -> u32 {
         // The entry is there, and only this thread removes it.
         let _ = UNMOUNTING.remove(thread);
     } else if setting!(all_storage) != 0 {
-        let (vfsmount, result): (u64, i32) = (Direct::field(context.arg(0), 0), context.arg(2));
-        if result == -EBUSY || result == 0 && BUSY.get_ptr(vfsmount).is_some() {
+        let result: i32 = context.arg(2);
+        let in_vfsmount = setting!(mount_superblock).wrapping_sub(setting!(mount_vfsmount));
+        let filesystem: u64 = Direct::field(Direct::field(context.arg(0), 0), in_vfsmount);
+        if result == -EBUSY || result == 0 && BUSY.get_ptr(filesystem).is_some() {
             unfollowed_unmount(field(pointer(&context, 0), 0), result);
         }
     }
@@ -161,17 +164,18 @@ fn unmount_done(context: FExitContext) -> u32 {
 /// A mount that was busy is still in its place. One that has gone is freed only as the call returns.
 #[inline(never)]
 fn unfollowed_unmount(vfsmount: u64, result: i32) {
+    let mount = container_of(vfsmount);
+    let filesystem = field(mount, setting!(mount_superblock));
     // Either can fail only if the entry has been evicted, and a census then finds the mount gone.
     if result == 0 {
-        let _ = BUSY.remove(vfsmount);
+        let _ = BUSY.remove(filesystem);
     } else if administers_node(current_task()) {
-        let _ = BUSY.insert(vfsmount, 0, 0);
+        let _ = BUSY.insert(filesystem, 0, 0);
     } else {
         return;
     }
-    let mount = container_of(vfsmount);
     let mut record = Mount {
-        filesystem: field(mount, setting!(mount_superblock)),
+        filesystem,
         mount,
         detail: NO_DEVICE | PRIVILEGED,
         result,

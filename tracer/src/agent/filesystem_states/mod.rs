@@ -190,16 +190,14 @@ impl FilesystemStates {
             if reader.is_newly_released(id) {
                 continue;
             }
-            let mut blocked = Vec::new();
+            let (mut blocked, mut is_busy) = (Vec::new(), false);
             for &mount in mounts.iter().filter(|it| it.filesystem() == Some(id)) {
-                match diagnose(&snapshot, mount, Detail::Grouped)
-                    .filter(|it| it.state == State::Blocked)
-                {
-                    Some(report) => {
-                        blocked.extend(snapshot.is_on_volume_mount(&report).then_some(report));
-                    }
-                    None if is_blind => {}
-                    None => reader.history.forget_failed_unmount(mount),
+                let report = diagnose(&snapshot, mount, Detail::Grouped);
+                is_busy |= report.as_ref().is_some_and(|it| it.state == State::InUse);
+                match report.filter(|it| it.state == State::Blocked) {
+                    Some(report) if snapshot.is_on_volume_mount(&report) => blocked.push(report),
+                    None if !is_blind => reader.history.forget_failed_unmount(mount),
+                    _ => {}
                 }
             }
             let is_volume =
@@ -216,6 +214,7 @@ impl FilesystemStates {
                     id,
                     assessment,
                     blocked,
+                    is_busy,
                 };
                 self.update(&snapshot, found, episodes, records);
                 let troubled = self.troubled.get_mut(&id).into_iter();
@@ -237,6 +236,7 @@ impl FilesystemStates {
                 id,
                 assessment,
                 blocked,
+                is_busy,
             },
             clock,
         ) = (found, snapshot.clock);
@@ -285,14 +285,11 @@ impl FilesystemStates {
             .and_then(|it| as_it_is(it, &reports));
         if stuck.is_none() {
             let was_blocked = before.stuck.is_some_and(|it| it.state == State::Blocked);
-            let is_mounted = |episode: &Episode| {
-                let census = &snapshot.census;
-                let mut paths = census
-                    .sample_of_node_mounts(id)
-                    .map(|(it, _)| census.mounts.path(it).printable());
-                !was_blocked || paths.any(|path| Some(path) == episode.mount_path)
+            let is_in_use = if was_blocked {
+                is_busy
+            } else {
+                !assessment.leaked
             };
-            let is_in_use = !assessment.leaked && episodes.get(key).is_some_and(is_mounted);
             let ending = if is_in_use {
                 Ending::InUse
             } else {
@@ -330,4 +327,6 @@ struct Found {
     assessment: Assessment,
     /// The reports on those of its mounts that are blocked, and that are volumes'.
     blocked: Vec<Report>,
+    /// Whether one that was blocked is still in use.
+    is_busy: bool,
 }
