@@ -2,6 +2,7 @@
 //! and while something is still in its way.
 
 use super::{Detail, HolderSummary, is_risky_path, paths, summarise};
+use crate::history::FailedUnmount;
 use crate::report::{self, Report, Topic};
 use crate::volume::{owner, volume_path};
 use crate::{Basis, Cause, MountId, ObjectId, Pid, Snapshot, State};
@@ -55,6 +56,7 @@ impl Snapshot {
             last: self.actor(&failure.last),
             waiting: failure.waiting.clone(),
             holders: holders.take(MAX_HOLDERS).collect(),
+            held_by: Vec::new(),
         });
         report.failures = failure.count;
         report.failing_since = Some(self.clock.at(failure.first.time));
@@ -68,7 +70,7 @@ impl Snapshot {
         &self,
         report: &mut Report,
         detail: Detail,
-        is_its_own: impl Fn(&crate::history::FailedUnmount) -> bool,
+        is_its_own: impl Fn(&FailedUnmount) -> bool,
     ) -> bool {
         let own = self.history.repeated_unmounts().filter(|it| is_its_own(it));
         let mounts = own.filter_map(|it| paths::of_mount(self, it.filesystem, it.id, detail));
@@ -76,9 +78,25 @@ impl Snapshot {
             .filter(|it| it.state == State::Blocked)
             .take(MAX_MOUNTS)
             .collect();
-        (report.failed_unmounts).extend(blocked.iter().flat_map(|it| it.failed_unmounts.clone()));
+        for mount in &blocked {
+            let with_tree = |it: &report::FailedUnmount| report::FailedUnmount {
+                held_by: mount.holders.clone(),
+                ..it.clone()
+            };
+            report
+                .failed_unmounts
+                .extend(mount.failed_unmounts.iter().map(with_tree));
+        }
         let is_whole = !matches!(report.subject, report::Subject::Directory { .. });
-        if is_whole && report.is_about_waiting_pods() {
+        let is_worse = report.device.is_some() && report.state >= State::Leaked;
+        let has_other_mounts =
+            |it: &FailedUnmount| self.census.node.mounts_of(it.filesystem).len() > blocked.len();
+        let is_partial = |it| is_its_own(it) && (it.waiting.is_some() || has_other_mounts(it));
+        report.narrowed = is_whole
+            && !is_worse
+            && !blocked.is_empty()
+            && self.history.repeated_unmounts().any(is_partial);
+        if report.narrowed {
             narrow_advice(report, &blocked);
         }
         !blocked.is_empty()

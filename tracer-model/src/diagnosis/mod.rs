@@ -105,6 +105,7 @@ fn blank(snapshot: &Snapshot, subject: report::Subject, state: State, detail: De
         history: Vec::new(),
         advice: Vec::new(),
         leaked_above: None,
+        narrowed: false,
         unabridged: detail == Detail::All,
     }
 }

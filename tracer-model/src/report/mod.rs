@@ -66,6 +66,9 @@ pub struct Report {
     /// A leaked device on top of this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leaked_above: Option<Printable>,
+    /// Whether it is on a device or filesystem, and advises only on its `failed_unmounts`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub narrowed: bool,
     /// Whether every mount and process has an entry of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unabridged: bool,
@@ -131,8 +134,11 @@ pub struct FailedUnmount {
     /// The pod or allocation that cannot end until it is unmounted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Arc<Workload>>,
-    /// What is in its way.
+    /// What is in its way, in brief.
     pub holders: Vec<HolderSummary>,
+    /// The same in full, unless the report is on that very mount.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_by: Vec<Holder>,
 }
 
 /// Something that is broken, whoever holds it.
@@ -284,13 +290,6 @@ impl Report {
             && self.basis == Basis::Inferred
             && !self.complete
             && !matches!(self.subject, Subject::Device { .. })
-    }
-
-    /// Whether pods wait for the unmounts of some of its mounts, and nothing worse is wrong with it.
-    pub(crate) fn is_about_waiting_pods(&self) -> bool {
-        !self.failed_unmounts.is_empty()
-            && self.failed_unmounts.iter().all(|it| it.waiting.is_some())
-            && (self.device.is_none() || self.state < State::Leaked)
     }
 
     /// Whether it was mounted where the node never saw it.

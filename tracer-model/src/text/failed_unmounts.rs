@@ -1,6 +1,6 @@
 //! What a report says of failed unmounts.
 
-use super::{clock_time, counted, some_of};
+use super::{clock_time, counted, holders, some_of};
 use crate::Report;
 use crate::report::{FailedUnmount, Subject};
 
@@ -24,7 +24,7 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
                 unmount.path,
                 count(unmount, report)
             ));
-            if !unmount.holders.is_empty() {
+            if !unmount.holders.is_empty() && !shows_trees(report) {
                 lines.push(format!("In its way: {}", some_of(&unmount.holders, 3)));
             }
         }
@@ -38,13 +38,17 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
     lines
 }
 
-/// All who use a whole filesystem would bury the few that a pod waits for. It may be the node's root.
-pub(super) fn instead_of_tree(report: &Report) -> Option<Vec<String>> {
-    let is_whole = matches!(
-        report.subject,
-        Subject::Device { .. } | Subject::Filesystem(_)
-    );
-    (is_whole && report.is_about_waiting_pods() && !report.unabridged).then(|| {
-        vec!["Its other mounts and their users are left out. Add --all for those.".to_owned()]
-    })
+/// All who use a whole filesystem would bury the few that are in the way. It may be the node's root.
+fn shows_trees(report: &Report) -> bool {
+    report.narrowed && !report.unabridged
+}
+
+/// What is in the way of each unmount, in place of the report's own tree.
+pub(super) fn trees(report: &Report) -> Option<Vec<String>> {
+    let each = report
+        .failed_unmounts
+        .iter()
+        .flat_map(|it| holders::in_the_way(report, &it.path, &it.held_by, 0));
+    let note = "Its other mounts, if any, are left out. Add --all for those.".to_owned();
+    shows_trees(report).then(|| each.chain([note]).collect())
 }

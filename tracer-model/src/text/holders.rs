@@ -7,16 +7,25 @@ use super::{clock_time, counted, some_of};
 use crate::report::{Filesystem, Holder, Kind, Mount, Process, Subject, Via};
 use crate::{Basis, Cause, Report};
 
+/// The holders of a path, below it.
+pub(super) fn in_the_way(
+    report: &Report,
+    path: &str,
+    holders: &[Holder],
+    omitted: usize,
+) -> Vec<String> {
+    if holders.is_empty() {
+        return Vec::new();
+    }
+    under(path, draw(report, holders, omitted, Some("")))
+}
+
 pub(super) fn tree(report: &Report) -> Vec<String> {
     match &report.subject {
         Subject::Device { .. } | Subject::Filesystem(_) => {
             draw(report, &report.holders, report.omitted, None)
         }
-        _ if report.holders.is_empty() => Vec::new(),
-        _ => under(
-            report.name(),
-            draw(report, &report.holders, report.omitted, Some("")),
-        ),
+        _ => in_the_way(report, report.name(), &report.holders, report.omitted),
     }
 }
 

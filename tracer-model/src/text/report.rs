@@ -46,7 +46,7 @@ pub(super) fn present(report: &Report) -> String {
     );
     let paragraphs = [
         head,
-        failed_unmounts::instead_of_tree(report).unwrap_or_else(|| holders::tree(report)),
+        failed_unmounts::trees(report).unwrap_or_else(|| holders::tree(report)),
         advice(&report.advice),
         holders::afterwards(report),
     ];

@@ -74,13 +74,17 @@ impl<H: Host> Agent<H> {
         self.note_findings(false);
     }
 
-    fn note_findings(&mut self, is_scan: bool) {
-        let found = Findings::of(
+    pub(super) fn findings(&mut self) -> Findings {
+        Findings::of(
             &self.reader,
             &mut self.devices,
             &mut self.filesystems,
             &self.faults,
-        );
+        )
+    }
+
+    fn note_findings(&mut self, is_scan: bool) {
+        let found = self.findings();
         self.saving
             .after_census(found, is_scan, self.reader.host.now());
     }

@@ -21,7 +21,7 @@ use super::filesystem_states::FilesystemStates;
 use super::node_scan::NodeScan;
 use super::pacing::{Backoff, POLLS, RECHECKS, SCANS, Schedule, Throttle};
 use super::record::Record;
-use super::saving::{self, Findings, Saving};
+use super::saving::{self, Saving};
 use super::status::Status;
 use super::storms::Storms;
 use crate::events::{EventReader, Host};
@@ -192,12 +192,7 @@ impl<H: Host> Agent<H> {
         // A list can change under a walk, and the save at the exit has no later turn.
         let tries = if at_once { TRIES_AT_EXIT } else { 1 };
         (0..tries).find_map(|_| {
-            let found = Findings::of(
-                &self.reader,
-                &mut self.devices,
-                &mut self.filesystems,
-                &self.faults,
-            );
+            let found = self.findings();
             self.saving
                 .state(&mut self.reader, &self.devices.episodes, found)
         })
