@@ -50,6 +50,11 @@ pub struct Mount {
 }
 
 impl Mount {
+    /// The id that is never reused, where the kernel has one.
+    pub fn unique_id(&self) -> Option<u64> {
+        (self.serial != u64::from(self.id.0)).then_some(self.serial)
+    }
+
     /// The mount's own flag. Its filesystem has another.
     pub fn is_read_only(&self) -> bool {
         self.flags & MNT_READONLY != 0

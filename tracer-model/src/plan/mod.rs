@@ -24,6 +24,7 @@ pub use release::{Action, Outcome, Release, StepResult};
 pub use route::Route;
 
 use crate::census::Census;
+use crate::snapshot::MountIdentity;
 use crate::volume::volume_path;
 use crate::{
     Basis, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Subject,
@@ -71,9 +72,8 @@ pub struct Step {
     pub filesystem: ObjectId,
     #[serde(skip)]
     pub namespace_serial: u64,
-    /// The namespace's count of changes, so that plans differ if any of its mounts has.
     #[serde(skip)]
-    changes: u64,
+    identity: MountIdentity,
 }
 
 /// What the helper needs to find one mount and know it again.
@@ -114,12 +114,12 @@ impl Step {
         census.gaps.is_empty() && !mounts.any(|&mount| self.is(census, mount))
     }
 
-    /// Whether both are of one mount, in a namespace that the goal allows to have changed so much.
+    /// Whether both are of one mount. Removing a copy at risk ends no filesystem, so its like will do.
     fn is_same_as(&self, earlier: &Self, goal: Goal) -> bool {
-        let identity = |step: &Self| (step.namespace_serial, step.mount_id, step.order.unique_id);
-        identity(self) == identity(earlier)
-            && self.order.path == earlier.order.path
-            && (goal == Goal::AtRisk || self.changes == earlier.changes)
+        match goal {
+            Goal::Free => self.identity.is(&earlier.identity),
+            Goal::AtRisk => self.identity.is_like(&earlier.identity),
+        }
     }
 }
 
@@ -265,7 +265,7 @@ impl Snapshot {
                 route: Route::to(&self.census, at)?,
                 path: path.whole()?,
                 id: mount.id,
-                unique_id: (mount.serial != u64::from(mount.id.0)).then_some(mount.serial),
+                unique_id: mount.unique_id(),
                 device: Some(self.census.filesystems.get(&mount.filesystem)?.device)
                     .filter(|device| device.major != 0),
                 buried: table
@@ -279,7 +279,7 @@ impl Snapshot {
             },
             filesystem: mount.filesystem,
             namespace_serial: namespace.serial,
-            changes: namespace.changes,
+            identity: self.identity(id)?,
         })
     }
 }

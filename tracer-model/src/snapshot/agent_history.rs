@@ -7,21 +7,13 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::Snapshot;
+use super::{MountIdentity, Snapshot};
+use crate::ObjectId;
 use crate::census::Mount;
 use crate::history::{History, MountCreation};
-use crate::{MountId, ObjectId};
-
-/// A mount's id is reused. It is the same mount if nothing has changed in its namespace.
-#[derive(PartialEq, Eq, Hash)]
-struct SameMount {
-    namespace_serial: u64,
-    namespace_changes: u64,
-    id: MountId,
-}
 
 /// The mounts that are in a namespace other than the node's, of the subjects' filesystems.
-fn copies(snapshot: &Snapshot) -> impl Iterator<Item = (SameMount, (ObjectId, &Mount))> {
+fn copies(snapshot: &Snapshot) -> impl Iterator<Item = (MountIdentity, ObjectId, &Mount)> {
     let census = &snapshot.census;
     let on_devices = census
         .devices
@@ -34,22 +26,16 @@ fn copies(snapshot: &Snapshot) -> impl Iterator<Item = (SameMount, (ObjectId, &M
         .flat_map(|it| &it.mounts);
     mounts
         .filter(|&&id| !census.is_on_node(id))
-        .filter_map(|&id| {
-            let (mount, (_, namespace)) = (census.mounts.get(id)?, census.attached_to(id)?);
-            let same = SameMount {
-                namespace_serial: namespace.serial,
-                namespace_changes: namespace.changes,
-                id: mount.id,
-            };
-            Some((same, (id, mount)))
-        })
+        .filter_map(|&id| Some((snapshot.identity(id)?, id, census.mounts.get(id)?)))
 }
 
 impl Snapshot {
     /// Takes over what the agent's snapshot says of the copies. One that it lacks is a gap in any
     /// plan that would remove it.
     pub fn adopt_history(&mut self, agents: &Self) {
-        let known: FxHashMap<_, _> = copies(agents).collect();
+        self.volume_directories
+            .extend_from_slice(&agents.volume_directories);
+        let known: FxHashMap<_, _> = copies(agents).map(|it| (it.0.key(), it)).collect();
         let mut history = History {
             since: agents.history.since,
             whole_since: agents.history.whole_since,
@@ -57,8 +43,9 @@ impl Snapshot {
             ..History::default()
         };
         let mut unknown = BTreeSet::new();
-        for (same, (id, mount)) in copies(self) {
-            let Some(&(their_id, theirs)) = known.get(&same) else {
+        for (identity, id, mount) in copies(self) {
+            let same = known.get(&identity.key()).filter(|it| identity.is(&it.0));
+            let Some(&(_, their_id, theirs)) = same else {
                 unknown.insert(id);
                 continue;
             };
@@ -93,7 +80,5 @@ impl Snapshot {
             }
         }
         (self.history, self.unknown_to_agent) = (history, unknown);
-        self.volume_directories
-            .extend_from_slice(&agents.volume_directories);
     }
 }

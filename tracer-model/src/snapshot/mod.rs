@@ -6,6 +6,7 @@
 mod agent_history;
 pub mod file;
 mod lookup;
+mod mount_identity;
 pub(crate) mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::mount_identity::MountIdentity;
 use self::stored::{entries, workloads};
 use crate::census::{Census, Device, Task};
 use crate::history::History;

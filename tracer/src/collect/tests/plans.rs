@@ -1,12 +1,12 @@
 //! What a release's plan makes of a snapshot that lacks something.
 
 use tracer_model::history::{History, MountCreation, MountEvent};
-use tracer_model::plan::{Reason, automatic};
+use tracer_model::plan::{Goal, Reason, Release, automatic};
 use tracer_model::{Gap, Subject, Workload};
 
 use super::{failures, refusals, replayed, snapshot};
 use crate::collect::census::Scope;
-use crate::collect::census::fake::{FakeNode, Propagation, device};
+use crate::collect::census::fake::{Directory, FakeNode, Propagation, device};
 use crate::events::fake::actor;
 use crate::kernel::Address;
 
@@ -91,9 +91,45 @@ fn an_agents_history_is_adopted_only_for_the_very_same_mounts() {
         (copy.volume, vec![])
     );
 
+    node.change(copy);
+    assert_eq!(refusals(&adopted(&node)), []);
+
     node.pages()
-        .set(copy.address, &[(node.layout.namespace_changes, 2)]);
+        .set(copy.volume, &[(node.layout.mount_serial, 1 << 40)]);
     assert_eq!(refusals(&adopted(&node)), [Reason::Incomplete]);
+}
+
+#[test]
+fn a_change_in_a_namespace_matters_only_where_a_reused_id_could_cost_data() {
+    for (unique_ids, directory, matters) in [
+        (true, Directory::Staging, false),
+        (true, Directory::Plain, false),
+        (false, Directory::Staging, false),
+        (false, Directory::Plain, true),
+    ] {
+        let mut node = FakeNode::unmounted(unique_ids);
+        node.start_filesystem();
+        let (space, ..) = node.unshare(70, false);
+        node.copy_volume(space, directory);
+        let take = |node: &FakeNode| snapshot(node, node.census(), &History::default());
+        let before = take(&node);
+        let mut release = Release::new(&before, before.subjects[0], Goal::Free).unwrap();
+        assert!(release.is_planned(), "{release:?}");
+
+        node.change(space);
+
+        let mut now = take(&node);
+        release.confirm_by(&now);
+        let reasons: Vec<_> = release.refusals.iter().map(|it| it.reason).collect();
+        let expected = |reason| Vec::from_iter(matters.then_some(reason));
+        assert_eq!(
+            reasons,
+            expected(Reason::Changed),
+            "{unique_ids} {directory:?}"
+        );
+        now.adopt_history(&replayed(&before));
+        assert_eq!(refusals(&now), expected(Reason::Incomplete));
+    }
 }
 
 #[test]
