@@ -197,3 +197,33 @@ fn a_mount_that_is_no_volume_is_shown_and_pages_nobody() {
     assert_eq!(alarms(&agent), [""; 0]);
     found[0].follow();
 }
+
+#[test]
+fn a_mount_that_very_many_hold_counts_those_that_are_left_out() {
+    let (agent, token) = (Agent::start(), Pod::called("batch").path("projected/token"));
+    sh(format!("mount -t tmpfs tmpfs {token}"));
+    let holders = Process::holding(format!(
+        "cd {token}; for _ in $(seq 59); do sleep inf & done"
+    ));
+    fail(&token, 2);
+    agent.metrics_with(BLOCKED, &[]);
+
+    let (of_mount, of_filesystem) = (agent.why(&token), agent.why(&number(&token)));
+
+    let omitted = &of_mount.json["omitted"];
+    assert_eq!(omitted, 10, "{of_mount}");
+    assert_eq!(
+        &of_filesystem.json["failed_unmounts"][0]["omitted"],
+        omitted
+    );
+    let drawn = |target: &str| {
+        let text = busymount(&["why", target]).text();
+        let line = text.lines().find(|it| it.contains(" more"));
+        line.map(str::to_owned)
+    };
+    assert!(drawn(&token).is_some());
+    assert_eq!(drawn(&number(&token)), drawn(&token));
+    drop(holders);
+    wait_until_clear(&agent);
+    sh(format!("umount {token}"));
+}

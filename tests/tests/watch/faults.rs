@@ -7,7 +7,7 @@ use scenarios::{
     eventually, settle_udev, sh, try_sh,
 };
 
-use crate::{FAULT, Pod, number, row, wait_until_clear};
+use crate::{BLOCKED, FAULT, Pod, number, row, wait_until_clear};
 
 fn exported(agent: &Agent) -> BTreeSet<(String, String)> {
     let metrics = agent.metrics();
@@ -134,13 +134,7 @@ fn a_suspended_map_a_clone_a_shut_down_filesystem_and_a_stopped_daemon_are_expor
 fn one_stale_volume_of_an_export_costs_its_neighbours_nothing() {
     let export = Scratch::new();
     let (server, agent) = (NfsServer::exporting(export.path()), Agent::start());
-    let [kept, lost] = ["kept", "lost"].map(|name| {
-        let path = Pod::called(name).path(&format!("csi/pvc-{name}/mount"));
-        sh(format!(
-            "mkdir {export}/{name}; mount -t nfs -o vers=3,nolock,noac {server}/{name} {path}"
-        ));
-        path
-    });
+    let [kept, lost] = ["kept", "lost"].map(|name| mount_directory(&server, &export, name));
     let (number, bystander) = (number(&kept), Process::holding(format!("cd {kept}")));
     try_sh(format!("rmdir {export}/lost; ls {lost}")).expect_failure();
 
@@ -170,6 +164,39 @@ fn one_stale_volume_of_an_export_costs_its_neighbours_nothing() {
     assert!(!bystander.pid().has_ended());
     drop(bystander);
     sh(format!("umount {kept}"));
+}
+
+#[test]
+fn one_stale_volume_and_a_blocked_one_of_an_export_both_get_their_cure() {
+    let export = Scratch::new();
+    let (server, agent) = (NfsServer::exporting(export.path()), Agent::start());
+    let [kept, lost, held] =
+        ["kept", "lost", "held"].map(|name| mount_directory(&server, &export, name));
+    let [bystander, holder] = [&kept, &held].map(|path| Process::holding(format!("cd {path}")));
+    try_sh(format!("rmdir {export}/lost; ls {lost}")).expect_failure();
+    for _ in 0..2 {
+        try_sh(format!("umount {held}")).expect_busy();
+    }
+    agent.metrics_with(FAULT, &[("fault", "stale")]);
+    agent.metrics_with(BLOCKED, &[]);
+
+    agent.why(&number(&kept)).follow();
+
+    wait_until_clear(&agent);
+    assert!(holder.pid().has_ended() && !bystander.pid().has_ended());
+    drop(bystander);
+    sh(format!(
+        "umount {kept}; ! mountpoint -q {held} || umount {held}"
+    ));
+}
+
+/// Makes a directory of the export, and returns where a pod has it mounted as a volume.
+fn mount_directory(server: &NfsServer, export: &Scratch, name: &str) -> String {
+    let path = Pod::called(name).path(&format!("csi/pvc-{name}/mount"));
+    sh(format!(
+        "mkdir {export}/{name}; mount -t nfs -o vers=3,nolock,noac {server}/{name} {path}"
+    ));
+    path
 }
 
 #[test]

@@ -57,6 +57,7 @@ impl Snapshot {
             waiting: failure.waiting.clone(),
             holders: holders.take(MAX_HOLDERS).collect(),
             held_by: Vec::new(),
+            omitted: 0,
         });
         report.failures = failure.count;
         report.failing_since = Some(self.clock.at(failure.first.time));
@@ -65,13 +66,13 @@ impl Snapshot {
         }
     }
 
-    /// For the report on something that has several mounts. Returns whether one is blocked.
+    /// For the report on something that has several mounts. Returns the reports on those that are blocked.
     pub(super) fn add_failed_unmounts(
         &self,
         report: &mut Report,
         detail: Detail,
         is_its_own: impl Fn(&FailedUnmount) -> bool,
-    ) -> bool {
+    ) -> Vec<Report> {
         let own = self.history.repeated_unmounts().filter(|it| is_its_own(it));
         let mounts = own.filter_map(|it| paths::of_mount(self, it.filesystem, it.id, detail));
         let blocked: Vec<_> = mounts
@@ -81,6 +82,7 @@ impl Snapshot {
         for mount in &blocked {
             let with_tree = |it: &report::FailedUnmount| report::FailedUnmount {
                 held_by: mount.holders.clone(),
+                omitted: mount.omitted,
                 ..it.clone()
             };
             report
@@ -99,7 +101,7 @@ impl Snapshot {
         if report.narrowed {
             narrow_advice(report, &blocked);
         }
-        !blocked.is_empty()
+        blocked
     }
 
     /// Whether a report is on a mount for which somebody is paged: a volume's, or any in the

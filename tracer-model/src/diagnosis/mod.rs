@@ -193,12 +193,17 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
     };
     report.advice = advice::of(&report, &remedy, &faults);
     report.faults = faults.found;
-    snapshot.narrow_to_stale_mounts(&mut report, id, detail);
+    let mut stale = snapshot.narrow_to_stale_mounts(&mut report, id, detail);
     if let Some(past) = snapshot.history.filesystems.get(&id) {
         report.history = snapshot.entries_of([past], &report);
     }
-    if snapshot.add_failed_unmounts(&mut report, detail, |it| it.filesystem == id) {
+    let blocked = snapshot.add_failed_unmounts(&mut report, detail, |it| it.filesystem == id);
+    if !blocked.is_empty() {
         (report.state, report.basis) = (State::Blocked, Basis::Observed);
+        if !stale.is_empty() {
+            stale.extend(blocked);
+            failed_unmounts::narrow_advice(&mut report, &stale);
+        }
     }
     Some(report)
 }

@@ -117,14 +117,22 @@ impl Snapshot {
         stale.into_iter().take(count).collect()
     }
 
-    /// Has the report on the filesystem be about those mounts alone.
-    pub(super) fn narrow_to_stale_mounts(&self, report: &mut Report, id: ObjectId, detail: Detail) {
+    /// Has the report on the filesystem be about those mounts alone. Returns the reports on them.
+    pub(super) fn narrow_to_stale_mounts(
+        &self,
+        report: &mut Report,
+        id: ObjectId,
+        detail: Detail,
+    ) -> Vec<Report> {
         let (stale, table) = (self.stale_among_sound(id), &self.census.mounts);
-        let Some(&first) = stale.first() else { return };
-        let reports = stale
+        let Some(&first) = stale.first() else {
+            return Vec::new();
+        };
+        let reports: Vec<_> = stale
             .iter()
-            .filter_map(|&it| paths::of_mount(self, id, table.get(it)?.id, detail));
-        narrow_advice(report, &reports.collect::<Vec<_>>());
+            .filter_map(|&it| paths::of_mount(self, id, table.get(it)?.id, detail))
+            .collect();
+        narrow_advice(report, &reports);
         let mut volumes = stale.iter().filter_map(|it| self.mount_volumes.get(it));
         report.volume = Volume::common_to(volumes.clone()).or_else(|| volumes.next().cloned());
         report.mount_path = Some(table.path(first).printable());
@@ -132,5 +140,6 @@ impl Snapshot {
             report.holders =
                 vec![Builder::new(self, detail).part_of_filesystem(id, |it| stale.contains(&it))];
         }
+        reports
     }
 }

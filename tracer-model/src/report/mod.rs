@@ -139,6 +139,9 @@ pub struct FailedUnmount {
     /// The same in full, unless the report is on that very mount.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_by: Vec<Holder>,
+    /// How many more `held_by` leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub omitted: usize,
 }
 
 /// Something that is broken, whoever holds it.

@@ -48,7 +48,7 @@ pub(super) fn trees(report: &Report) -> Option<Vec<String>> {
     let each = report
         .failed_unmounts
         .iter()
-        .flat_map(|it| holders::in_the_way(report, &it.path, &it.held_by, 0));
+        .flat_map(|it| holders::in_the_way(report, &it.path, &it.held_by, it.omitted));
     let note = "Its other mounts, if any, are left out. Add --all for those.".to_owned();
     shows_trees(report).then(|| each.chain([note]).collect())
 }

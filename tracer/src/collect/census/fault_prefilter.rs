@@ -184,7 +184,7 @@ impl Watched {
 }
 
 /// Whether any task has waited long for anything that could be one of these, or has been stopped
-/// and could be a daemon.
+/// and could be a daemon. Tasks that cannot be read may have.
 fn may_have_waiters(sources: &Sources, filesystems: &[&Watched]) -> bool {
     let (kernel, context) = (sources.kernel, Context::new(sources, Scope::Holders));
     let fuse = filesystems
@@ -201,4 +201,5 @@ fn may_have_waiters(sources: &Sources, filesystems: &[&Watched]) -> bool {
     let mut sleepers = context.sleepers(&owners).into_iter().flatten();
     sleepers.any(|it| it.slept >= UNRESPONSIVE_AFTER)
         || !owners.is_empty() && context.has_stopped_task()
+        || !kernel.take_gaps().is_empty()
 }

@@ -136,6 +136,21 @@ fn a_report_reads_from_the_verdict_down_to_the_cure() {
 }
 
 #[test]
+fn a_remote_filesystem_is_not_cleared_of_faults_by_tasks_that_could_not_be_read() {
+    const CEPH: u64 = 0x00c3_6400;
+    let node = FakeNode::new();
+    node.pages()
+        .set(node.filesystem, &[(node.layout.superblock_magic, CEPH)]);
+    let mut collector = node.collector();
+    let prefilter = collector.full_node_summary().faults;
+    assert_eq!(collector.fault_suspects(&prefilter), []);
+
+    node.pages().current_task = Address::NULL;
+
+    assert_eq!(collector.fault_suspects(&prefilter).len(), 1);
+}
+
+#[test]
 fn a_check_that_could_not_see_is_no_all_clear() {
     let mut node = FakeNode::new();
     assert_eq!(check(&node, true).found_trouble(), Ok(false));
