@@ -208,7 +208,7 @@ fn a_mount_that_very_many_hold_counts_those_that_are_left_out() {
     fail(&token, 2);
     agent.metrics_with(BLOCKED, &[]);
 
-    let (of_mount, of_filesystem) = (agent.why(&token), agent.why(&number(&token)));
+    let (of_mount, of_filesystem) = (agent.why(&token), agent.why(number(&token)));
 
     let omitted = &of_mount.json["omitted"];
     assert_eq!(omitted, 10, "{of_mount}");

@@ -180,7 +180,7 @@ fn one_stale_volume_and_a_blocked_one_of_an_export_both_get_their_cure() {
     agent.metrics_with(FAULT, &[("fault", "stale")]);
     agent.metrics_with(BLOCKED, &[]);
 
-    agent.why(&number(&kept)).follow();
+    agent.why(number(&kept)).follow();
 
     wait_until_clear(&agent);
     assert!(holder.pid().has_ended() && !bystander.pid().has_ended());

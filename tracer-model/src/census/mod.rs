@@ -104,6 +104,11 @@ pub struct Task {
 }
 
 impl Census {
+    /// Whether something in trouble may have gone unnoticed.
+    pub fn may_have_missed_trouble(&self) -> bool {
+        self.gaps.iter().any(|gap| gap.may_hide_trouble())
+    }
+
     pub fn add_references(&mut self, target: Target, found: impl IntoIterator<Item = Reference>) {
         self.references.entry(target).or_default().extend(found);
     }

@@ -193,16 +193,16 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
     };
     report.advice = advice::of(&report, &remedy, &faults);
     report.faults = faults.found;
-    let mut stale = snapshot.narrow_to_stale_mounts(&mut report, id, detail);
+    let mut in_trouble = snapshot.narrow_to_stale_mounts(&mut report, id, detail);
     if let Some(past) = snapshot.history.filesystems.get(&id) {
         report.history = snapshot.entries_of([past], &report);
     }
     let blocked = snapshot.add_failed_unmounts(&mut report, detail, |it| it.filesystem == id);
     if !blocked.is_empty() {
         (report.state, report.basis) = (State::Blocked, Basis::Observed);
-        if !stale.is_empty() {
-            stale.extend(blocked);
-            failed_unmounts::narrow_advice(&mut report, &stale);
+        if !in_trouble.is_empty() {
+            in_trouble.extend(blocked);
+            failed_unmounts::narrow_advice(&mut report, &in_trouble);
         }
     }
     Some(report)

@@ -124,13 +124,10 @@ impl Snapshot {
         let mounts = filesystem.mounts.iter().take(SAMPLE);
         let paths =
             mounts.flat_map(|&it| [Some(self.census.mounts.path(it)), self.path_on_node(it)]);
-        let before = past
-            .into_iter()
-            .flat_map(|it| it.node_path.iter().chain(&it.first_path));
-        past.is_some_and(|it| it.volume.is_some())
-            || (paths.flatten().map(|it| it.bytes))
-                .chain(before.map(Printable::to_bytes))
-                .any(|it| is_persistent_path(&it, &filesystem.fs_type, &self.volume_directories))
+        let is_persistent =
+            |path: &[u8]| is_persistent_path(path, &filesystem.fs_type, &self.volume_directories);
+        past.is_some_and(|it| it.was_volume(is_persistent))
+            || paths.flatten().any(|it| is_persistent(&it.bytes))
     }
 
     fn risky_namespaces(

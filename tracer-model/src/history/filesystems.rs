@@ -103,6 +103,12 @@ impl FilesystemHistory {
         self.generation != 0 && generation != 0 && self.generation != generation
     }
 
+    /// Whether it has had a volume's name, or was mounted on the node at such a path.
+    pub fn was_volume(&self, is_volume_path: impl Fn(&[u8]) -> bool) -> bool {
+        let mut paths = self.node_path.iter().chain(&self.first_path);
+        self.volume.is_some() || paths.any(|it| is_volume_path(&it.to_bytes()))
+    }
+
     fn was_born_after(&self, time: BootTime) -> bool {
         self.born.as_ref().is_some_and(|born| born.time > time)
     }

@@ -102,11 +102,7 @@ impl Faults {
             if is_unsure {
                 collector.wait_out_reloads(&mut snapshot.census);
             }
-            is_blind |= snapshot
-                .census
-                .gaps
-                .iter()
-                .any(|gap| gap.may_hide_trouble());
+            is_blind |= snapshot.census.may_have_missed_trouble();
             found.extend(batch.iter().flat_map(|&subject| of(&snapshot, subject)));
         }
 

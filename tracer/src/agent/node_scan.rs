@@ -124,11 +124,7 @@ impl NodeScan {
                 &mut states.episodes,
                 records,
             );
-            self.complete &= !snapshot
-                .census
-                .gaps
-                .iter()
-                .any(|gap| gap.may_hide_trouble());
+            self.complete &= !snapshot.census.may_have_missed_trouble();
             self.lacks_names |= snapshot.lacks_names();
         } else {
             return false;

@@ -2,7 +2,7 @@
 
 use tracer_model::diagnosis::{is_persistent_path, is_risky_path};
 use tracer_model::history::History;
-use tracer_model::{DeviceInfo, DeviceKey, DeviceKind, Printable, Subject};
+use tracer_model::{DeviceInfo, DeviceKey, DeviceKind, Subject};
 
 use super::Collector;
 use super::census::{
@@ -79,15 +79,8 @@ impl Collector {
             return is_persistent(&first.path);
         }
         let past = history.filesystems.get(&filesystem.id);
-        let before = past
-            .into_iter()
-            .flat_map(|it| it.node_path.iter().chain(&it.first_path));
-        past.is_some_and(|it| it.volume.is_some())
-            || (filesystem
-                .paths()
-                .cloned()
-                .chain(before.map(Printable::to_bytes)))
-            .any(|path| is_persistent(&path))
+        past.is_some_and(|it| it.was_volume(is_persistent))
+            || filesystem.paths().any(|path| is_persistent(path))
     }
 
     /// The filesystems on no device that may be leaked or at risk: the volumes among them, or `all`.

@@ -54,6 +54,14 @@ impl Kernel {
         self.pointer(connection, self.modules.fuse().channel.as_slice())
     }
 
+    /// What a request to the daemon of this FUSE filesystem points to.
+    pub fn fuse_owners(&self, superblock: Address) -> Vec<Address> {
+        let info = self.pointer(superblock, &[self.layout.superblock_info]);
+        info.into_iter()
+            .chain(self.fuse_connection(superblock))
+            .collect()
+    }
+
     /// `None` without BTF for the module.
     pub fn is_fuse_connected(&self, superblock: Address) -> Option<bool> {
         let [connected] = self.row(

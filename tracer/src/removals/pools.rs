@@ -17,8 +17,7 @@ pub(super) fn labelled(collector: &Collector, pool: &[u8]) -> Vec<Arc<DeviceInfo
     ];
     collector.read_files(move |files| {
         devices.retain(|info| {
-            let record = files.read(format!("/run/udev/data/b{}", info.key.number));
-            let record = String::from_utf8_lossy(record.as_deref().unwrap_or_default());
+            let record = files.udev_record(info.key.number).unwrap_or_default();
             (properties.iter()).all(|property| record.lines().any(|line| line == property))
         });
         devices

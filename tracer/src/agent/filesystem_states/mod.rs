@@ -180,11 +180,7 @@ impl FilesystemStates {
         reader.history.keep_proofs(&snapshot);
         reader.drain();
         // What a census with gaps did not see may still be there, so it ends nothing.
-        let is_blind = snapshot
-            .census
-            .gaps
-            .iter()
-            .any(|gap| gap.may_hide_trouble());
+        let is_blind = snapshot.census.may_have_missed_trouble();
         for &id in ids {
             // It has ended during the census, and its event tells who did that.
             if reader.is_newly_released(id) {

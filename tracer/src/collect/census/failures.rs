@@ -66,12 +66,7 @@ impl Walk<'_> {
         {
             return Some(Failure::Disconnected);
         }
-        let owners = [
-            kernel.pointer(address, &[kernel.layout.superblock_info]),
-            kernel.fuse_connection(address),
-        ];
-        let by_waiters =
-            self.record_waiters(mounts, &owners.into_iter().flatten().collect::<Vec<_>>());
+        let by_waiters = self.record_waiters(mounts, &kernel.fuse_owners(address));
         is_stopped.then_some(Failure::Stopped).or(by_waiters)
     }
 

@@ -191,13 +191,7 @@ fn may_have_waiters(sources: &Sources, filesystems: &[&Watched]) -> bool {
         .iter()
         .map(|it| it.superblock)
         .filter(|it| it.magic == magic::FUSE);
-    let owners = fuse.flat_map(|it| {
-        [
-            kernel.pointer(it.address, &[kernel.layout.superblock_info]),
-            kernel.fuse_connection(it.address),
-        ]
-    });
-    let owners: Vec<_> = owners.flatten().collect();
+    let owners: Vec<_> = fuse.flat_map(|it| kernel.fuse_owners(it.address)).collect();
     let mut sleepers = context.sleepers(&owners).into_iter().flatten();
     sleepers.any(|it| it.slept >= UNRESPONSIVE_AFTER)
         || !owners.is_empty() && context.has_stopped_task()

@@ -14,8 +14,7 @@ use crate::kernel::Address;
 /// The type and UUID of the filesystem that udev last found on the first of `disks` that it has read.
 pub(super) fn on_disk(files: &Files, disks: &[DeviceNumber]) -> Option<(String, [u8; 16])> {
     disks.iter().find_map(|number| {
-        let record = files.read(format!("/run/udev/data/b{number}"))?;
-        let record = String::from_utf8_lossy(&record);
+        let record = files.udev_record(*number)?;
         let property = |name| record.lines().find_map(|line| line.strip_prefix(name));
         let uuid = Uuid::parse_str(property("E:ID_FS_UUID=")?).ok()?;
         Some((property("E:ID_FS_TYPE=")?.to_owned(), uuid.into_bytes()))

@@ -17,7 +17,7 @@ use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
-use tracer_model::printable;
+use tracer_model::{DeviceNumber, printable};
 
 use crate::collect::paths::open_in_root;
 
@@ -85,6 +85,12 @@ impl Files {
             return None;
         }
         self.check(path, opened)
+    }
+
+    /// The lines that udev's database has on a block device.
+    pub fn udev_record(&self, number: DeviceNumber) -> Option<String> {
+        let record = self.read(format!("/run/udev/data/b{number}"))?;
+        Some(String::from_utf8_lossy(&record).into_owned())
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
