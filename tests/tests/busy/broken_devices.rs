@@ -5,10 +5,11 @@ use std::{fs, path::Path};
 use scenarios::release::{each, json, release};
 use scenarios::{
     Cause, Filesystem, LoopDisk, Namespace, Process, Propagation, Scratch, ScsiDisk, State, Volume,
-    busymount, eventually, expect_same_from_snapshot, settle_udev, sh, try_sh, why,
+    busymount, eventually, expect_same_from_snapshot, modules_have_types, settle_udev, sh, try_sh,
+    why,
 };
 
-use crate::{follow, is_mounted, modules_have_types};
+use crate::{follow, is_mounted};
 
 #[test]
 fn a_map_without_paths_is_not_just_free() {

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use scenarios::{
     Agent, Fuse, Kind, Namespace, NfsServer, Pid, Process, Propagation, Report, Scratch, Signal,
-    State, busymount, eventually, sh, try_sh, wait_for, why,
+    State, busymount, eventually, modules_have_types, sh, try_sh, wait_for, why,
 };
 
-use crate::{expect_unmountable, follow, is_mounted, modules_have_types};
+use crate::{expect_unmountable, follow, is_mounted};
 
 /// The first report that has this fault. `why` must then end within two seconds.
 #[track_caller]

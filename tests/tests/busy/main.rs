@@ -32,11 +32,6 @@ fn is_mounted(path: impl Display) -> bool {
         .contains(&format!(" {path} "))
 }
 
-/// Whether a module's types are in BTF, which takes Linux 5.11.
-fn modules_have_types() -> bool {
-    fs::read_dir("/sys/kernel/btf").unwrap().count() > 1
-}
-
 /// Asserts that the unmount fails, and that these processes and no others are named for that, also
 /// from a snapshot.
 #[track_caller]

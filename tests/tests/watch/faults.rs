@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use scenarios::{
     Agent, Filesystem, Fuse, NfsServer, Process, Scratch, Signal, Volume, busymount, check,
-    eventually, settle_udev, sh, try_sh,
+    eventually, modules_have_types, settle_udev, sh, try_sh,
 };
 
 use crate::{BLOCKED, FAULT, Pod, number, row, wait_until_clear};
@@ -113,12 +113,13 @@ fn a_suspended_map_a_clone_a_shut_down_filesystem_and_a_stopped_daemon_are_expor
         broken.mount_point()
     ));
     fuse.signal(Signal::STOP);
-    let faults = [
+    let stopped = number(&bucket);
+    let mut faults = vec![
         ("duplicate_uuid", clone.name()),
         ("suspended", paused.name()),
-        ("shut_down", broken.name()),
-        ("unresponsive", &number(&bucket)),
+        ("unresponsive", &stopped),
     ];
+    faults.extend(modules_have_types().then_some(("shut_down", broken.name())));
     expect_faults(&agent, &faults);
 
     fuse.signal(Signal::CONT);

@@ -146,7 +146,8 @@ fn a_tmpfs_is_exported_only_as_a_volume_and_check_finds_any_with_no_agent() {
         "mount -t tmpfs tank/media {plain}; mount -t tmpfs tank/volume {staged}"
     ));
     let (number, agent) = (number(&staged), Agent::start_with(Agent::NO_GRACE));
-    let holder = Namespace::copy(Propagation::Private);
+    // A tmpfs counts only if its leak is proven, and on Linux 7.3 a bare namespace proves nothing.
+    let holder = Container::with_host_root(Propagation::Private);
     agent.metrics_with("busymount_workload_filesystems_at_risk", &[]);
     sh(format!("umount {plain} {staged}"));
 
