@@ -28,8 +28,8 @@ pub struct FilesystemHistory {
     /// For one that is on no device, the directories of it that those mounts showed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub node_roots: Vec<ObjectId>,
-    /// Where a probe has first seen that, as the mounting process has the path. It is only shown:
-    /// no verdict rests on it.
+    /// Where a probe has first seen that, as the mounting process has the path. It can show
+    /// that this was a volume, and never that it is leaked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub first_path: Option<Printable>,
     /// For one that is on no device. kubelet deletes a volume's name as it unmounts it.
