@@ -1,15 +1,16 @@
 //! `busymount doctor`
 
+mod names;
+mod probes;
+
 use anyhow::Result;
-use strum::VariantArray as _;
 use tracer_model::text::{self, counted, some_of};
 
 use super::flags::{NodeFlags, Socket};
 use super::print;
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
 use crate::collect::Collector;
-use crate::collect::paths::{NODE_ROOT, reach_node_root};
-use crate::kernel::{self, Probe, Probes, privileges};
+use crate::kernel::privileges;
 use crate::release;
 
 #[derive(clap::Args)]
@@ -78,8 +79,8 @@ pub fn main(Arguments { socket, node }: &Arguments) -> Result<u8> {
             if let Some(exclusion) = collector.exclusion() {
                 list.add(Grade::Note, "settings", exclusion);
             }
-            names(&mut list, &collector);
-            probes(&mut list, &collector);
+            names::check(&mut list, &collector);
+            probes::check(&mut list, &collector);
             if let Ok(Answer::Node { state_problem, .. }) = &agent {
                 match state_problem {
                     None => list.add(Grade::Ok, "state", "the agent's history outlives a restart"),
@@ -157,58 +158,4 @@ fn summary(list: &mut Checklist, collector: &mut Collector) {
         .iter()
         .map(|namespace| format!("mount namespace {} ({})", namespace.inode, namespace.reason));
     list.add(Grade::Ok, "the node", some_of(namespaces, 16));
-}
-
-fn names(list: &mut Checklist, collector: &Collector) {
-    let cost = "so workloads and volumes have ids and no names";
-    if !collector.kernel.shares_pids_with_node() {
-        list.add(
-            Grade::Degraded,
-            "names",
-            format_args!(
-                "this is not the node's pid namespace, {cost}. Set hostPID: true, or --pid=host"
-            ),
-        );
-    } else if let Err(error) = reach_node_root() {
-        let remedy = "Add CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, allow openat2, and set AppArmor to Unconfined";
-        list.add(
-            Grade::Degraded,
-            "names",
-            format_args!("cannot follow {NODE_ROOT} ({error}), {cost}. {remedy}"),
-        );
-    } else {
-        list.add(Grade::Ok, "names", "the runtimes' files are within reach");
-    }
-}
-
-fn probes(list: &mut Checklist, collector: &Collector) {
-    let probes = match Probes::attach(&collector.kernel.layout, kernel::Options::default()) {
-        Ok(probes) => probes,
-        Err(error) => {
-            return list.add(
-                Grade::Unusable,
-                "probes",
-                format_args!("{error}. The agent cannot run; `why` and `check` work"),
-            );
-        }
-    };
-    for &probe in Probe::VARIANTS {
-        let hooks = || probes.status().iter().filter(|hook| hook.probe == probe);
-        let subject = format!("probe {}", probe.into_str());
-        match hooks().find_map(|hook| hook.problem.as_deref()) {
-            None => list.add(
-                Grade::Ok,
-                &subject,
-                some_of(hooks().map(|hook| hook.symbol), 4),
-            ),
-            Some(kernel::DM_NOT_LOADED) => {
-                list.add(Grade::Note, &subject, "attaches once dm_mod is loaded");
-            }
-            Some(problem) => list.add(
-                Grade::Degraded,
-                &subject,
-                format_args!("{problem}. Unseen without it: {}", probe.purpose()),
-            ),
-        }
-    }
 }
