@@ -115,6 +115,15 @@ tests:
         values: 0x30
       - series: busymount_census_complete{instance="node-2"}
         values: 0x30
+      # A platform's limit is not named, and alone it raises nothing.
+      - series: busymount_probe_attached{instance="node-1",probe="open"}
+        values: 0x30
+      - series: busymount_probe_unavailable{instance="node-1",probe="open"}
+        values: 1x30
+      - series: busymount_probe_attached{instance="polling",probe="do_umount",symbol="path_umount"}
+        values: 0x30
+      - series: busymount_probe_unavailable{instance="polling",probe="do_umount"}
+        values: 1x30
     alert_rule_test:
       - {eval_time: 29m, alertname: BusymountAgentDegraded}
       - eval_time: 30m

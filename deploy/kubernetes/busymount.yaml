@@ -7,6 +7,22 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: busymount
+  namespace: "busymount"
+  labels:
+    app.kubernetes.io/instance: busymount
+    app.kubernetes.io/name: busymount
+    app.kubernetes.io/version: 0.1.0
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+---
 # busymount never calls the API server. The account has no token, and is there for policies to name.
 apiVersion: v1
 kind: ServiceAccount
@@ -52,10 +68,15 @@ spec:
       enableServiceLinks: false
       priorityClassName: system-node-critical
       nodeSelector:
-        kubernetes.io/arch: amd64
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}
       containers:
         - name: busymount
           image: "localhost/busymount:0.1.0"

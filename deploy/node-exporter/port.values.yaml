@@ -27,6 +27,7 @@ sidecars:
         drop: [ALL]
         # docs/deploy.md gives the reason for each.
         add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYS_RESOURCE]
+      # Use Unconfined under CRI-O before 1.31, whose default profile refuses bpf(2).
       seccompProfile:
         type: RuntimeDefault
       # The runtime's default profile denies /proc/1/root. The field needs Kubernetes 1.30.
@@ -37,6 +38,12 @@ sidecars:
         mountPath: /run/busymount
       - name: busymount-state
         mountPath: /var/lib/busymount
+
+# That chart lets these two override a sidecar's `0` and `false`. node_exporter still gets both
+# from the pod's `securityContext`.
+containerSecurityContext:
+  runAsUser: null
+  runAsNonRoot: null
 
 extraVolumes:
   - name: busymount-socket

@@ -24,6 +24,7 @@ sidecars:
         drop: [ALL]
         # docs/deploy.md gives the reason for each.
         add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYS_RESOURCE]
+      # Use Unconfined under CRI-O before 1.31, whose default profile refuses bpf(2).
       seccompProfile:
         type: RuntimeDefault
       # The runtime's default profile denies /proc/1/root. The field needs Kubernetes 1.30.
@@ -34,6 +35,12 @@ sidecars:
         mountPath: /run/busymount
       - name: busymount-state
         mountPath: /var/lib/busymount
+
+# That chart lets these two override a sidecar's `0` and `false`. node_exporter still gets both
+# from the pod's `securityContext`.
+containerSecurityContext:
+  runAsUser: null
+  runAsNonRoot: null
 
 extraVolumes:
   - name: busymount-socket
@@ -57,6 +64,6 @@ sidecarVolumeMount:
     mountPath: /run/prometheus
     readOnly: false
 
-# Helm replaces lists, so keep any flags that you, or kube-prometheus-stack, already pass.
+# Helm replaces lists. docs/deploy.md shows how to keep the flags that you already pass.
 extraArgs:
   - --collector.textfile.directory=/run/prometheus

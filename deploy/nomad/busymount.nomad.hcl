@@ -1,6 +1,7 @@
 # nomad job run -var image=REGISTRY/busymount:0.1.0 busymount.nomad.hcl
 #
-# Each client's Docker plugin must list the capabilities of `cap_add` in its `allow_caps`.
+# Each client's Docker plugin must list the capabilities of `cap_add` in its `allow_caps`. From
+# Nomad 2.0.4 it also needs `allowed_modes { pid = ["host"] }`.
 
 variable "image" {
   description = "No image is published: name the one that you pushed."
@@ -21,7 +22,8 @@ job "busymount" {
 
   constraint {
     attribute = "${attr.cpu.arch}"
-    value     = "amd64"
+    operator  = "set_contains_any"
+    value     = "amd64,arm64"
   }
 
   group "agent" {

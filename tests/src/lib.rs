@@ -5,6 +5,7 @@
 //! and undoes itself when dropped, so declare a holder after the volume that it holds.
 
 mod agent;
+pub mod btf;
 mod bystanders;
 mod container;
 mod disk;

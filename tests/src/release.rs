@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, fs};
 
 use serde_json::Value;
 
-use crate::{Outcome, Process, Scratch, Signal, Volume, busymount, eventually, try_sh, wait_for};
+use crate::{
+    Outcome, Pid, Process, Scratch, Signal, Volume, busymount, eventually, try_sh, wait_for,
+};
 
 /// The mount table of every namespace that has a process.
 pub fn all_mounts() -> BTreeMap<String, String> {
@@ -59,6 +61,12 @@ pub struct Paused {
     files: Scratch,
 }
 
+fn script(volume: &Volume, flags: &str, files: &Scratch) -> String {
+    format!(
+        "busymount release {volume} --apply --json {flags} >{files}/output; echo $? >{files}/code"
+    )
+}
+
 impl Paused {
     /// `call` is delayed for good, and goes ahead when strace lets go of it.
     pub fn before(call: &str, volume: &Volume, flags: &str) -> Self {
@@ -67,7 +75,8 @@ impl Paused {
         let nth = if call == "capget" { 2 } else { 1 };
         let strace = Process::spawn(format!(
             "exec strace -f -qq -o {files}/calls -e trace={call} -e inject={call}:delay_enter=600s:when={nth} \
-             sh -c 'busymount release {volume} --apply --json {flags} >{files}/output; echo $? >{files}/code'"
+             sh -c '{}'",
+            script(volume, flags, &files)
         ));
         eventually(call, || {
             fs::read_to_string(format!("{files}/calls"))
@@ -79,6 +88,29 @@ impl Paused {
     /// Its exit code and its JSON.
     pub fn resume(&self) -> (i32, Value) {
         self.strace.signal(Signal::KILL);
+        self.outcome()
+    }
+
+    /// One whose helper has stopped just after its first `setns`. strace stays, to apply `options`
+    /// to `calls` until the end.
+    pub fn once_inside(volume: &Volume, calls: &str, options: &str) -> (Self, Pid) {
+        let files = Scratch::new();
+        let strace = Process::spawn(format!(
+            "exec strace -f -qq -o {files}/calls -e trace=setns,{calls} {options} \
+             -e inject=setns:signal=STOP:when=1 sh -c '{}'",
+            script(volume, "", &files)
+        ));
+        let helper = wait_for("the helper to stop", || {
+            let calls = fs::read_to_string(format!("{files}/calls")).ok()?;
+            let line = calls
+                .lines()
+                .find(|line| line.contains("stopped by SIGSTOP"))?;
+            line.split(' ').next()?.parse().ok()
+        });
+        (Self { strace, files }, Pid(helper))
+    }
+
+    pub fn outcome(&self) -> (i32, Value) {
         let read = |name| fs::read_to_string(format!("{}/{name}", self.files)).unwrap_or_default();
         let code = wait_for("the release to end", || read("code").trim().parse().ok());
         (code, json(&read("output")))

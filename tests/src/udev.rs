@@ -1,7 +1,5 @@
-//! The guest's udev daemon.
-//!
-//! It is steered by signals. Without systemd's socket it drops about one in a hundred of
-//! `udevadm control`'s messages, for "Invalid sender uid", and that command still succeeds.
+//! The guest's udev daemon. It is steered by signals: `udevadm control` succeeds even if its message
+//! is dropped.
 
 use std::path::Path;
 

@@ -3,6 +3,7 @@
 #![no_std]
 
 pub mod dm;
+pub mod hook;
 pub mod magic;
 pub mod reader;
 pub mod record;

@@ -2,6 +2,10 @@
 //!
 //! rustc emits no CO-RE relocations, so the field offsets of the running kernel arrive this way.
 
+/// On a node that is a container, a task outside it has this added to its id. No process has such
+/// an id, so no signal can go astray.
+pub const OUTSIDE_NODE: u32 = 1_000_000_000;
+
 /// The value of the `SETTINGS` global. The verifier knows each field as a constant.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -14,6 +18,20 @@ pub struct Settings {
     pub all_filesystems: u32,
     /// Nonzero to report those of them that are [storage](crate::magic::is_storage), as the agent asks.
     pub all_storage: u32,
+    /// Nonzero to mark each hook that runs, as `doctor` asks.
+    pub proving: u32,
+
+    /// How deep the node's pid namespace is. The rest of these matter only if that is not zero.
+    pub node_level: u32,
+    pub node_inode: u32,
+    /// Where a `struct pid` has the namespace and the number of that level.
+    pub pid_node_namespace: u32,
+    pub pid_node_number: u32,
+    pub pid_level: u32,
+    pub pid_namespace_inode: u32,
+    pub task_leader: u32,
+    pub task_pid: u32,
+    pub task_tid: u32,
 
     pub task_cgroups: u32,
     pub task_cred: u32,
@@ -32,6 +50,7 @@ pub struct Settings {
     pub fs_cwd: u32,
     pub binprm_filename: u32,
     pub binprm_interpreter: u32,
+    /// Zero if cgroups cannot be read.
     pub cgroups_links: u32,
     pub cgroup_link_cgroup: u32,
     pub cgroup_link_link: u32,

@@ -62,24 +62,32 @@ pub enum Gap {
         to_string = "too much is mounted below it to look at all; ask about a path further down"
     )]
     TooManyMounts,
+    #[strum(
+        to_string = "this kernel has a structure that cannot be read; `busymount doctor` says what that hides"
+    )]
+    KernelLayout,
 }
 
 impl Gap {
     /// Whether a device in trouble may go unnoticed. Only an agent knows which are blocked.
     pub fn may_hide_trouble(self) -> bool {
-        !matches!(self, Self::HolderLeft | Self::AgentOutOfStep) && !self.is_of_names()
+        !matches!(
+            self,
+            Self::HolderLeft | Self::AgentOutOfStep | Self::KernelLayout
+        ) && !self.is_of_names()
     }
 
     /// Whether a user of a mount or file, or a mount below a directory, may go unnoticed.
     pub(crate) fn may_hide_users(self) -> bool {
         use Gap::{
-            ChildMounts, FilesystemMounts, Filesystems, Mappings, MountCount, Processes, Reader,
-            Threads,
+            ChildMounts, FilesystemMounts, Filesystems, KernelLayout, Mappings, MountCount,
+            Processes, Reader, Threads,
         };
         [
             ChildMounts,
             FilesystemMounts,
             Filesystems,
+            KernelLayout,
             Mappings,
             MountCount,
             Processes,

@@ -39,7 +39,7 @@ pub fn btf(bytes: &[u8]) {
         .into_iter()
         .flat_map(|file| Btf::default().extended(&file.into()))
     {
-        assert!(btf.arguments_of(&["f"]).len() <= 1);
+        assert!(btf.prototypes(&["f"]).len() <= 1);
         assert!(btf.offset("a.b.c").is_none() || btf.offset("a.b").is_some());
         assert!(Layout::resolve(&btf).is_err() || bytes.len() > 1000);
     }

@@ -15,6 +15,9 @@ busybox ln -s /proc/self/fd /dev/fd
 busybox hostname node
 busybox ip link set lo up
 /lib/systemd/systemd-udevd --daemon --resolve-names=never
+# Without systemd's socket, udevd drops a message that is sent while it is still accepting the
+# connection, such as that of `udevadm settle`. At this priority no client runs in between.
+chrt --reset-on-fork --fifo --pid 1 "$(busybox pidof systemd-udevd)"
 
 # The shell reaps orphans while it waits.
 /share/job

@@ -1,21 +1,19 @@
 #!/busybox sh
 # shellcheck shell=dash
-# Mounts the disks and the shares, lays the overlay over the root, and starts the image's init.
+# Mounts the disks, lays the overlay over the root, and starts the image's init.
 set -e
 
 /busybox mkdir -p /bin /dev /proc /new
 /busybox --install -s /bin
 export PATH=/bin
 mount -t devtmpfs devtmpfs /dev
-for module in /*.ko; do
-    insmod "$module"
-done
+find / -maxdepth 1 -name '*.ko' | sort | xargs -r -n 1 insmod
 
 mount -t ext4 -o noatime,noinit_itable /dev/vda /new
-mkdir -p /new/usr/lib/modules /new/share /new/checkout
+mkdir -p /new/usr/lib/modules /new/share
 mount -t ext4 -o ro /dev/vdb /new/usr/lib/modules
-mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 share /new/share
-mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,ro checkout /new/checkout
+mount -t ext4 -o ro /dev/vdc /new/share
+ln -s share/checkout /new/checkout
 chroot /new /bin/tar --extract --touch --keep-directory-symlink --no-overwrite-dir \
     --record-size=256K --file /share/overlay.tar
 echo node >/new/etc/hostname

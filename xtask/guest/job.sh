@@ -3,12 +3,13 @@
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 export HOME=/root
 
-exec </dev/null >/dev/ttyS1 2>&1
-stty -F /dev/ttyS1 raw -echo 115200
+port=/dev/$(cat /share/port)
+exec </dev/null >"$port" 2>&1
+stty -F "$port" raw -echo 115200
 cd /root && sh /share/script
-echo $? >/share/status
+printf '\001status %s\n' $?
 
 # Setting a mode waits until the port has sent everything.
-stty -F /dev/ttyS1 raw
+stty -F "$port" raw
 # No sync: a script may leave a device that never answers.
 exec busybox poweroff -n -f

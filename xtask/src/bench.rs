@@ -16,7 +16,7 @@ const PARTS: [&str; 4] = ["overhead", "tenth", "crowded", "lifetimes"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(long, default_value = "6.1")]
+    #[arg(long, default_value = "6.1", value_parser = Kernel::parse)]
     kernel: Kernel,
     /// Only these parts
     #[arg(value_parser = PARTS, default_values = PARTS)]
@@ -32,9 +32,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     };
     machine.prepare(options.kernel)?;
     let overlay = tempfile::tempdir()?;
-    Programs::build(&[])?.install(overlay.path(), None)?;
+    Programs::build(options.kernel.architecture, &[])?.install(overlay.path(), None)?;
     host::copy(
-        &dist::build()?,
+        &dist::build(options.kernel.architecture)?,
         &overlay.path().join("usr/local/bin/busymount"),
     )?;
     for part in &options.parts {

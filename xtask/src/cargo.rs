@@ -11,7 +11,11 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::host::{self, checkout, step};
+use crate::{
+    architecture::Architecture,
+    cross,
+    host::{self, checkout, step},
+};
 
 /// Cargo, run at the root of the checkout.
 pub fn cargo() -> Command {
@@ -35,17 +39,19 @@ pub fn at_checkout(cargo: impl AsRef<OsStr>) -> Command {
     cargo
 }
 
-/// A cargo subcommand whose executables run on any x86-64 Linux, whatever its C library.
-pub fn statically(subcommand: &str) -> Command {
+/// A cargo subcommand whose executables run on any Linux of `architecture`, whatever its C library.
+pub fn statically(subcommand: &str, architecture: Architecture) -> Result<Command> {
+    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    if !architecture.is_native() {
+        flags.extend(cross::flags(architecture)?);
+    }
     let mut cargo = cargo();
+    // Naming the target keeps the flags away from the procedural macros.
     cargo
-        .args([subcommand, "--target", "x86_64-unknown-linux-gnu"])
-        .env_remove("RUSTFLAGS")
-        .env(
-            "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS",
-            "-C target-feature=+crt-static",
-        );
-    cargo
+        .args([subcommand, "--target", &architecture.rust_target()])
+        .env_remove("RUSTC_BOOTSTRAP")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    Ok(cargo)
 }
 
 /// Where cargo puts what it builds.
@@ -57,9 +63,11 @@ pub fn target_directory() -> PathBuf {
 pub struct Programs(BTreeMap<String, PathBuf>);
 
 impl Programs {
-    pub fn build(suites: &[&str]) -> Result<Self> {
-        step("Building busymount for the guest");
-        let output = statically("build")
+    pub fn build(architecture: Architecture, suites: &[&str]) -> Result<Self> {
+        step(format_args!(
+            "Building busymount for an {architecture} guest"
+        ));
+        let output = statically("build", architecture)?
             .args(["--profile", "guest", "--bins"])
             .args(["--package", "busymount", "--package", "scenarios"])
             .args(suites.iter().flat_map(|suite| ["--test", suite]))
@@ -87,6 +95,13 @@ impl Programs {
     /// What a suite's executable is called in the guest.
     pub fn suite_name(suite: &str) -> String {
         format!("suite-{suite}")
+    }
+
+    pub fn busymount(&self) -> Result<&Path> {
+        Ok(self
+            .0
+            .get("busymount")
+            .context("cargo built no busymount")?)
     }
 
     pub fn suite(&self, suite: &str) -> Result<&Path> {

@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(long, default_value = "6.1")]
+    #[arg(long, default_value = "6.1", value_parser = Kernel::parse)]
     kernel: Kernel,
 }
 
@@ -30,7 +30,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Machine::BASE.prepare(options.kernel)?;
     step("2 of 3: busymount");
     let overlay = tempfile::tempdir()?;
-    Programs::build(&[])?.install(overlay.path(), None)?;
+    Programs::build(options.kernel.architecture, &[])?.install(overlay.path(), None)?;
     step(format_args!("3 of 3: booting Linux {}", options.kernel));
 
     // Through a pipe, the guest's programs keep their own colours to themselves.

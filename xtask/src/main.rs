@@ -1,7 +1,9 @@
 //! The project's own commands. Each installs what it needs.
 
+mod architecture;
 mod bench;
 mod cargo;
+mod cross;
 mod demo;
 mod deploy;
 mod dist;
@@ -9,6 +11,7 @@ mod guest;
 mod host;
 mod probes;
 mod test;
+mod toolchain;
 
 use std::process::ExitCode;
 
@@ -21,7 +24,7 @@ enum Task {
     Bench(bench::Options),
     /// Watch a flush fail on a real kernel, and busymount explain it
     Demo(demo::Options),
-    /// Build a static binary, and pack it as a tarball, a .deb and an OCI image
+    /// Build static binaries for amd64 and arm64, and pack them as tarballs, .debs and OCI images
     Dist,
     /// Run a shell script in a guest, with a fresh build of busymount on PATH
     Guest(guest::script::Options),

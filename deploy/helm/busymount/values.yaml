@@ -43,12 +43,14 @@ release:
   exclude: []
 kprobes:
   # Attaches dm_remove, which sees removals asked for by any program, not only by the usual tools.
+  # On a kernel without fentry, as on older arm64, it may also be what allows the other probes.
   # Adds SYS_ADMIN.
   enabled: false
 unlimitedLockedMemory:
   # Linux before 5.11 counts BPF maps as locked memory. Adds SYS_RESOURCE; newer kernels do without.
   enabled: true
-# Use Unconfined where the runtime's default profile allows bpf(2) to SYS_ADMIN alone.
+# Use Unconfined where the runtime's default profile allows bpf(2) to SYS_ADMIN alone, as CRI-O's
+# does before 1.31. With openshift.enabled, the chart does that by itself.
 seccompProfile:
   type: RuntimeDefault
 
@@ -62,11 +64,14 @@ resources:
     memory: 128Mi
 # It has to outlast the pods whose volumes it watches, under memory pressure and at shutdown.
 priorityClassName: system-node-critical
+resourceQuota:
+  # A quota for that priority class, without which some clusters make no pod. On GKE it is always made.
+  enabled: false
 nodeSelector:
   kubernetes.io/os: linux
-  kubernetes.io/arch: amd64
 tolerations:
   - operator: Exists
+# Without one of yours, the pods go to amd64 and arm64 nodes.
 affinity: {}
 updateStrategy:
   type: RollingUpdate
@@ -89,6 +94,9 @@ prometheus:
     alertLabels: {}
     # Gives the two alerts about devices the label `held_by`, by which alertmanager.yaml groups.
     heldByLabel: false
+    # Set to false if your Prometheus operator knows no `keep_firing_for` (before 0.66). With
+    # openshift.enabled, the chart does that by itself before OpenShift 4.14.
+    keepFiringFor: true
     # Where you serve a copy of docs/runbooks. With it, every alert gets a runbook_url.
     runbookBaseUrl: ""
 

@@ -51,7 +51,7 @@ fn a_probes_own_log_line_shows_at_debug_level() {
 }
 
 #[test]
-fn without_cap_sys_admin_it_is_degraded_and_does_the_main_job() {
+fn without_cap_sys_admin_it_says_what_it_misses_and_does_the_main_job() {
     let volume = Volume::staged();
     let agent = Agent::spawn(WITHOUT_SYS_ADMIN, &[]).once_ready();
     assert_eq!(
@@ -71,6 +71,6 @@ fn without_cap_sys_admin_it_is_degraded_and_does_the_main_job() {
     assert_eq!(report.causes(), [Cause::PrivateCopy]);
     assert_eq!(report.pids(), [holder.pid()]);
     try_sh(format!("{WITHOUT_SYS_ADMIN} busymount doctor"))
-        .expect_code(1)
+        .expect_success()
         .expect_text("CAP_SYS_ADMIN");
 }

@@ -13,16 +13,15 @@ use crate::{
     scrape_until,
 };
 
-const CHART: &str = "busymount /checkout/deploy/helm/busymount";
+/// The API server asks for the quota, as GKE's does.
+const CHART: &str = "busymount /checkout/deploy/helm/busymount --set resourceQuota.enabled=true";
 const STUCK_SINCE: &str = "busymount_device_stuck_since_timestamp_seconds";
 
 /// One scenario, since a node takes long to join.
 #[test]
 fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
     let _state = Cleanup::new(format!("rm -r {STATE_DIRECTORY}"));
-    let cluster = Cluster::join(&format!(
-        "/opt/dist/busymount-{VERSION}-linux-amd64.oci.tar"
-    ));
+    let cluster = Cluster::join(&format!("/opt/dist/busymount-{VERSION}.oci.tar"));
     let [earlier, volume, checked, at_risk] = [(); 4].map(|()| Volume::staged());
     cluster.kubectl("label namespace busymount pod-security.kubernetes.io/enforce=privileged");
     cluster.helm(&format!(
@@ -33,6 +32,7 @@ fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
     expect_tracing(&address);
     expect_confined(agent.pid("busymount"), TO_WATCH | SYS_RESOURCE);
 
+    inside(&agent, "doctor").expect_success();
     let user = Process::holding(format!("cd {}", earlier.mount_point()));
     inside(&agent, &format!("why {}", earlier.mount_point()))
         .expect_code(1)

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use scenarios::{Agent, Cleanup, Pid, Volume, eventually, sh, try_sh};
+use scenarios::{Agent, Cleanup, Pid, Scratch, Volume, eventually, sh, try_sh};
 use serde_json::Value;
 
 use crate::{
@@ -39,7 +39,8 @@ fn the_debian_package_starts_a_confined_service_that_names_the_holder() {
     let report = try_sh(format!("{INSTALLED} why {volume}")).expect_code(1);
     report.expect_text("blocked").expect_text("backup.service");
     let (code, message) = ask_as_the_problem_detector();
-    assert!(code == 1 && message.contains(volume.name()), "{message}");
+    let is_named = message.contains(volume.name()) && message.contains("backup.service");
+    assert!(code == 1 && is_named, "{message}");
     drop(holder);
     volume.flush().expect_success();
 
@@ -109,15 +110,15 @@ fn ask_as_the_problem_detector() -> (i32, String) {
     let kept = config["pluginConfig"]["max_output_length"]
         .as_u64()
         .unwrap();
-    let message = outcome.stdout.chars().take(kept.try_into().unwrap());
-    (outcome.code, message.collect())
+    let message = outcome.stdout.floor_char_boundary(kept.try_into().unwrap());
+    (outcome.code, outcome.stdout[..message].to_owned())
 }
 
 #[test]
 fn the_tarball_has_a_static_binary_with_its_manual_and_completions() {
     let root = format!("/srv/busymount-{VERSION}-linux-amd64");
     let _removal = Cleanup::new(format!("rm -r {root}"));
-    sh("cd /opt/dist; sha256sum --check SHA256SUMS; tar -xf ./*.tar.gz -C /srv");
+    sh("cd /opt/dist; sha256sum --check SHA256SUMS; tar -xf ./*-amd64.tar.gz -C /srv");
 
     // There is no C library in this root.
     try_sh(format!("chroot {root} {INSTALLED} --version")).expect_text(VERSION);
@@ -136,6 +137,37 @@ fn the_tarball_has_a_static_binary_with_its_manual_and_completions() {
     ));
     let runbook = format!("{share}/doc/busymount/docs/runbooks/BusymountFlushBlocked.md");
     assert!(Path::new(&runbook).exists());
+}
+
+#[test]
+fn each_package_for_arm64_has_a_binary_for_it() {
+    let files = Scratch::new();
+    sh(format!(
+        "cd {files}; mkdir deb image layer; tar -xf /opt/dist/*-arm64.tar.gz
+         dpkg-deb --extract /opt/dist/*_arm64.deb deb; tar -xf /opt/dist/busymount-{VERSION}.oci.tar -C image"
+    ));
+    let blob = |descriptor: &Value| {
+        let digest = descriptor["digest"].as_str().unwrap();
+        format!("{files}/image/blobs/{}", digest.replace(':', "/"))
+    };
+    let read =
+        |path: String| -> Value { serde_json::from_slice(&fs::read(path).unwrap()).unwrap() };
+    let index = read(blob(
+        &read(format!("{files}/image/index.json"))["manifests"][0],
+    ));
+    let mut manifests = index["manifests"].as_array().unwrap().iter();
+    let manifest = manifests.find(|it| it["platform"]["architecture"] == "arm64");
+    let layer = blob(&read(blob(manifest.unwrap()))["layers"][0]);
+    sh(format!("tar -xf {layer} -C {files}/layer"));
+
+    assert_eq!(
+        sh("dpkg-deb --field /opt/dist/*_arm64.deb Architecture"),
+        "arm64"
+    );
+    for root in ["deb", "layer", &format!("busymount-{VERSION}-linux-arm64")] {
+        let binary = fs::read(format!("{files}/{root}{INSTALLED}")).unwrap();
+        assert_eq!(binary[18..20], libc::EM_AARCH64.to_le_bytes(), "{root}");
+    }
 }
 
 /// Prints the service's log if the scenario fails.

@@ -2,7 +2,7 @@
 
 use std::{fs, process};
 
-use scenarios::{Container, Propagation, Scratch, Volume, quote, sh};
+use scenarios::{Container, Propagation, Volume, btf, sh};
 use serde_json::json;
 
 const POD_UID: &str = "0b1f6a52-6c0e-4d3b-9a55-3f1c2d4e5a6b";
@@ -54,24 +54,12 @@ pub fn publish(volume: &Volume) -> String {
     format!("{directory}/mount")
 }
 
-/// A launcher for a program that sees the mounts which `setup` makes.
-fn after(setup: &str) -> String {
-    let script = quote(&format!(r#"{setup}; exec "$@""#));
-    format!("unshare --mount --propagation slave sh -ec {script} -")
-}
-
 /// A launcher for a program that finds a kernel without BTF.
 pub fn without_btf() -> String {
-    after("mount -t tmpfs none /sys/kernel/btf")
+    btf::after("mount -t tmpfs none /sys/kernel/btf")
 }
 
 /// A launcher for a program that finds no function for one optional probe, as if it were inlined.
 pub fn without_a_hook() -> String {
-    const BTF: &str = "/sys/kernel/btf/vmlinux";
-    const NAME: &[u8] = b"\0copy_mnt_ns\0";
-    let mut btf = fs::read(BTF).unwrap();
-    let found = btf.windows(NAME.len()).position(|bytes| bytes == NAME);
-    btf[found.expect("the kernel should have the function") + 1] = b'_';
-    let file = Scratch::new().write("btf", btf);
-    after(&format!("mount --bind {file} {BTF}"))
+    btf::without(&["copy_mnt_ns"])
 }

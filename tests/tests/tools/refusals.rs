@@ -2,9 +2,8 @@
 
 use std::{fs, net::TcpListener};
 
-use scenarios::{Agent, Outcome, Scratch, State, Volume, quote, try_sh};
+use scenarios::{Agent, Outcome, State, Volume, btf, try_sh};
 
-const BTF: &str = "/sys/kernel/btf/vmlinux";
 const RUN: &str = "busymount run --web.listen-address 127.0.0.1:10116";
 
 #[test]
@@ -19,19 +18,19 @@ fn without_privileges() {
 
 #[test]
 fn without_btf() {
-    let launcher = after("mount -t tmpfs none /sys/kernel/btf");
-    every_command_refuses(&launcher, &[BTF, "CONFIG_DEBUG_INFO_BTF"]);
+    let launcher = btf::after("mount -t tmpfs none /sys/kernel/btf");
+    every_command_refuses(&launcher, &[btf::PATH, "CONFIG_DEBUG_INFO_BTF"]);
 }
 
 #[test]
 fn with_btf_that_is_cut_short() {
-    let btf = fs::read(BTF).unwrap();
-    every_command_refuses(&with_btf(&btf[..btf.len() / 2]), &["BTF"]);
+    let whole = fs::read(btf::PATH).unwrap();
+    every_command_refuses(&btf::with(&whole[..whole.len() / 2]), &["BTF"]);
 }
 
 #[test]
 fn without_an_optional_hook_the_agent_is_degraded_and_does_the_main_job() {
-    let launcher = without_function("copy_mnt_ns");
+    let launcher = btf::without(&["copy_mnt_ns"]);
     let agent = Agent::spawn(&launcher, &[]).once_ready();
     let probe = [("probe", "copy_mnt_ns")];
     assert_eq!(agent.metrics().count("busymount_probe_attached", &probe), 0);
@@ -80,26 +79,4 @@ fn expect_refusal(outcome: Outcome, most_lines: usize, words: &[&str]) {
         .iter()
         .copied()
         .fold(outcome.expect_code(2), Outcome::expect_text);
-}
-
-/// A launcher for a program that sees the mounts which `setup` makes.
-fn after(setup: &str) -> String {
-    let script = quote(&format!(r#"{setup}; exec "$@""#));
-    format!("unshare --mount --propagation slave sh -ec {script} -")
-}
-
-fn with_btf(contents: &[u8]) -> String {
-    let file = Scratch::new().write("btf", contents);
-    after(&format!("mount --bind {file} {BTF}"))
-}
-
-/// A launcher for a program that finds no such function in the kernel, as if it were inlined.
-fn without_function(name: &str) -> String {
-    let mut btf = fs::read(BTF).unwrap();
-    let string = format!("\0{name}\0");
-    let found = btf
-        .windows(string.len())
-        .position(|it| it == string.as_bytes());
-    btf[found.expect("the kernel should have the function") + 1] = b'_';
-    with_btf(&btf)
 }

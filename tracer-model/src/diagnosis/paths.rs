@@ -22,7 +22,7 @@ fn with_holders(
 ) -> Option<Report> {
     let state = State::worst([(State::InUse, !holders.iter().all(Holder::is_daemon))]);
     let is_unsure =
-        state == State::Free && snapshot.census.gaps.iter().any(|it| it.may_hide_users());
+        state == State::Free && snapshot.all_gaps().iter().any(|it| it.may_hide_users());
     Some(Report {
         basis: if is_unsure {
             Basis::Inferred

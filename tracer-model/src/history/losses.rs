@@ -12,6 +12,8 @@ pub enum Loss {
     AnyMount,
     /// The start or end of this filesystem.
     Filesystem(DeviceNumber),
+    /// The start or end of any.
+    AnyFilesystem,
     /// An open, close or claim of this device.
     Open(DeviceNumber),
     /// This device's coming or going.
@@ -25,6 +27,7 @@ impl History {
             Loss::Mount(number) => self.lose_mounts(Some(number), now),
             Loss::AnyMount => self.lose_mounts(None, now),
             Loss::Filesystem(number) => self.lose_filesystems(Some(number)),
+            Loss::AnyFilesystem => self.lose_filesystems(None),
             Loss::Open(number) => self.lose_opens(Some(number)),
             Loss::Device(number) => drop(self.devices.remove(&number)),
             Loss::Anything => {

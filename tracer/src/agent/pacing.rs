@@ -39,6 +39,16 @@ pub(super) const SCANS: Pace = Pace {
     },
 };
 
+/// The same where no probe tells of mounts and unmounts, so that the node always seems idle.
+pub(super) const POLLING_SCANS: Pace = Pace {
+    idle: Pause {
+        factor: 200,
+        shortest: Duration::from_secs(10),
+        longest: Duration::from_mins(2),
+    },
+    ..SCANS
+};
+
 /// Of the devices that are stuck. The end of a holder prompts one; the rest is for what no event
 /// tells, such as one of two holders closing its file.
 pub(super) const RECHECKS: Pace = Pace {

@@ -40,17 +40,24 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     let options = kernel::Options {
         paths: true,
         all_storage: false,
+        proving: false,
         all_filesystems: only.as_ref().is_some_and(Filter::needs_all_filesystems),
     };
     let reader = EventReader::attach(collector, options)?;
-    let missing = reader
-        .host
-        .probes()
-        .iter()
-        .find_map(|hook| Some((hook.probe, hook.problem.as_ref()?)));
-    if let Some((probe, problem)) = missing.filter(|&(_, problem)| problem != kernel::DM_NOT_LOADED)
-    {
-        note(format_args!("{problem}. Unseen: {}", probe.purpose()));
+    // A platform's limit costs several probes at once, and is said once.
+    let hooks = reader.host.probes().iter();
+    let mut missing: Vec<_> = hooks
+        .filter_map(|hook| Some((hook.problem()?, hook.probe)))
+        .collect();
+    missing.retain(|(problem, _)| **problem != kernel::Problem::DmNotLoaded);
+    missing.dedup();
+    for probes in missing.chunk_by(|a, b| a.0 == b.0) {
+        let unseen: Vec<_> = probes.iter().map(|(_, probe)| probe.purpose()).collect();
+        note(format_args!(
+            "{}. Unseen: {}",
+            probes[0].0,
+            unseen.join("; ")
+        ));
     }
     let mut trace = Trace::new(reader, only);
     note("ready; tracing until interrupted");

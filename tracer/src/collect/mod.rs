@@ -12,6 +12,7 @@
 //! | `questions` | answers `why`, `check` and `snapshot`, for the agent and for a lone command |
 
 pub mod census;
+pub mod confined;
 pub mod identity;
 mod list;
 mod lookup;
@@ -97,7 +98,8 @@ struct Learnt {
 impl Collector {
     /// Of the running kernel.
     pub fn open(settings: NodeSettings) -> Result<Self, Error> {
-        let (kernel, sysfs) = (Kernel::open()?, Sysfs::new("/sys"));
+        let (mut kernel, sysfs) = (Kernel::open()?, Sysfs::new("/sys"));
+        kernel.nested = census::nested_node(&kernel);
         sysfs.check().map_err(Error::Sysfs)?;
         let mut collector = Self::new(kernel, sysfs, paths::NODE_ROOT.into(), settings);
         // An inode is reused, so from here on the namespace is remembered by its serial.

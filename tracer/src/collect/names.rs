@@ -121,6 +121,7 @@ impl Collector {
             .collect();
         self.name_mounts(&mut snapshot);
         snapshot.gaps.extend(self.names.take_gaps());
+        snapshot.gaps.extend(self.kernel.take_layout_gap());
         if (snapshot.census.devices.keys()).any(|key| self.learnt.unread.contains_key(key)) {
             snapshot.gaps.insert(Gap::VolumeName);
         }

@@ -4,10 +4,11 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Statx, StatxFlags};
 
 use tracer_model::{DeviceNumber, NamespaceInode, printable};
 
+use super::confined::{self, Links};
 use crate::deadline;
 
 /// The node's root directory, also from a container that has only its pid namespace.
@@ -22,7 +23,7 @@ pub const NAME_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 fn locate(root: Option<&Path>, path: &[u8]) -> Option<OwnedFd> {
     let found = match root {
         None => fs::openat(CWD, path, NAME_ONLY, Mode::empty()),
-        Some(root) => open_in_root(root, path, NAME_ONLY, ResolveFlags::empty()),
+        Some(root) => open_in_root(root, path, NAME_ONLY, Links::Follow),
     };
     found
         .inspect_err(
@@ -36,24 +37,10 @@ pub(super) fn open_in_root(
     root: &Path,
     path: &[u8],
     flags: OFlags,
-    resolve: ResolveFlags,
+    links: Links,
 ) -> rustix::io::Result<OwnedFd> {
     let root = fs::openat(CWD, root, NAME_ONLY | OFlags::DIRECTORY, Mode::empty())?;
-    let open = |_| {
-        fs::openat2(
-            &root,
-            path,
-            flags | OFlags::CLOEXEC,
-            Mode::empty(),
-            resolve | ResolveFlags::IN_ROOT,
-        )
-    };
-    // A mount or rename anywhere on the node fails a confined walk through `..`, as links in /dev take.
-    let again = rustix::io::Errno::AGAIN;
-    (0..32)
-        .map(open)
-        .find(|result| result.as_ref().err() != Some(&again))
-        .unwrap_or(Err(again))
+    confined::open(root, path, flags, links)
 }
 
 fn describe(file: &OwnedFd) -> Option<Statx> {
@@ -92,12 +79,8 @@ pub fn device_at(candidates: Vec<(Option<PathBuf>, Vec<u8>)>) -> Option<DeviceNu
 /// Names what is at `path` below `root`, and follows no link. `Ok(None)` if there is nothing.
 pub fn open_name(root: &Path, path: Vec<u8>) -> Result<Option<OwnedFd>, deadline::Late> {
     let root = root.to_owned();
-    let open = move || match open_in_root(
-        &root,
-        &path,
-        NAME_ONLY | OFlags::NOFOLLOW,
-        ResolveFlags::NO_SYMLINKS,
-    ) {
+    let open = move || match open_in_root(&root, &path, NAME_ONLY | OFlags::NOFOLLOW, Links::Refuse)
+    {
         Ok(file) => Some(Some(file)),
         Err(rustix::io::Errno::NOENT | rustix::io::Errno::NAMETOOLONG) => Some(None),
         Err(error) => {
@@ -115,7 +98,7 @@ pub fn read_link(link: OwnedFd) -> Option<Vec<u8>> {
 
 /// Tries what reading any of the node's files begins with.
 pub fn reach_node_root() -> std::io::Result<()> {
-    open_in_root(Path::new(NODE_ROOT), b"/", NAME_ONLY, ResolveFlags::empty())?;
+    open_in_root(Path::new(NODE_ROOT), b"/", NAME_ONLY, Links::Follow)?;
     Ok(())
 }
 

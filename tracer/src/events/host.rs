@@ -29,6 +29,12 @@ pub trait Host {
 
     fn probes(&self) -> &[ProbeStatus];
 
+    /// Whether any hook of the probe is not attached.
+    fn lacks(&self, probe: Probe) -> bool {
+        let mut hooks = self.probes().iter();
+        hooks.any(|hook| hook.probe == probe && hook.attached.is_err())
+    }
+
     /// Attaches to device-mapper if its module has been loaded since.
     fn follow_dm(&mut self);
 

@@ -6,7 +6,7 @@ pub mod fake;
 mod host;
 mod mount_paths;
 
-use tracer_model::history::{Actor, History, MountCreation, MountEvent, NamespaceCreation};
+use tracer_model::history::{Actor, History, Loss, MountCreation, MountEvent, NamespaceCreation};
 use tracer_model::{BootTime, DeviceNumber, report};
 
 use self::cgroups::RecentCgroups;
@@ -15,7 +15,7 @@ use self::mount_paths::MountPaths;
 use crate::collect::census::{directory_path, running_processes};
 use crate::collect::{self, Collector};
 use crate::kernel::event::{Event, EventKind, Mount};
-use crate::kernel::{self, Address, Probes};
+use crate::kernel::{self, Address, Probe, Probes};
 use crate::removals::{Commands, Judge, Verdicts};
 
 pub struct EventReader<H> {
@@ -33,7 +33,7 @@ pub struct EventReader<H> {
 
 impl EventReader<LiveHost> {
     pub fn attach(collector: Collector, options: kernel::Options) -> Result<Self, collect::Error> {
-        let probes = Probes::attach(&collector.kernel.layout, options)?;
+        let probes = Probes::attach(&collector.kernel, options)?;
         crate::heap::trim();
         Ok(Self::new(LiveHost(probes), collector))
     }
@@ -178,6 +178,15 @@ impl<H: Host> EventReader<H> {
             .any(|event| matches!(event.kind, EventKind::DeviceAdded(_)))
         {
             self.host.follow_dm();
+        }
+        // What no probe sees is as good as lost.
+        for (probe, loss) in [
+            (Probe::Mount, Loss::AnyMount),
+            (Probe::Release, Loss::AnyFilesystem),
+        ] {
+            if self.host.lacks(probe) {
+                self.history.lose(loss, self.host.now());
+            }
         }
         let lost = self.host.lost();
         if std::mem::replace(&mut self.lost, lost) != lost {

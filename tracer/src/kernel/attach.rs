@@ -3,17 +3,20 @@
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::path::Path;
 
 use aya::Ebpf;
 use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{FEntry, FExit, KProbe, Program, ProgramError, ProgramFd, RawTracePoint};
 use aya_obj::generated::{bpf_cmd, bpf_prog_info};
-use rustc_hash::FxHashMap;
 use strum::VariantArray as _;
 
 use super::btf::Btf;
-use super::hooks::{Hook, Probe, Problem, choose};
-use super::{Error, ProbeStatus};
+use super::error::innermost;
+use super::hooks::{Hook, Place, Probe, Prototypes};
+use super::layout::groups::Groups;
+use super::privileges::{self, CapabilitySet};
+use super::{Error, Mechanism, ProbeStatus, Problem};
 
 /// How many instances of a tracepoint's program are attached.
 ///
@@ -53,7 +56,7 @@ impl Tracepoint {
 
 /// At most how many calls of `hook` the kernel has run no program for.
 pub(super) fn skipped(object: &Ebpf, tracepoints: &[Tracepoint], hook: &Hook) -> io::Result<u64> {
-    let name = hook.program();
+    let name = hook.program;
     if let Some(tracepoint) = tracepoints.iter().find(|found| found.program == name) {
         // A call is missed only if every instance is skipped.
         let mut instances = tracepoint.instances.iter();
@@ -63,7 +66,7 @@ pub(super) fn skipped(object: &Ebpf, tracepoints: &[Tracepoint], hook: &Hook) ->
     }
     let variants = object
         .programs()
-        .filter(|(variant, _)| variant.trim_end_matches(char::is_numeric) == name);
+        .filter(|(variant, _)| variant.starts_with(name));
     // Only a loaded program has a descriptor.
     let loaded = variants.filter_map(|(_, program)| program.fd().ok());
     loaded.map(recursion_misses).sum()
@@ -113,50 +116,62 @@ where
     found.ok_or_else(|| Error::MissingHook(format!("that fits the program {name}")))
 }
 
-pub(super) fn kprobe(object: &mut Ebpf, name: &str, function: &str) -> Result<(), Error> {
+pub(super) fn kprobe(object: &mut Ebpf, name: &str, function: &str) -> Result<(), Problem> {
     let kprobe: &mut KProbe = program(object, name)?;
     // Drops the link to a module that has gone; the first time, there is nothing to unload.
     let _ = kprobe.unload();
     let attached = kprobe.load().and_then(|()| kprobe.attach(function, 0));
-    attached
-        .map(drop)
-        .map_err(|error| Error::refused(format!("a kprobe on {function}"), &error))
+    let Err(error) = attached else {
+        return Ok(());
+    };
+    let _ = kprobe.unload();
+    // Debian's and Ubuntu's kernels ask for more than the `CAP_PERFMON` that others do.
+    let is_denied = matches!(errno(&error), Some(libc::EACCES | libc::EPERM));
+    Err(
+        if is_denied && privileges::missing(CapabilitySet::SYS_ADMIN).is_some() {
+            Problem::KprobesNotPermitted
+        } else if !Path::new("/sys/bus/event_source/devices/kprobe").exists() {
+            Problem::NoKprobes
+        } else {
+            Error::refused(format!("a kprobe on {function}"), &error).into()
+        },
+    )
 }
 
-/// How many arguments each function that may be hooked takes in this kernel.
-pub(super) fn arguments(btf: &Btf) -> FxHashMap<&'static str, usize> {
-    let hooks = Probe::VARIANTS.iter().copied().flat_map(Probe::hooks);
-    let hooks = hooks.flat_map(|hook| hook.substitutes().iter().chain([hook]));
-    let functions: Vec<_> = hooks
-        .flat_map(Hook::functions)
-        .map(|&(name, _)| name)
-        .collect();
-    btf.arguments_of(&functions)
+fn errno(error: &ProgramError) -> Option<i32> {
+    innermost(error).downcast_ref::<io::Error>()?.raw_os_error()
+}
+
+pub(super) fn prototypes(btf: &Btf) -> Prototypes {
+    let hooks = Probe::VARIANTS.iter().copied().flat_map(Probe::all_hooks);
+    let functions = hooks.flat_map(|hook| hook.functions);
+    let functions: Vec<_> = functions.map(|&(name, _)| name).collect();
+    btf.with_module("dm_mod").prototypes(&functions)
 }
 
 /// All but the probe on device-mapper, which comes and goes with its module. Returns the status of
 /// each hook, and the attached tracepoints, which must be kept.
 pub(super) fn all(
     object: &mut Ebpf,
-    arguments: FxHashMap<&'static str, usize>,
+    prototypes: &Prototypes,
+    groups: &Groups,
 ) -> Result<(Vec<ProbeStatus>, Vec<Tracepoint>), Error> {
     let btf = aya::Btf::from_sys_fs().map_err(|error| Error::refused("its own BTF", &error))?;
     let mut attacher = Attacher {
         object,
         btf,
-        arguments,
+        prototypes,
         status: Vec::new(),
         tracepoints: Vec::new(),
     };
-    for probe in Probe::VARIANTS
-        .iter()
-        .copied()
-        .filter(|&probe| probe != Probe::DmRemove)
-    {
-        match attacher.each(probe, probe.hooks()) {
-            Err(Problem::Kernel(error)) if probe == Probe::FlushCommand => return Err(error),
-            // Any other probe's problem is in its status. Tracepoints have no other kind.
-            _ => {}
+    for &probe in Probe::VARIANTS {
+        if let Some(member) = probe.missing_member(groups) {
+            let problem = Err(Problem::Layout(member));
+            attacher
+                .status
+                .push(ProbeStatus::new(probe, &probe.hooks()[0], problem));
+        } else if probe != Probe::DmRemove {
+            attacher.each(probe, probe.hooks());
         }
     }
     Ok((attacher.status, attacher.tracepoints))
@@ -165,81 +180,84 @@ pub(super) fn all(
 struct Attacher<'a> {
     object: &'a mut Ebpf,
     btf: aya::Btf,
-    arguments: FxHashMap<&'static str, usize>,
+    prototypes: &'a Prototypes,
     status: Vec<ProbeStatus>,
     tracepoints: Vec<Tracepoint>,
 }
 
 impl Attacher<'_> {
-    /// Stops at the first that fails, so that no start is recorded without its end.
-    fn each(&mut self, probe: Probe, hooks: &[Hook]) -> Result<(), Problem> {
-        for hook in hooks {
-            match self.one(hook) {
-                Ok(symbol) => self.status.push(ProbeStatus {
-                    probe,
-                    symbol,
-                    problem: None,
-                }),
-                Err(error) if !hook.substitutes().is_empty() => {
-                    tracing::debug!(%error, hook = hook.symbol(), "attaching its substitutes");
-                    self.each(probe, hook.substitutes())?;
-                }
-                Err(error) => {
-                    self.status.push(ProbeStatus {
-                        probe,
-                        symbol: hook.symbol(),
-                        problem: Some(error.to_string()),
-                    });
-                    return Err(error);
-                }
+    /// Stops at the first that fails, so that no start is recorded without its end. Returns whether
+    /// none did.
+    fn each(&mut self, probe: Probe, hooks: &[Hook]) -> bool {
+        hooks.iter().all(|hook| match self.one(hook) {
+            Err(problem) if !hook.substitutes.is_empty() && !problem.is_expected() => {
+                tracing::debug!(%problem, hook = hook.symbol(), "attaching its substitutes");
+                self.each(probe, hook.substitutes)
             }
-        }
-        Ok(())
+            result => {
+                let is_attached = result.is_ok();
+                self.status.push(ProbeStatus::new(probe, hook, result));
+                is_attached
+            }
+        })
     }
 
-    /// Returns the symbol that it is attached to.
-    fn one(&mut self, hook: &Hook) -> Result<&'static str, Problem> {
-        let choose = |name| choose(name, hook.functions(), &self.arguments);
-        let (symbol, attached) = match *hook {
-            Hook::Tracepoint {
-                program: name,
-                name: symbol,
-            } => {
-                let program: &mut RawTracePoint = program(self.object, name)?;
-                let attached = Tracepoint::attach(program, name, symbol);
-                (
-                    symbol,
-                    attached.map(|attached| self.tracepoints.push(attached)),
-                )
-            }
-            Hook::Entry { program: name, .. } => {
-                let (symbol, name) = choose(name)?;
-                let program: &mut FEntry = program(self.object, &name)?;
-                (
-                    symbol,
-                    program
-                        .load(symbol, &self.btf)
-                        .and_then(|()| program.attach().map(drop)),
-                )
-            }
-            Hook::Exit { program: name, .. } => {
-                let (symbol, name) = choose(name)?;
-                let program: &mut FExit = program(self.object, &name)?;
-
-                (
-                    symbol,
-                    program
-                        .load(symbol, &self.btf)
-                        .and_then(|()| program.attach().map(drop)),
-                )
-            }
-            Hook::Kprobe { program, function } => {
-                kprobe(self.object, program, function)?;
-                return Ok(function);
-            }
+    /// Returns the symbol that it is attached to, and how.
+    fn one(&mut self, hook: &Hook) -> Result<(&'static str, Mechanism), Problem> {
+        let refused = |symbol, error: ProgramError| {
+            Problem::from(Error::refused(format!("a probe on {symbol}"), &error))
         };
-        attached
-            .map(|()| symbol)
-            .map_err(|error| Error::refused(format!("a probe on {symbol}"), &error).into())
+        if hook.place == Place::Tracepoint {
+            let (name, symbol) = (hook.program, hook.symbol());
+            let attached = Tracepoint::attach(program(self.object, name)?, name, symbol);
+            self.tracepoints
+                .push(attached.map_err(|error| refused(symbol, error))?);
+            return Ok((symbol, Mechanism::Tracepoint));
+        }
+        let (symbol, name) = hook.choose(self.prototypes)?;
+        let Err(error) = self.trampoline(hook.place, &name, symbol)? else {
+            return Ok((symbol, Mechanism::Fentry));
+        };
+        // The kernel's own `ENOTSUPP`, which has no name outside it, is 524.
+        let is_unsupported = matches!(errno(&error), Some(524 | libc::EOPNOTSUPP));
+        if !is_unsupported && !hook.substitutes.is_empty() {
+            return Err(refused(symbol, error));
+        }
+        tracing::debug!(%error, symbol, "attaching kprobes instead");
+        match self.kprobes(hook, symbol) {
+            Ok(()) => Ok((symbol, Mechanism::Kprobe)),
+            Err(problem) if is_unsupported => Err(problem),
+            Err(_) => Err(refused(symbol, error)),
+        }
+    }
+
+    fn trampoline(
+        &mut self,
+        place: Place,
+        name: &str,
+        symbol: &str,
+    ) -> Result<Result<(), ProgramError>, Error> {
+        macro_rules! attach {
+            ($kind:ty) => {{
+                let program: &mut $kind = program(self.object, name)?;
+                let attached = program
+                    .load(symbol, &self.btf)
+                    .and_then(|()| program.attach());
+                // It may not even have been loaded.
+                attached.map(drop).inspect_err(|_| drop(program.unload()))
+            }};
+        }
+        Ok(if place == Place::Entry {
+            attach!(FEntry)
+        } else {
+            attach!(FExit)
+        })
+    }
+
+    fn kprobes(&mut self, hook: &Hook, symbol: &str) -> Result<(), Problem> {
+        if hook.place == Place::Exit {
+            kprobe(self.object, &format!("{}_kretprobe", hook.program), symbol)?;
+        }
+        kprobe(self.object, &format!("{}_kprobe", hook.program), symbol)
     }
 }

@@ -1,4 +1,4 @@
-//! Member offsets and function prototypes from the kernel's BTF.
+//! Members and function prototypes from the kernel's BTF.
 //!
 //! aya keeps members private, and the crates that expose them build an object for each of some
 //! 150,000 types. This keeps the raw bytes and an index, which is what lets a lone `why` be quick.
@@ -6,13 +6,14 @@
 //! The format, with `BTF_MAGIC`, each `BTF_KIND_*`, `btf_header`, `btf_type` and `btf_member`, is in
 //! <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/btf.h>.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
 use rustc_hash::FxHashMap;
 
 use super::Error;
-use super::layout::Types;
+use super::layout::{Member, Types};
 use tracer_model::until_nul;
 
 const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
@@ -20,9 +21,15 @@ const MAGIC: u16 = 0xeb9f;
 /// The most types that one look-up visits. Only a cycle, which is damage, needs more.
 const MAX_STEPS: u32 = 256;
 
+const INT: u32 = 1;
+const POINTER: u32 = 2;
+const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const ENUM: u32 = 6;
+const FORWARD: u32 = 7;
 const FUNC: u32 = 12;
+const ENUM64: u32 = 19;
 /// typedef, volatile, const, restrict and type tag: other names for the type that they refer to.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 
@@ -43,7 +50,6 @@ struct Part {
 struct Type<'a> {
     name: u32,
     kind: u32,
-    count: usize,
     size_or_target: u32,
     rest: &'a [u8],
 }
@@ -68,7 +74,6 @@ impl<'a> Type<'a> {
         Some(Self {
             name,
             kind,
-            count,
             size_or_target,
             rest: bytes.get(..length)?,
         })
@@ -146,22 +151,68 @@ impl Btf {
         Ok(self)
     }
 
-    /// How many arguments each of these functions takes, if the kernel has it.
-    pub fn arguments_of<'a>(&self, functions: &[&'a str]) -> FxHashMap<&'a str, usize> {
+    /// The prototype of each of these functions that the kernel has, as in `vfsmount, int -> int`.
+    /// A pointer to a structure has that one's name, and any other is a `pointer`.
+    pub fn prototypes<'a>(&self, functions: &[&'a str]) -> FxHashMap<&'a str, String> {
         let all = (1..)
             .map_while(|id| self.get(id))
             .filter(|found| found.kind == FUNC);
-        let mut counts = FxHashMap::default();
+        let mut prototypes = FxHashMap::default();
         for function in all {
             let name = self.string(function.name).map(|(_, name)| name);
             let wanted = functions
                 .iter()
                 .find(|wanted| Some(wanted.as_bytes()) == name);
             if let Some((name, prototype)) = wanted.zip(self.get(function.size_or_target)) {
-                counts.entry(*name).or_insert(prototype.count);
+                let arguments = prototype.rest.chunks_exact(8);
+                let arguments =
+                    arguments.map(|argument| self.describe((&argument[4..]).get_u32_ne()));
+                let arguments = arguments.collect::<Vec<_>>().join(", ");
+                let result = self.describe(prototype.size_or_target);
+                prototypes
+                    .entry(*name)
+                    .or_insert(format!("{arguments} -> {result}"));
             }
         }
-        counts
+        prototypes
+    }
+
+    fn describe(&self, id: u32) -> Cow<'_, str> {
+        let Some(found) = self.plain(id) else {
+            return "void".into();
+        };
+        match found.kind {
+            INT | ENUM | ENUM64 => "int".into(),
+            POINTER => self
+                .plain(found.size_or_target)
+                .filter(|target| [STRUCT, FORWARD].contains(&target.kind))
+                .and_then(|target| self.string(target.name))
+                .map_or("pointer".into(), |(_, name)| String::from_utf8_lossy(name)),
+            _ => "structure".into(),
+        }
+    }
+
+    /// The type behind any other names for it.
+    fn plain(&self, id: u32) -> Option<Type<'_>> {
+        std::iter::successors(self.get(id), |alias| self.get(alias.size_or_target))
+            .take(MAX_STEPS as usize)
+            .find(|found| !ALIASES.contains(&found.kind))
+    }
+
+    fn size(&self, mut id: u32) -> Option<u32> {
+        let mut count = 1_u32;
+        for _ in 0..MAX_STEPS {
+            let mut found = self.plain(id)?;
+            match found.kind {
+                POINTER => return count.checked_mul(8),
+                ARRAY => {
+                    id = found.rest.get_u32_ne();
+                    count = count.checked_mul((&found.rest[4..]).get_u32_ne())?;
+                }
+                _ => return count.checked_mul(found.size_or_target),
+            }
+        }
+        None
     }
 
     fn string(&self, offset: u32) -> Option<(&Bytes, &[u8])> {
@@ -191,41 +242,41 @@ impl Btf {
         None
     }
 
-    /// The byte offset and type of a member, also one inside a nameless struct or union.
-    fn member(&self, id: u32, name: &str, steps: &mut u32) -> Option<(u32, u32)> {
+    /// The byte offset and type of a member, also one inside a nameless struct or union. A bit
+    /// field has no type here.
+    fn inner(&self, id: u32, name: &str, steps: &mut u32) -> Option<(u32, u32)> {
         *steps += 1;
-        let outer = self.get(id).filter(|_| *steps < MAX_STEPS)?;
-        if ALIASES.contains(&outer.kind) {
-            return self.member(outer.size_or_target, name, steps);
-        }
+        let outer = self.plain(id).filter(|_| *steps < MAX_STEPS)?;
         if ![STRUCT, UNION].contains(&outer.kind) {
             return None;
         }
         outer.rest.chunks_exact(12).find_map(|mut member| {
             let (member_name, member_type) = (member.get_u32_ne(), member.get_u32_ne());
             // The top byte is the width of a bit field.
-            let offset = (member.get_u32_ne() & 0xff_ffff) / 8;
+            let place = member.get_u32_ne();
+            let (offset, is_bit_field) = ((place & 0xff_ffff) / 8, place >> 24 != 0);
             if member_name == 0 {
-                let (inner, found) = self.member(member_type, name, steps)?;
+                let (inner, found) = self.inner(member_type, name, steps)?;
                 Some((offset + inner, found))
             } else {
                 self.is_named(member_name, name)
-                    .then_some((offset, member_type))
+                    .then_some((offset, if is_bit_field { 0 } else { member_type }))
             }
         })
     }
 }
 
 impl Types for Btf {
-    fn offset(&self, path: &str) -> Option<u32> {
+    fn member(&self, path: &str) -> Option<Member> {
         let mut names = path.split('.');
         let name = names.next()?.as_bytes();
         let outermost = *self.parts.iter().find_map(|part| part.structs.get(name))?;
-        let (offset, _) = names.try_fold((0, outermost), |(offset, id), name| {
-            let (inner, found) = self.member(id, name, &mut 0)?;
+        let (offset, id) = names.try_fold((0, outermost), |(offset, id), name| {
+            let (inner, found) = self.inner(id, name, &mut 0)?;
             Some((offset + inner, found))
         })?;
-        Some(offset)
+        let size = Some(self.size(id).unwrap_or(0));
+        Some(Member { offset, size })
     }
 }
 
@@ -249,6 +300,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::kernel::layout::find;
 
     fn encode(types: &[u32], strings: &[u8]) -> Vec<u8> {
         let length = u32::try_from(types.len() * 4).unwrap();
@@ -285,9 +337,40 @@ mod tests {
         assert_eq!(btf.offset("outer.b"), Some(8));
         assert_eq!(btf.offset("outer.c"), None);
         assert_eq!(
-            Vec::from_iter(btf.arguments_of(&["f", "outer"])),
-            [("f", 2)]
+            Vec::from_iter(btf.prototypes(&["f", "outer"])),
+            [("f", "int, int -> void".to_owned())]
         );
+    }
+
+    #[test]
+    fn a_member_of_another_size_is_not_taken() {
+        let btf = Btf::default().extended(&sample().into()).unwrap();
+        assert_eq!(find!(&btf, 4 = "outer.b"), Some(8));
+        assert_eq!(find!(&btf, 8 = "outer.b"), None);
+        assert_eq!(find!(&btf, 16 = "outer.b|outer"), Some(0));
+    }
+
+    #[test]
+    fn an_array_is_as_large_as_all_its_elements_and_a_bit_field_has_no_size() {
+        let types: [&[u32]; 3] = [
+            &[0, INT << 24, 4, 32],
+            &[0, ARRAY << 24, 0, 1, 1, 5],
+            &[
+                1,
+                1 << 31 | STRUCT << 24 | 2,
+                24,
+                3,
+                2,
+                0,
+                5,
+                1,
+                3 << 24 | 0xa0,
+            ],
+        ];
+        let bytes = encode(&types.concat(), b"\0s\0a\0b\0");
+        let btf = Btf::default().extended(&bytes.into()).unwrap();
+        let size = |path| btf.member(path).unwrap().size;
+        assert_eq!([size("s.a"), size("s.b")], [Some(20), Some(0)]);
     }
 
     #[test]

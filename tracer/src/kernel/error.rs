@@ -12,7 +12,7 @@ pub enum Error {
 
     #[error(
         "cannot read the kernel's BTF at {path}: {cause}. \
-         Use Linux 5.10 or later built with CONFIG_DEBUG_INFO_BTF, with /sys mounted"
+         Use Linux 5.10 or later, or RHEL 8.5 or later, built with CONFIG_DEBUG_INFO_BTF, with /sys mounted"
     )]
     NoBtf {
         path: &'static str,
@@ -22,10 +22,15 @@ pub enum Error {
     #[error("the kernel's BTF is unusable: {0}. Use a kernel built with CONFIG_DEBUG_INFO_BTF")]
     BadBtf(&'static str),
 
-    #[error("this kernel is not supported: its BTF has no {0}. Use Linux 5.10 or later")]
+    #[error(
+        "this kernel is not supported: its BTF has no {0} in a form that is known. \
+         Use Linux 5.10 or later, or RHEL 8.5 or later, and the newest busymount"
+    )]
     MissingMember(&'static str),
 
-    #[error("this kernel has no function {0} to attach to. Use Linux 5.10 or later")]
+    #[error(
+        "this kernel has no function {0} to attach to. Upgrade busymount, or report this kernel's version"
+    )]
     MissingHook(String),
 
     #[error("the kernel refused {what}: {cause}. {remedy}")]
@@ -36,12 +41,16 @@ pub enum Error {
     },
 }
 
+pub(super) fn innermost<'a>(error: &'a (dyn StdError + 'static)) -> &'a (dyn StdError + 'static) {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.last().unwrap_or(error)
+}
+
 impl Error {
     /// Keeps only the innermost cause: aya's outer messages carry whole verifier logs.
     pub(super) fn refused(what: impl Into<String>, error: &(dyn StdError + 'static)) -> Self {
         tracing::debug!(%error, "the kernel's full answer");
-        let innermost = std::iter::successors(Some(error), |&error| error.source()).last();
-        let innermost = innermost.unwrap_or(error);
+        let innermost = innermost(error);
         let denied = innermost
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
@@ -49,9 +58,10 @@ impl Error {
             "Kernel lockdown is in confidentiality mode: boot with lockdown=integrity"
         } else if denied {
             "Run as root on the node itself, and allow bpf() in seccomp, AppArmor and SELinux; \
+             under CRI-O before 1.31, set seccompProfile.type to Unconfined; \
              before Linux 5.11, add CAP_SYS_RESOURCE"
         } else {
-            "Use Linux 5.10 or later with BPF tracing; --log.level debug shows the full answer"
+            "Use Linux 5.10 or later, or RHEL 8.5 or later, with BPF tracing; --log.level debug shows the full answer"
         };
         let cause = innermost
             .to_string()

@@ -8,7 +8,6 @@ use super::{Address, Kernel, Pointer};
 const SLOTS: u64 = 64;
 const INTERNAL: u64 = 2;
 const MAX_DEPTH: usize = 11;
-const PAGE: u64 = 4096;
 // <https://github.com/torvalds/linux/blob/v6.12/fs/ext4/ext4.h>
 const EXT4_FLAGS_SHUTDOWN: u64 = 1 << 1;
 // <https://github.com/torvalds/linux/blob/v6.12/fs/xfs/xfs_mount.h>
@@ -50,8 +49,9 @@ impl Kernel {
     /// What a FUSE filesystem shares with its daemon's descriptor. Where there is no BTF for the
     /// module, that is the first member of both: <https://github.com/torvalds/linux/blob/v5.10/fs/fuse/fuse_i.h>.
     pub fn fuse_connection(&self, superblock: Address) -> Option<Address> {
-        let connection = self.pointer(superblock, &[self.layout.superblock_info, 0])?;
-        self.pointer(connection, self.modules.fuse().channel.as_slice())
+        let fuse = self.modules.fuse();
+        let way = [self.layout.superblock_info, fuse.connection.unwrap_or(0)];
+        self.pointer(self.pointer(superblock, &way)?, fuse.channel.as_slice())
     }
 
     /// What a request to the daemon of this FUSE filesystem points to.
@@ -87,10 +87,11 @@ impl Kernel {
 
     /// Whether the page cache of the filesystem's device has yet to write the page at `offset`.
     pub fn is_dirty_on_device(&self, superblock: Address, offset: u64) -> Option<bool> {
-        let (layout, index) = (&self.layout, offset / PAGE);
+        let (layout, members) = (&self.layout, self.layout.groups.page_cache.get()?);
+        let index = offset / rustix::param::page_size() as u64;
         let bdev = self.pointer(superblock, &[layout.superblock_bdev])?;
         let cache = bdev.member(layout.bdev_inode + layout.inode_data);
-        let [mut entry] = self.row(cache, [layout.cache_head?])?;
+        let [mut entry] = self.row(cache, [members.cache_head])?;
         for depth in 0..MAX_DEPTH {
             if entry.0 & 3 != INTERNAL {
                 // Its slot has the mark. A cache of one page has no node to say either way.
@@ -98,12 +99,12 @@ impl Kernel {
             }
             let node = Address(entry.0 - INTERNAL);
             // The first of a node's marks is the page cache's for dirty entries.
-            let [shift, dirty] = self.row(node, [layout.node_shift?, layout.node_marks?])?;
+            let [shift, dirty] = self.row(node, [members.node_shift, members.node_marks])?;
             let mut slot = index.checked_shr(shift.u8().into())?;
             if depth == 0 && slot >= SLOTS {
                 return Some(false);
             }
-            let slots = self.array(node.member(layout.node_slots?), SLOTS.try_into().ok()?);
+            let slots = self.array(node.member(members.node_slots), SLOTS.try_into().ok()?);
             let at = |slot| slots.get(usize::try_from(slot % SLOTS).ok()?).copied();
             entry = at(slot)?;
             if entry.0 & 3 == INTERNAL && entry.0 >> 2 < SLOTS {

@@ -4,8 +4,10 @@
 
 use rustc_hash::FxHashMap;
 use strum::{IntoStaticStr, VariantArray};
+use tracer_ebpf::hook::HookId;
 
-use super::Error;
+use super::layout::groups::{Group, Groups};
+use super::{Error, Problem};
 
 /// One kind of knowledge, for which all of its hooks must be attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
@@ -21,48 +23,62 @@ pub enum Probe {
     Open,
 }
 
-/// A kernel function, and the numbers of arguments that its program was written for. A program
-/// reads arguments and the result by position, so with any other number it would read wrong data.
-pub(super) type Function = (&'static str, &'static [usize]);
+/// A kernel function, and the prototypes that its program was written for, as
+/// [`super::btf::Btf::prototypes`] has them. `_` is anything. A program reads arguments and the
+/// result by position, so with any other it would read wrong data.
+pub(super) type Function = (&'static str, &'static [&'static str]);
 
-/// Why a hook is not attached.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Problem {
-    #[error(transparent)]
-    Kernel(#[from] Error),
-
-    #[error(
-        "this kernel's {function} has {found} arguments, and busymount can read it only with {}. \
-         Upgrade busymount, or report this kernel's version",
-        expected.iter().map(usize::to_string).collect::<Vec<_>>().join(" or ")
-    )]
-    Arguments {
-        function: &'static str,
-        found: usize,
-        expected: &'static [usize],
-    },
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    Tracepoint,
+    /// By fentry with the program `NAME`, or else by `NAME_kprobe`.
+    Entry,
+    /// By fexit with `NAME_N` for N arguments, or else by `NAME_kprobe` and `NAME_kretprobe`.
+    Exit,
+    /// By a kprobe or kretprobe, since a module may have no BTF.
+    InModule,
 }
 
-pub(super) enum Hook {
-    Tracepoint {
-        program: &'static str,
-        name: &'static str,
-    },
-    /// The first of the functions that this kernel has.
-    Entry {
-        program: &'static str,
-        functions: &'static [Function],
-    },
-    /// As `Entry`. A program named `x_` has a variant `x_N` for a function of N arguments.
-    Exit {
-        program: &'static str,
-        functions: &'static [Function],
-    },
-    Kprobe {
-        program: &'static str,
-        function: &'static str,
-    },
+#[derive(Debug)]
+pub(super) struct Hook {
+    pub id: HookId,
+    pub place: Place,
+    pub program: &'static str,
+    /// It takes the first of these that the kernel has.
+    pub functions: &'static [Function],
+    /// The hooks that together see the same, for where this one cannot be attached.
+    pub substitutes: &'static [Self],
 }
+
+const fn hook(
+    id: HookId,
+    place: Place,
+    program: &'static str,
+    functions: &'static [Function],
+) -> Hook {
+    Hook {
+        id,
+        place,
+        program,
+        functions,
+        substitutes: &[],
+    }
+}
+
+/// The kernel's function for a system call, which has the caller's registers.
+macro_rules! system_call {
+    ($name:literal) => {
+        (
+            cfg_select! {
+                target_arch = "aarch64" => concat!("__arm64_sys_", $name),
+                _ => concat!("__x64_sys_", $name),
+            },
+            &["_ -> int"],
+        )
+    };
+}
+
+const SECURITY_UMOUNT: &[Function] = &[("security_sb_umount", &["vfsmount, int -> _"])];
 
 impl Probe {
     /// What goes unseen without it.
@@ -79,220 +95,199 @@ impl Probe {
         }
     }
 
-    /// The hook that ends a pair comes first, so that no start is left without its end.
-    pub(super) fn hooks(self) -> &'static [Hook] {
-        use Hook::{Entry, Exit, Kprobe, Tracepoint};
-        match self {
-            Self::FlushCommand => &[
-                Tracepoint {
-                    program: "command_ended",
-                    name: "sched_process_exit",
-                },
-                Tracepoint {
-                    program: "command_started",
-                    name: "sched_process_exec",
-                },
-            ],
-            Self::DoUmount => &[
-                Exit {
-                    program: "unmount_done",
-                    functions: &[("path_umount", &[2])],
-                },
-                Entry {
-                    program: "unmount_asked",
-                    functions: &[("security_sb_umount", &[2])],
-                },
-            ],
-            Self::CopyMntNs => &[
-                Exit {
-                    program: "namespace_copied",
-                    functions: &[("copy_mnt_ns", &[4])],
-                },
-                Entry {
-                    program: "namespace_put",
-                    functions: &[("put_mnt_ns", &[1])],
-                },
-            ],
-            Self::DmRemove => &[
-                Kprobe {
-                    program: "removal_decided",
-                    function: "dm_lock_for_deletion",
-                },
-                Kprobe {
-                    program: "sweep_started",
-                    function: "dm_hash_remove_all",
-                },
-                Kprobe {
-                    program: "removal_asked",
-                    function: "dev_remove",
-                },
-            ],
-            Self::Mount => &[
-                Exit {
-                    program: "attached_",
-                    functions: &[("attach_recursive_mnt", &[2, 3, 4])],
-                },
-                Exit {
-                    program: "tree_got",
-                    functions: &[("vfs_get_tree", &[1])],
-                },
-            ],
-            Self::Release => &[Exit {
-                program: "released",
-                functions: &[("generic_shutdown_super", &[1])],
-            }],
-            Self::Device => &[
-                Exit {
-                    program: "disk_gone",
-                    functions: &[("del_gendisk", &[1])],
-                },
-                Entry {
-                    program: "disk_added",
-                    functions: &[("__device_add_disk", &[4]), ("device_add_disk", &[3])],
-                },
-            ],
-            Self::Open => &[
-                Exit {
-                    program: "closed",
-                    functions: &[("blkdev_release", &[2]), ("blkdev_close", &[2])],
-                },
-                Exit {
-                    program: "opened",
-                    functions: &[("blkdev_open", &[2])],
-                },
-                Exit {
-                    program: "claimed_",
-                    functions: &[("bd_prepare_to_claim", &[2, 3])],
-                },
-            ],
+    /// Whether the agent scans the node more often without it, for the changes that it would tell of.
+    pub fn is_replaced_by_polling(self) -> bool {
+        matches!(
+            self,
+            Self::DoUmount | Self::CopyMntNs | Self::Mount | Self::Release
+        )
+    }
+
+    /// What a message says of its absence.
+    pub fn cost(self) -> String {
+        let polling = ". The agent polls the node instead";
+        let polling = if self.is_replaced_by_polling() {
+            polling
+        } else {
+            ""
+        };
+        format!("Unseen without it: {}{polling}", self.purpose())
+    }
+
+    /// The member that it needs and that this kernel's BTF does not have.
+    pub(super) fn missing_member(self, groups: &Groups) -> Option<&'static str> {
+        match (self, &groups.commands, &groups.mount_contexts) {
+            (Self::FlushCommand, &Group::Unreadable(member), _)
+            | (Self::Mount, _, &Group::Unreadable(member)) => Some(member),
+            _ => None,
         }
     }
+
+    /// The hook that ends a pair comes first, so that no start is left without its end.
+    #[rustfmt::skip]
+    pub(super) fn hooks(self) -> &'static [Hook] {
+        use HookId as Id;
+        use Place::{Entry, Exit, InModule, Tracepoint};
+        match self {
+            Self::FlushCommand => const { &[
+                hook(Id::CommandEnded, Tracepoint, "command_ended", &[("sched_process_exit", &[])]),
+                hook(Id::CommandStarted, Tracepoint, "command_started", &[("sched_process_exec", &[])]),
+            ] },
+            Self::DoUmount => const { &[
+                Hook {
+                    // RHEL 8 has no `path_umount`.
+                    substitutes: const { &[
+                        hook(Id::UnmountReturned, Exit, "unmount_returned",
+                            &[("ksys_umount", &["_, _ -> int"]), system_call!("umount")]),
+                        hook(Id::UnmountNoted, Entry, "unmount_noted", SECURITY_UMOUNT),
+                    ] },
+                    ..hook(Id::UnmountDone, Exit, "unmount_done", &[("path_umount", &["path, _ -> int"])])
+                },
+                hook(Id::UnmountAsked, Entry, "unmount_asked", SECURITY_UMOUNT),
+            ] },
+            Self::CopyMntNs => const { &[
+                hook(Id::NamespaceCopied, Exit, "namespace_copied",
+                    &[("copy_mnt_ns", &["int, mnt_namespace, _, _ -> mnt_namespace"])]),
+                hook(Id::NamespacePut, Entry, "namespace_put", &[("put_mnt_ns", &["mnt_namespace -> _"])]),
+            ] },
+            Self::DmRemove => const { &[
+                hook(Id::RemovalDecided, InModule, "removal_decided",
+                    &[("dm_lock_for_deletion", &["_, _, _ -> int"])]),
+                hook(Id::SweepStarted, InModule, "sweep_started", &[("dm_hash_remove_all", &[])]),
+                hook(Id::RemovalAsked, InModule, "removal_asked", &[("dev_remove", &["_, dm_ioctl, _ -> _"])]),
+            ] },
+            Self::Mount => const { &[
+                Hook {
+                    substitutes: const { &[
+                        hook(Id::Grafted, Exit, "grafted",
+                            &[("graft_tree", &["mount, _ -> int", "mount, _, _ -> int"])]),
+                        hook(Id::MoveDone, Exit, "move_done", &[system_call!("move_mount")]),
+                        hook(Id::MoveAsked, Entry, "move_asked", &[("security_move_mount", &["path, _ -> _"])]),
+                    ] },
+                    ..hook(Id::Attached, Exit, "attached", &[(
+                        "attach_recursive_mnt",
+                        &["mount, _ -> int", "mount, _, _ -> int", "mount, _, _, _ -> int"],
+                    )])
+                },
+                hook(Id::TreeGot, Exit, "tree_got", &[("vfs_get_tree", &["fs_context -> int"])]),
+            ] },
+            Self::Release => const { &[
+                hook(Id::Released, Exit, "released", &[("generic_shutdown_super", &["super_block -> _"])]),
+            ] },
+            Self::Device => const { &[
+                hook(Id::DiskGone, Exit, "disk_gone", &[("del_gendisk", &["gendisk -> _"])]),
+                hook(Id::DiskAdded, Entry, "disk_added", &[
+                    ("__device_add_disk", &["_, gendisk, _, _ -> _"]),
+                    ("device_add_disk", &["_, gendisk, _ -> _"]),
+                ]),
+            ] },
+            Self::Open => const { &[
+                hook(Id::Closed, Exit, "closed",
+                    &[("blkdev_release", &["inode, file -> _"]), ("blkdev_close", &["inode, file -> _"])]),
+                hook(Id::Opened, Exit, "opened", &[("blkdev_open", &["inode, file -> int"])]),
+                hook(Id::Claimed, Exit, "claimed",
+                    &[("bd_prepare_to_claim", &["block_device, _ -> int", "block_device, _, _ -> int"])]),
+            ] },
+        }
+    }
+
+    /// Its hooks and their substitutes.
+    pub(super) fn all_hooks(self) -> impl Iterator<Item = &'static Hook> {
+        let hooks = self.hooks().iter();
+        hooks.flat_map(|hook| hook.substitutes.iter().chain([hook]))
+    }
 }
+
+/// By name, those of the hooked functions that the kernel's BTF has.
+pub(super) type Prototypes = FxHashMap<&'static str, String>;
 
 impl Hook {
-    /// The hooks that together see the same, for where this one cannot be attached.
-    pub(super) fn substitutes(&self) -> &'static [Self] {
-        match self.symbol() {
-            "attach_recursive_mnt" => &[
-                Self::Exit {
-                    program: "grafted_",
-                    functions: &[("graft_tree", &[2, 3])],
-                },
-                Self::Exit {
-                    program: "move_done",
-                    functions: &[("__x64_sys_move_mount", &[1])],
-                },
-                Self::Entry {
-                    program: "move_asked",
-                    functions: &[("security_move_mount", &[2])],
-                },
-            ],
-            _ => &[],
-        }
-    }
-
-    /// The name of its program, without the number of a variant.
-    pub(super) fn program(&self) -> &'static str {
-        match self {
-            Self::Tracepoint { program, .. }
-            | Self::Entry { program, .. }
-            | Self::Exit { program, .. }
-            | Self::Kprobe { program, .. } => program,
-        }
-    }
-
-    /// The kernel functions whose prototypes decide how it attaches.
-    pub(super) fn functions(&self) -> &'static [Function] {
-        match self {
-            Self::Tracepoint { .. } | Self::Kprobe { .. } => &[],
-            Self::Entry { functions, .. } | Self::Exit { functions, .. } => functions,
-        }
-    }
     /// The kernel symbol that it prefers.
-    pub(super) fn symbol(&self) -> &'static str {
-        match self {
-            Self::Tracepoint { name: symbol, .. }
-            | Self::Kprobe {
-                function: symbol, ..
-            } => symbol,
-            Self::Entry { functions, .. } | Self::Exit { functions, .. } => functions[0].0,
+    pub fn symbol(&self) -> &'static str {
+        self.functions[0].0
+    }
+
+    /// The first of its functions that the kernel has, and the program for fentry or fexit.
+    pub fn choose(&self, prototypes: &Prototypes) -> Result<(&'static str, String), Problem> {
+        let mut functions = self.functions.iter();
+        let present =
+            functions.find_map(|&(name, expected)| Some((name, expected, prototypes.get(name)?)));
+        let Some((function, expected, found)) = present else {
+            let names: Vec<_> = self.functions.iter().map(|&(name, _)| name).collect();
+            return Err(Error::MissingHook(names.join(" or ")).into());
+        };
+        // A program that reads no argument takes any prototype.
+        if !expected.is_empty() && !expected.iter().any(|pattern| fits(pattern, found)) {
+            let found = found.clone();
+            return Err(Problem::Prototype {
+                function,
+                found,
+                expected,
+            });
         }
+        let program = match self.place {
+            Place::Exit => format!("{}_{}", self.program, types(found).count() - 1),
+            _ => self.program.to_owned(),
+        };
+        Ok((function, program))
     }
 }
 
-/// The first of `functions` that the kernel has, and the variant of `program` that fits it.
-/// `arguments` has the number of arguments of each function in the kernel's BTF.
-pub(super) fn choose(
-    program: &str,
-    functions: &[Function],
-    arguments: &FxHashMap<&str, usize>,
-) -> Result<(&'static str, String), Problem> {
-    let present = functions
-        .iter()
-        .find_map(|&(function, expected)| Some((function, expected, *arguments.get(function)?)));
-    let Some((function, expected, found)) = present else {
-        let names: Vec<_> = functions.iter().map(|&(name, _)| name).collect();
-        return Err(Error::MissingHook(names.join(" or ")).into());
-    };
-    if !expected.contains(&found) {
-        return Err(Problem::Arguments {
-            function,
-            found,
-            expected,
-        });
-    }
-    let variant = if program.ends_with('_') {
-        format!("{program}{found}")
-    } else {
-        program.to_owned()
-    };
-    Ok((function, variant))
+/// Of the arguments, and then of the result.
+fn types(prototype: &str) -> impl Iterator<Item = &str> {
+    prototype
+        .split([',', ' ', '-', '>'])
+        .filter(|word| !word.is_empty())
+}
+
+fn fits(pattern: &str, prototype: &str) -> bool {
+    let mut pairs = types(pattern).zip(types(prototype));
+    types(pattern).count() == types(prototype).count()
+        && pairs.all(|(wanted, found)| wanted == "_" || wanted == found)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The program and functions of every fentry and fexit hook.
-    fn function_hooks() -> impl Iterator<Item = (&'static str, &'static [Function])> {
-        let hooks = Probe::VARIANTS.iter().copied().flat_map(Probe::hooks);
-        let hooks = hooks.flat_map(|hook| hook.substitutes().iter().chain([hook]));
-        hooks.filter_map(|hook| match *hook {
-            Hook::Entry { program, functions } | Hook::Exit { program, functions } => {
-                Some((program, functions))
-            }
-            Hook::Tracepoint { .. } | Hook::Kprobe { .. } => None,
-        })
+    fn all() -> impl Iterator<Item = &'static Hook> {
+        Probe::VARIANTS.iter().copied().flat_map(Probe::all_hooks)
     }
 
-    fn choice(program: &str, kernel: &[(&str, usize)]) -> Result<(&'static str, String), String> {
-        let (_, functions) = function_hooks().find(|&(name, _)| name == program).unwrap();
-        choose(program, functions, &kernel.iter().copied().collect())
+    fn choice(
+        id: HookId,
+        kernel: &[(&'static str, &str)],
+    ) -> Result<(&'static str, String), String> {
+        let kernel = kernel.iter().map(|&(name, it)| (name, it.to_owned()));
+        let hook = all().find(|hook| hook.id == id).unwrap();
+        hook.choose(&kernel.collect())
             .map_err(|problem| problem.to_string())
     }
 
     #[test]
-    fn another_number_of_arguments_is_a_problem() {
-        assert!(choice("namespace_copied", &[("copy_mnt_ns", 4)]).is_ok());
+    fn another_number_or_type_of_arguments_is_a_problem() {
+        let done = |prototype| choice(HookId::UnmountDone, &[("path_umount", prototype)]);
+        assert_eq!(done("path, int -> int").unwrap().1, "unmount_done_2");
         assert_eq!(
-            choice("namespace_copied", &[("copy_mnt_ns", 5)]).unwrap_err(),
-            "this kernel's copy_mnt_ns has 5 arguments, and busymount can read it only with 4. \
-             Upgrade busymount, or report this kernel's version"
+            done("mount, int -> int").unwrap_err(),
+            "this kernel's path_umount is (mount, int -> int), and busymount can read it only as \
+             (path, _ -> int). Upgrade busymount, or report this kernel's version"
         );
-        let problem = choice("claimed_", &[("bd_prepare_to_claim", 4)]).unwrap_err();
-        assert!(problem.contains("only with 2 or 3."), "{problem}");
+        assert!(done("path, int, int -> int").is_err());
+        assert!(done("path, int -> void").is_err());
     }
 
     #[test]
-    fn each_function_of_a_hook_has_its_own_number_of_arguments() {
-        let both = [("device_add_disk", 3), ("__device_add_disk", 4)];
-        assert_eq!(choice("disk_added", &both).unwrap().0, "__device_add_disk");
-        assert_eq!(
-            choice("disk_added", &both[..1]).unwrap().0,
-            "device_add_disk"
-        );
-        assert!(choice("disk_added", &[("device_add_disk", 4)]).is_err());
-        let problem = choice("disk_added", &[]).unwrap_err();
+    fn each_function_of_a_hook_has_its_own_prototype() {
+        let short = "device, gendisk, pointer -> int";
+        let long = "device, gendisk, pointer, int -> void";
+        let added = |kernel| choice(HookId::DiskAdded, kernel).map(|(function, _)| function);
+        let both = [("device_add_disk", short), ("__device_add_disk", long)];
+        assert_eq!(added(&both).unwrap(), "__device_add_disk");
+        assert_eq!(added(&both[..1]).unwrap(), "device_add_disk");
+        let wrong = [("device_add_disk", long)];
+        assert!(added(&wrong).is_err());
+        let problem = added(&[]).unwrap_err();
         assert!(
             problem.contains("no function __device_add_disk or device_add_disk"),
             "{problem}"
@@ -300,20 +295,23 @@ mod tests {
     }
 
     #[test]
-    fn each_accepted_number_of_arguments_has_a_program_of_its_own() {
+    fn each_way_to_attach_a_hook_has_its_program() {
         let object = aya_obj::Object::parse(crate::kernel::probes::OBJECT).unwrap();
-        for (program, functions) in function_hooks() {
-            for &(function, expected) in functions {
-                let mut variants: Vec<_> = (0..=12)
-                    .filter_map(|count| choice(program, &[(function, count)]).ok())
-                    .map(|(_, variant)| variant)
-                    .collect();
-                variants.dedup();
-                assert_eq!(variants.len(), expected.len(), "{function}");
-                for variant in variants {
-                    assert!(object.programs.contains_key(&variant), "{variant}");
-                }
+        for hook in all() {
+            let prototypes = hook.functions.iter().flat_map(|&(function, expected)| {
+                expected.iter().map(move |&prototype| (function, prototype))
+            });
+            let chosen = prototypes.map(|function| choice(hook.id, &[function]).unwrap().1);
+            let suffixes = match hook.place {
+                Place::Entry => &["_kprobe"][..],
+                Place::Exit => &["_kprobe", "_kretprobe"],
+                Place::Tracepoint | Place::InModule => &[""],
+            };
+            let others = suffixes.iter().map(|end| format!("{}{end}", hook.program));
+            for program in chosen.chain(others) {
+                assert!(object.programs.contains_key(&program), "{program}");
             }
         }
+        assert_eq!(all().count(), HookId::COUNT as usize);
     }
 }

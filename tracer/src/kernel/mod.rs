@@ -3,6 +3,7 @@
 mod address;
 mod attach;
 pub mod btf;
+mod calls;
 mod clock;
 pub mod dm;
 mod error;
@@ -17,10 +18,11 @@ mod nfs;
 mod pids;
 pub mod privileges;
 mod probes;
+mod problem;
 mod reader;
 mod settings;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
 
 use tracer_model::{BootTime, DeviceNumber, Gap, MountId, NamespaceInode, Pid};
@@ -30,12 +32,29 @@ pub use clock::{boot_id, boot_time, clock, thread_time, thread_timer};
 pub use error::Error;
 pub use hooks::Probe;
 use layout::Layout;
+use layout::groups::Group;
 pub use memory::{ListChanged, Memory, Refused, Word};
 pub use nfs::Silence;
-pub use probes::{DM_NOT_LOADED, Options, ProbeStatus, Probes};
+pub use pids::Nested;
+pub use probes::{Mechanism, Options, ProbeStatus, Probes};
+pub use problem::Problem;
 
-#[cfg(not(target_arch = "x86_64"))]
-compile_error!("busymount ships its eBPF programs for x86_64 only; see tracer/bpf");
+#[cfg(not(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little"
+)))]
+compile_error!("busymount ships its eBPF programs for x86-64 and arm64 only; see tracer/bpf");
+
+/// One of the objects in `tracer/bpf`, for this architecture.
+macro_rules! object {
+    ($name:literal) => {
+        cfg_select! {
+            target_arch = "aarch64" => aya::include_bytes_aligned!(concat!("../../bpf/aarch64/", $name)),
+            _ => aya::include_bytes_aligned!(concat!("../../bpf/x86_64/", $name)),
+        }
+    };
+}
+use object as embedded;
 
 /// Read-only access to the kernel's structures. It takes no lock and no reference.
 pub struct Kernel {
@@ -46,6 +65,9 @@ pub struct Kernel {
     pub modules: modules::Modules,
     /// What could not be read since [`Self::take_gaps`].
     gaps: RefCell<BTreeSet<Gap>>,
+    met_unreadable_group: Cell<bool>,
+    /// Set if the node is a container.
+    pub nested: Option<Nested>,
 }
 
 impl Kernel {
@@ -75,6 +97,26 @@ impl Kernel {
         self.gaps.take()
     }
 
+    /// The members of a group, for something that has been met and that only they can explain.
+    pub fn needs<'a, T>(&self, group: &'a Group<T>) -> Option<&'a T> {
+        if matches!(group, Group::Unreadable(_)) {
+            self.note_unreadable_group();
+        }
+        group.get()
+    }
+
+    /// This gap is kept apart from a census's own. It never closes, and hides no device's state, so
+    /// the agent must not wait for a census without it.
+    pub fn note_unreadable_group(&self) {
+        self.met_unreadable_group.set(true);
+    }
+
+    pub fn take_layout_gap(&self) -> Option<Gap> {
+        self.met_unreadable_group
+            .take()
+            .then_some(Gap::KernelLayout)
+    }
+
     pub fn new(memory: Box<dyn Memory>, layout: Layout) -> Self {
         Self {
             memory,
@@ -82,6 +124,8 @@ impl Kernel {
             dm: OnceCell::new(),
             modules: modules::Modules::default(),
             gaps: RefCell::default(),
+            met_unreadable_group: Cell::new(false),
+            nested: None,
         }
     }
 }

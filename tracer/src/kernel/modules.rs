@@ -1,24 +1,28 @@
-//! The members of filesystems' own structures. These are mostly in modules, which can be loaded at
-//! any time, and which have no BTF before Linux 5.11.
+//! The members of filesystems' and drivers' own structures. These are mostly in modules, which can be loaded at
+//! any time, and which have no BTF before Linux 5.11, nor on RHEL 8.
 
 use std::cell::OnceCell;
 use std::path::Path;
 
 use super::btf::Btf;
-use super::layout::{Types, first};
+use super::layout::{Types, find};
 
 macro_rules! modules {
-    ($($module:ident: $name:ident { $($member:ident = $paths:literal,)* })*) => {
+    ($($module:ident: $name:ident { $($member:ident: $sizes:pat = $paths:literal,)* $(; $sized:ident = size of $structure:literal,)? })*) => {
         $(
             #[derive(Clone, Copy, Default, PartialEq)]
             pub struct $name {
                 $(pub $member: Option<u32>,)*
+                $(pub $sized: Option<u32>,)?
             }
 
             impl $name {
                 fn resolve(kernel: &Btf) -> Self {
-                    let types: &dyn Types = &kernel.with_module(stringify!($module));
-                    Self { $($member: first(types, $paths),)* }
+                    let types: &dyn Types = &kernel.with_module(name(stringify!($module)));
+                    Self {
+                        $($member: find!(types, $sizes = $paths),)*
+                        $($sized: types.member($structure).and_then(|found| found.size),)?
+                    }
                 }
             }
         )*
@@ -35,13 +39,17 @@ macro_rules! modules {
             }
 
             $(
-                /// Call this only for a filesystem that exists, whose module is therefore loaded.
+                /// Call this only for a filesystem or device that exists, whose module is therefore loaded.
                 pub fn $module(&self) -> $name {
-                    *self.$module.get_or_init(|| load(stringify!($module), $name::resolve))
+                    *self.$module.get_or_init(|| load(name(stringify!($module)), $name::resolve))
                 }
             )*
         }
     };
+}
+
+fn name(identifier: &str) -> &str {
+    identifier.trim_start_matches("r#")
 }
 
 fn known<T: Default + PartialEq>(members: T) -> OnceCell<T> {
@@ -63,38 +71,50 @@ fn load<T: Default>(module: &str, resolve: fn(&Btf) -> T) -> T {
 
 modules! {
     binfmt_misc: BinfmtMisc {
-        interpreters = "binfmt_misc_entry.interps",
-        interpreter_link = "binfmt_misc_interp.list",
-        interpreter_file = "binfmt_misc_interp.file",
+        interpreters: 16 = "binfmt_misc_entry.interps",
+        interpreter_link: 16 = "binfmt_misc_interp.list",
+        interpreter_file: 8 = "binfmt_misc_interp.file",
     }
     btrfs: Btrfs {
-        devices = "btrfs_fs_info.fs_devices",
-        id = "btrfs_fs_devices.fsid",
+        devices: 8 = "btrfs_fs_info.fs_devices",
+        id: 16 = "btrfs_fs_devices.fsid",
+        superblock: 8 = "btrfs_fs_info.super_copy",
+        superblock_to_write: 8 = "btrfs_fs_info.super_for_commit",
     }
     ext4: Ext4 {
-        flags = "ext4_sb_info.s_ext4_flags",
+        flags: 8 = "ext4_sb_info.s_ext4_flags",
     }
     fuse: Fuse {
-        channel = "fuse_conn.chan",
-        connected = "fuse_chan.connected|fuse_conn.connected",
-        device_connection = "fuse_dev.chan|fuse_dev.fc",
+        connection: 8 = "fuse_mount.fc",
+        channel: 8 = "fuse_conn.chan",
+        connected: 4 = "fuse_chan.connected|fuse_conn.connected",
+        device_connection: 8 = "fuse_dev.chan|fuse_dev.fc",
+    }
+    r#loop: Loop {
+        file: 8 = "loop_device.lo_backing_file",
     }
     nfs: Nfs {
-        server_client = "nfs_server.client",
-        server_shared = "nfs_server.nfs_client",
-        shared_client = "nfs_client.cl_rpcclient",
-        client_calls = "rpc_clnt.cl_tasks",
-        call_link = "rpc_task.tk_task",
-        call_started = "rpc_task.tk_start",
-        call_transport = "rpc_task.tk_xprt",
-        transport_state = "rpc_xprt.state",
-        transport_used = "rpc_xprt.last_used",
-        inode = "nfs_inode.vfs_inode",
-        inode_flags = "nfs_inode.flags",
-        inode_validity = "nfs_inode.cache_validity",
+        server_client: 8 = "nfs_server.client",
+        server_shared: 8 = "nfs_server.nfs_client",
+        shared_client: 8 = "nfs_client.cl_rpcclient",
+        client_calls: 16 = "rpc_clnt.cl_tasks",
+        call_link: 16 = "rpc_task.tk_task",
+        call_started: 8 = "rpc_task.tk_start",
+        call_transport: 8 = "rpc_task.tk_xprt",
+        transport_state: 8 = "rpc_xprt.state",
+        transport_used: 8 = "rpc_xprt.last_used",
+        inode: _ = "nfs_inode.vfs_inode",
+        inode_flags: 8 = "nfs_inode.flags",
+        inode_validity: 8 = "nfs_inode.cache_validity",
+    }
+    overlay: Overlay {
+        count: 4 = "ovl_fs.numlayer",
+        layers: 8 = "ovl_fs.layers",
+        layer_mount: 8 = "ovl_layer.mnt",
+        ; layer_size = size of "ovl_layer",
     }
     xfs: Xfs {
-        state = "xfs_mount.m_opstate",
-        features = "xfs_mount.m_features",
+        state: 8 = "xfs_mount.m_opstate",
+        features: 8 = "xfs_mount.m_features",
     }
 }

@@ -11,17 +11,18 @@ impl Kernel {
     /// and the others are as far from it as their run queues are.
     pub fn per_cpu_offsets(&self, threads: &[Address]) -> Option<Vec<u64>> {
         let (layout, own) = (&self.layout, self.memory.processor()?);
+        let counts = layout.groups.mount_counts.get()?;
         let pointer = self.pointer(
             self.own_file(own.map)?,
-            &[layout.file_private, layout.map_values?],
+            &[layout.file_private, counts.map_values],
         )?;
         let mut queues = self.pointers(
-            &self.pointers(threads, layout.task_queue?),
-            layout.queue_processor?,
+            &self.pointers(threads, counts.task_queue),
+            counts.queue_processor,
         );
         queues.sort_unstable();
         queues.dedup();
-        let numbers = self.rows(&queues, [layout.processor_number?]);
+        let numbers = self.rows(&queues, [counts.processor_number]);
         let numbers: Vec<_> = numbers
             .into_iter()
             .map(|row| Some(row?[0].u32()))
@@ -42,10 +43,10 @@ impl Kernel {
 
     /// The parts are not read at one instant, so the count of a mount in heavy use can be off.
     pub fn mount_counts(&self, mounts: &[Address], offsets: &[u64]) -> Option<Vec<u32>> {
-        let layout = &self.layout;
+        let (layout, counts) = (&self.layout, self.layout.groups.mount_counts.get()?);
         let (taken, counters) = (
-            layout.count_taken?,
-            self.pointers(mounts, layout.mount_counts?),
+            counts.count_taken,
+            self.pointers(mounts, counts.mount_counts),
         );
         let mut sums = vec![0_u32; mounts.len()];
         for offset in offsets {

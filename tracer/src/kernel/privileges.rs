@@ -123,6 +123,9 @@ pub(super) fn prepare() -> Result<(), Error> {
 
 /// Whether lockdown forbids eBPF to read kernel memory.
 pub(super) fn locked_down() -> bool {
-    std::fs::read_to_string("/sys/kernel/security/lockdown")
-        .is_ok_and(|modes| modes.contains("[confidentiality]"))
+    // A pod has no securityfs of its own.
+    ["", "/proc/1/root"].iter().any(|root| {
+        std::fs::read_to_string(format!("{root}/sys/kernel/security/lockdown"))
+            .is_ok_and(|modes| modes.contains("[confidentiality]"))
+    })
 }

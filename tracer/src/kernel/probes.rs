@@ -1,37 +1,36 @@
 //! Loading the probes, keeping them attached, and collecting their records.
 
+use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use aya::maps::{Array, HashMap, MapData, PerCpuArray, RingBuf};
-use aya::{Ebpf, EbpfLoader, include_bytes_aligned};
+use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tracer_ebpf::hook::{CallKey, Calls, HookId};
 use tracer_ebpf::record::{LOST_ALL, LOST_ANYWHERE, kind};
 use tracer_model::DeviceNumber;
 use tracer_model::history::Loss;
 
 use super::btf::Btf;
+use super::calls::MissedReturns;
 use super::event::Event;
-use super::hooks::{Hook, Probe};
-use super::layout::{Layout, Types};
+use super::hooks::{Hook, Probe, Prototypes};
 use super::privileges::{self, CapabilitySet};
-use super::{Error, attach, settings};
+use super::{Error, Kernel, Problem, attach, boot_time, settings};
 
-pub(super) static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64/probes.o");
-
-/// Counts a task's execs. See `begin_new_exec` in
-/// <https://github.com/torvalds/linux/blob/v6.12/fs/exec.c>.
-const EXEC_ID: &str = "task_struct.self_exec_id";
-
-/// The one problem of a probe that fixes itself.
-pub const DM_NOT_LOADED: &str = "dm_mod is not loaded yet";
+pub(super) static OBJECT: &[u8] = super::embedded!("probes.o");
 
 /// More records than a ring holds: a producer that keeps up with the reader cannot keep it here.
 const MAX_DRAIN: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a switch in the probes"
+)]
 pub struct Options {
     /// Report the path of each mount and unmount.
     pub paths: bool,
@@ -39,14 +38,44 @@ pub struct Options {
     pub all_filesystems: bool,
     /// Whether to report those of them that store data, such as NFS.
     pub all_storage: bool,
+    /// Keep track of which hooks have fired.
+    pub proving: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Tracepoint,
+    /// Or fexit.
+    Fentry,
+    Kprobe,
+}
+
+/// Of one hook.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProbeStatus {
     pub probe: Probe,
+    pub hook: HookId,
     pub symbol: &'static str,
-    /// Why it is not attached, and the remedy.
-    pub problem: Option<String>,
+    pub attached: Result<Mechanism, Problem>,
+}
+
+impl ProbeStatus {
+    pub(super) fn new(
+        probe: Probe,
+        hook: &Hook,
+        result: Result<(&'static str, Mechanism), Problem>,
+    ) -> Self {
+        Self {
+            probe,
+            hook: hook.id,
+            symbol: result.as_ref().map_or(hook.symbol(), |&(symbol, _)| symbol),
+            attached: result.map(|(_, mechanism)| mechanism),
+        }
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        self.attached.as_ref().err()
+    }
 }
 
 /// The attached probes. They are tied to file descriptors, so they end with the process.
@@ -60,6 +89,10 @@ pub struct Probes {
     /// That counter, at the last [`Self::take_losses`].
     lost_anywhere: u64,
     crowded: Array<MapData, u32>,
+    fired: Array<MapData, u32>,
+    calls: RefCell<(HashMap<MapData, CallKey, Calls>, MissedReturns)>,
+    /// Of device-mapper too, if it had BTF at the start.
+    prototypes: Prototypes,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     last_drained: usize,
     status: Vec<ProbeStatus>,
@@ -79,21 +112,18 @@ fn map<M: TryFrom<aya::maps::Map, Error = aya::maps::MapError>>(
 }
 
 impl Probes {
-    /// Attaches what it can. Only the probe that sees flushes is indispensable.
-    pub fn attach(layout: &Layout, options: Options) -> Result<Self, Error> {
+    /// Attaches what it can, and says in [`Self::status`] what it cannot.
+    pub fn attach(kernel: &Kernel, options: Options) -> Result<Self, Error> {
         let verbose = tracing::enabled!(tracing::Level::DEBUG);
-        let btf = Btf::of_kernel()?;
-        let exec_id = btf.offset(EXEC_ID).ok_or(Error::MissingMember(EXEC_ID))?;
-        let arguments = attach::arguments(&btf);
         // One parsed BTF at a time: together they would set the agent's peak memory.
-        drop(btf);
-        let settings = settings::of(layout, exec_id, options, verbose);
+        let prototypes = attach::prototypes(&Btf::of_kernel()?);
+        let settings = settings::of(kernel, options, verbose);
         let mut object = EbpfLoader::new()
             .btf(None)
             .override_global("SETTINGS", &settings, true)
             .load(OBJECT)
             .map_err(|error| Error::refused("the probes", &error))?;
-        let (status, tracepoints) = attach::all(&mut object, arguments)?;
+        let (status, tracepoints) = attach::all(&mut object, &prototypes, &kernel.layout.groups)?;
         let mut probes = Self {
             activity: map(&mut object, "ACTIVITY")?,
             removals: map(&mut object, "REMOVALS")?,
@@ -101,6 +131,9 @@ impl Probes {
             lost_on: map(&mut object, "LOST_ON")?,
             lost_anywhere: 0,
             crowded: map(&mut object, "CROWDED")?,
+            fired: map(&mut object, "FIRED")?,
+            calls: RefCell::new((map(&mut object, "CALLS")?, MissedReturns::default())),
+            prototypes,
             logger: verbose
                 .then(|| {
                     EbpfLogger::init(&mut object)
@@ -122,6 +155,13 @@ impl Probes {
         &self.status
     }
 
+    /// Only with [`Options::proving`].
+    pub fn has_fired(&self, hook: HookId) -> bool {
+        self.fired
+            .get(&(hook as u32), 0)
+            .is_ok_and(|mark| mark != 0)
+    }
+
     /// Has mounts of any filesystem reported, in a namespace with at least this many.
     pub fn report_crowds_from(&mut self, mounts: u32) {
         // The array's only index cannot be out of bounds.
@@ -140,22 +180,26 @@ impl Probes {
         self.dm_module = module;
         self.status.retain(|status| status.probe != Probe::DmRemove);
         let obstacle = privileges::missing(CapabilitySet::SYS_ADMIN)
-            .map(|missing| format!("its kprobes need {missing}, which is optional"))
-            .or_else(|| module.is_none().then(|| DM_NOT_LOADED.to_owned()));
+            .map(|_| Problem::DmNotPermitted)
+            .or_else(|| module.is_none().then_some(Problem::DmNotLoaded));
+        if obstacle.is_none() && !self.prototypes.contains_key("dev_remove") {
+            // It may have been loaded since.
+            let has_types = std::path::Path::new("/sys/kernel/btf/dm_mod").exists();
+            if let Some(Ok(btf)) = has_types.then(Btf::of_kernel) {
+                self.prototypes = attach::prototypes(&btf);
+            }
+        }
         for hook in Probe::DmRemove.hooks() {
-            let &Hook::Kprobe { program, function } = hook else {
-                continue;
+            let mut attach = || {
+                if self.prototypes.contains_key(hook.symbol()) {
+                    hook.choose(&self.prototypes)?;
+                }
+                attach::kprobe(&mut self.object, hook.program, hook.symbol())?;
+                Ok((hook.symbol(), Mechanism::Kprobe))
             };
-            let problem = obstacle.clone().or_else(|| {
-                attach::kprobe(&mut self.object, program, function)
-                    .err()
-                    .map(|e| e.to_string())
-            });
-            self.status.push(ProbeStatus {
-                probe: Probe::DmRemove,
-                symbol: function,
-                problem,
-            });
+            let result = obstacle.clone().map_or_else(&mut attach, Err);
+            self.status
+                .push(ProbeStatus::new(Probe::DmRemove, hook, result));
         }
     }
 
@@ -227,20 +271,26 @@ impl Probes {
     }
 
     /// At most how many calls `probe` has missed because the kernel skipped its programs, which it
-    /// does when another task was preempted in the same program on the same CPU.
+    /// does when another task was preempted in the same program on the same CPU, or when a
+    /// kretprobe has too many calls to follow.
     ///
     /// Unlike [`Self::lost`], this counts calls that would have made no record too, such as the
     /// exit of any process or a mount of tmpfs. So a rise is a reason to look, not proof of a loss.
     /// It takes a system call for each attached program. The count of [`Probe::DmRemove`] starts
     /// again when device-mapper is loaded again.
     pub fn skipped(&self, probe: Probe) -> u64 {
-        let hooks = probe.hooks().iter();
-        let hooks = hooks.flat_map(|hook| hook.substitutes().iter().chain([hook]));
-        let counts = hooks.map(|hook| {
-            attach::skipped(&self.object, &self.tracepoints, hook).unwrap_or_else(|error| {
+        let (calls, missed) = &mut *self.calls.borrow_mut();
+        let has_kprobes =
+            |hook: &ProbeStatus| hook.probe == probe && hook.attached == Ok(Mechanism::Kprobe);
+        if self.status.iter().any(has_kprobes) {
+            missed.sweep(calls, boot_time());
+        }
+        let counts = probe.all_hooks().map(|hook| {
+            let skipped = attach::skipped(&self.object, &self.tracepoints, hook);
+            let skipped = skipped.inspect_err(|error| {
                 tracing::debug!(%error, hook = hook.symbol(), "cannot count skipped runs");
-                0
-            })
+            });
+            skipped.unwrap_or(0) + missed.of(hook.id)
         });
         counts.sum()
     }

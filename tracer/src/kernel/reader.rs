@@ -4,16 +4,16 @@ use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::{self, NonNull};
 
+use aya::EbpfLoader;
 use aya::maps::Map;
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun as _};
-use aya::{EbpfLoader, include_bytes_aligned};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use tracer_ebpf::reader::{BATCH, CURRENT_TASK, FAULT, FOLLOW, GATHER, PROCESSOR, SLOT, Window};
 
 use super::memory::Processor;
 use super::{Address, Error, ListChanged, Memory, Refused};
 
-static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64/reader.o");
+static OBJECT: &[u8] = super::embedded!("reader.o");
 const WHAT: &str = "the memory reader";
 
 pub struct Reader {

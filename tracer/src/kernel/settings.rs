@@ -2,8 +2,7 @@
 
 use tracer_ebpf::settings::Settings;
 
-use super::Options;
-use super::layout::Layout;
+use super::{Kernel, Options};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -12,35 +11,53 @@ pub(super) struct Global(Settings);
 // SAFETY: `Settings` is `repr(C)` and all `u32`, so it has no padding and no invalid value.
 unsafe impl aya::Pod for Global {}
 
-pub(super) fn of(layout: &Layout, task_exec_id: u32, options: Options, verbose: bool) -> Global {
+pub(super) fn of(kernel: &Kernel, options: Options, verbose: bool) -> Global {
+    let (layout, groups) = (&kernel.layout, &kernel.layout.groups);
+    // A hook is not attached without the group that it needs.
+    let commands = groups.commands.get().copied().unwrap_or_default();
+    let cgroups = groups.cgroups.get().copied().unwrap_or_default();
+    let contexts = groups.mount_contexts.get().copied().unwrap_or_default();
+    let (node_level, node_inode) = kernel
+        .nested
+        .map_or((0, 0), |node| (node.level, node.inode));
     Global(Settings {
         verbose: verbose.into(),
         paths: options.paths.into(),
         all_filesystems: options.all_filesystems.into(),
         all_storage: options.all_storage.into(),
+        proving: options.proving.into(),
+        node_level,
+        node_inode,
+        pid_node_namespace: kernel.upid(node_level) + layout.upid_namespace,
+        pid_node_number: kernel.upid(node_level) + layout.upid_number,
+        pid_level: layout.pid_level,
+        pid_namespace_inode: layout.pid_namespace_inode,
+        task_leader: layout.task_leader,
+        task_pid: layout.task_pid,
+        task_tid: layout.task_tid,
         task_cgroups: layout.task_cgroups,
         task_cred: layout.task_cred,
-        task_exec_id,
-        task_exit_code: layout.task_exit_code,
+        task_exec_id: commands.task_exec_id,
+        task_exit_code: commands.task_exit_code,
         task_fs: layout.task_fs,
         task_mm: layout.task_mm,
-        task_parent: layout.task_parent,
+        task_parent: commands.task_parent,
         task_tgid: layout.task_tgid,
         cred_capabilities: layout.cred_capabilities,
         cred_user_namespace: layout.cred_user_namespace,
         user_namespace_level: layout.user_namespace_level,
-        mm_arg_start: layout.mm_arg_start,
-        mm_arg_end: layout.mm_arg_end,
+        mm_arg_start: commands.mm_arg_start,
+        mm_arg_end: commands.mm_arg_end,
         fs_root: layout.fs_root,
         fs_cwd: layout.fs_cwd,
-        binprm_filename: layout.binprm_filename,
-        binprm_interpreter: layout.binprm_interpreter,
-        cgroups_links: layout.cgroups_links,
-        cgroup_link_cgroup: layout.cgroup_link_cgroup,
-        cgroup_link_link: layout.cgroup_link_link,
-        cgroup_node: layout.cgroup_node,
-        kernfs_name: layout.kernfs_name,
-        kernfs_parent: layout.kernfs_parent,
+        binprm_filename: commands.binprm_filename,
+        binprm_interpreter: commands.binprm_interpreter,
+        cgroups_links: cgroups.cgroups_links,
+        cgroup_link_cgroup: cgroups.cgroup_link_cgroup,
+        cgroup_link_link: cgroups.cgroup_link_link,
+        cgroup_node: cgroups.cgroup_node,
+        kernfs_name: cgroups.kernfs_name,
+        kernfs_parent: cgroups.kernfs_parent,
         namespace_inode: layout.namespace_inode,
         namespace_mounts: layout.namespace_mounts,
         namespace_references: layout.namespace_references,
@@ -62,9 +79,9 @@ pub(super) fn of(layout: &Layout, task_exec_id: u32, options: Options, verbose: 
         superblock_name: layout.superblock_name,
         superblock_type: layout.superblock_type,
         fs_type_flags: layout.fs_type_flags,
-        fs_context_root: layout.fs_context_root,
-        fs_context_source: layout.fs_context_source,
-        fs_context_type: layout.fs_context_type,
+        fs_context_root: contexts.fs_context_root,
+        fs_context_source: contexts.fs_context_source,
+        fs_context_type: contexts.fs_context_type,
         dentry_name: layout.dentry_name,
         dentry_name_length: layout.dentry_name_length,
         dentry_parent: layout.dentry_parent,

@@ -92,7 +92,7 @@ fn probe_row(status: &Status, probe: Probe) -> Markup {
         .probes
         .iter()
         .filter(|hook| hook.probe == probe)
-        .find_map(|hook| hook.problem.as_deref());
+        .find_map(|hook| hook.problem());
     html! {
         td { (probe.into_str()) }
         td {

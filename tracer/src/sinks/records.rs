@@ -24,13 +24,13 @@ pub fn write(record: Record) {
             "busymount is tracing"
         ),
         Record::ProbeMissing(hook) => {
-            let (probe, purpose) = (hook.probe.into_str(), hook.probe.purpose());
-            let problem = hook.problem.unwrap_or_default();
+            let (probe, cost) = (hook.probe.into_str(), hook.probe.cost());
+            let problem = hook.problem().map(ToString::to_string).unwrap_or_default();
             warn!(
                 event = "probe_missing",
                 probe,
                 symbol = hook.symbol,
-                "the probe {probe} is not attached: {problem}. Unseen without it: {purpose}"
+                "the probe {probe} is not attached: {problem}. {cost}"
             );
         }
         Record::EventsLost(lost) => warn!(

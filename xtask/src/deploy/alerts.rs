@@ -4,7 +4,10 @@ use std::{fs, path::Path, process::Command};
 
 use anyhow::{Result, ensure};
 
-use crate::host::{Run, cache, checkout, debian::Archive, files_below};
+use crate::{
+    architecture::Architecture,
+    host::{Run, cache, checkout, debian::Archive, files_below},
+};
 
 pub fn check() -> Result<()> {
     let rules = checkout().join("dashboards/alerts.yaml");
@@ -47,7 +50,7 @@ pub fn lint(rules: &Path) -> Result<()> {
 /// Unpacked and not installed, since installing the package would start a server.
 fn promtool() -> Result<Command> {
     let entry = cache::entry("promtool", "bookworm", |entry| {
-        Archive::open("bookworm")?.unpack("prometheus", entry)
+        Archive::open("bookworm", Architecture::of_host()?)?.unpack("prometheus", entry)
     })?;
     Ok(Command::new(entry.join("usr/bin/promtool")))
 }

@@ -41,6 +41,7 @@ pub fn check() -> Result<()> {
         helm()?.args(lint).args(options).read()?;
     }
     options_have_their_effect()?;
+    each_platform_gets_what_it_needs()?;
     the_state_directory_is_a_leaf()?;
     the_rules_survive_templating()
 }
@@ -53,7 +54,7 @@ fn generated() -> Result<Vec<(String, String)>> {
         let text = fs::read_to_string(checkout().join("dashboards").join(name))?;
         files.push((format!("{CHART}/files/{name}"), text));
     }
-    let rendered = render(&["--kube-version=1.30.0"])?;
+    let rendered = render(&["--kube-version=1.30.0", "--set=resourceQuota.enabled=true"])?;
     let of_helm = [
         "# Source:",
         "helm.sh/chart:",
@@ -130,6 +131,57 @@ fn options_have_their_effect() -> Result<()> {
         "--set=prometheus.rule.enabled=true,prometheus.rule.disabled={NoSuchAlert}",
     ] {
         ensure!(render(&[mistake]).is_err(), "the chart accepts {mistake}");
+    }
+    Ok(())
+}
+
+fn each_platform_gets_what_it_needs() -> Result<()> {
+    const OPENSHIFT: &str = "openshift.enabled=true,prometheus.rule.enabled=true";
+    let with_sys_admin = format!("{OPENSHIFT},kprobes.enabled=true");
+    let seccomp = "seccompProfile:\n              type: Unconfined";
+    let (plain, quota) = ("prometheus.rule.enabled=true", "kind: ResourceQuota");
+    // A version of Kubernetes, values, a text, and whether that is rendered.
+    for (version, values, text, is_there) in [
+        ("1.24.6+5658434", OPENSHIFT, seccomp, true),
+        ("1.30.4", OPENSHIFT, seccomp, true),
+        ("1.30.4", &with_sys_admin, seccomp, false),
+        ("1.31.0", OPENSHIFT, seccomp, false),
+        ("1.30.4", plain, seccomp, false),
+        ("1.26.9", OPENSHIFT, "keep_firing_for", false),
+        ("1.27.0", OPENSHIFT, "keep_firing_for", true),
+        ("1.26.9", plain, "keep_firing_for", true),
+        (
+            "1.34.0",
+            &format!("{plain},prometheus.rule.keepFiringFor=false"),
+            "keep_firing_for",
+            false,
+        ),
+        (
+            "1.34.0",
+            &format!("{plain},prometheus.rule.keepFiringFor=null"),
+            "keep_firing_for",
+            true,
+        ),
+        ("1.33.5-gke.1080000", plain, quota, true),
+        ("1.33.5-gke.1080000", "resourceQuota=null", quota, true),
+        ("1.33.5-gke.1080000", "priorityClassName=own", quota, false),
+        ("1.33.5", plain, quota, false),
+        ("1.34.0", plain, "values: [amd64, arm64]", true),
+        (
+            "1.34.0",
+            "affinity.podAffinity.own=yes",
+            "kubernetes.io/arch",
+            false,
+        ),
+    ] {
+        let rendered = render(&[
+            &format!("--kube-version={version}"),
+            &format!("--set={values}"),
+        ])?;
+        ensure!(
+            rendered.contains(text) == is_there,
+            "on {version} with {values}, whether the chart has {text:?} should be {is_there}:\n{rendered}"
+        );
     }
     Ok(())
 }

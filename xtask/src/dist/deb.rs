@@ -5,12 +5,15 @@ use std::{fs, path::Path, process::Command};
 use anyhow::Result;
 
 use super::{VERSION, epoch};
-use crate::host::{self, Run, checkout, files_below, tool};
+use crate::{
+    architecture::Architecture,
+    host::{self, Run, checkout, files_below, tool},
+};
 
 pub const SCRIPTS: [&str; 3] = ["postinst", "postrm", "prerm"];
 
 /// Adds the control files to the tree at `root`, and packs it.
-pub fn build(root: &Path, architecture: &str, deb: &Path) -> Result<()> {
+pub fn build(root: &Path, architecture: Architecture, deb: &Path) -> Result<()> {
     let (sources, control) = (checkout().join("deploy/debian"), root.join("DEBIAN"));
     let mut kibibytes = 0;
     for file in files_below(root)? {
@@ -19,7 +22,7 @@ pub fn build(root: &Path, architecture: &str, deb: &Path) -> Result<()> {
     // To dpkg, `~` is what sorts a pre-release before its release.
     let fields = fs::read_to_string(sources.join("control"))?
         .replace("@VERSION@", &VERSION.replace('-', "~"))
-        .replace("@ARCHITECTURE@", architecture)
+        .replace("@ARCHITECTURE@", &architecture.to_string())
         .replace("@KIBIBYTES@", &kibibytes.to_string());
     host::write(&control.join("control"), fields)?;
     host::write(&control.join("conffiles"), "/etc/default/busymount\n")?;

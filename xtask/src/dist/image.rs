@@ -5,20 +5,60 @@ use std::{fs, path::Path};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{VERSION, sha256, tar, tree};
-use crate::host;
+use super::{Binaries, VERSION, sha256, tar, tree};
+use crate::{architecture::Architecture, host};
 
-pub fn build(binary: &Path, architecture: &str, archive: &Path) -> Result<()> {
+/// With several binaries, the image is an index, from which a runtime takes its own.
+pub fn build(binaries: &Binaries, archive: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let [root, layer, layout] =
-        ["root", "layer.tar", "layout"].map(|name| scratch.path().join(name));
+    let layout = scratch.path();
+    let name = format!("localhost/busymount:{VERSION}");
+    let (mut manifests, mut for_docker) = (Vec::new(), Vec::new());
+    for (&architecture, binary) in binaries {
+        let (manifest, config, layer) = store(layout, architecture, binary)?;
+        manifests.push(manifest);
+        for_docker.push(json!({"Config": config.path, "Layers": [layer.path], "RepoTags": [name]}));
+    }
+    let mut entry = if let [only] = &manifests[..] {
+        // Docker before 25 reads this alone. It has no way to choose an architecture.
+        host::write(&layout.join("manifest.json"), json!(for_docker).to_string())?;
+        only.clone()
+    } else {
+        let index = json!({
+            "schemaVersion": 2,
+            "mediaType": "application/vnd.oci.image.index.v1+json",
+            "manifests": manifests,
+        });
+        Blob::store(layout, "index.v1+json", index.to_string().as_bytes())?.descriptor
+    };
+    entry["annotations"] = json!({
+        "io.containerd.image.name": name,
+        "org.opencontainers.image.ref.name": name,
+    });
+    for (file, contents) in [
+        ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
+        (
+            "index.json",
+            json!({"schemaVersion": 2, "manifests": [entry]}),
+        ),
+    ] {
+        host::write(&layout.join(file), contents.to_string())?;
+    }
+    tar(layout, archive)
+}
+
+/// Returns the descriptor of one architecture's manifest, its configuration and its layer.
+fn store(layout: &Path, architecture: Architecture, binary: &Path) -> Result<(Value, Blob, Blob)> {
+    let scratch = tempfile::tempdir()?;
+    let [root, layer] = ["root", "layer.tar"].map(|name| scratch.path().join(name));
     tree::lay_out_program(binary, &root)?;
     tar(&root, &layer)?;
 
     // Whatever pushes the image compresses the layer.
-    let layer = Blob::store(&layout, "layer.v1.tar", &fs::read(layer)?)?;
-    let config = config(architecture, &layer).to_string();
-    let config = Blob::store(&layout, "config.v1+json", config.as_bytes())?;
+    let layer = Blob::store(layout, "layer.v1.tar", &fs::read(layer)?)?;
+    let architecture = architecture.to_string();
+    let config = config(&architecture, &layer).to_string();
+    let config = Blob::store(layout, "config.v1+json", config.as_bytes())?;
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": "application/vnd.oci.image.manifest.v1+json",
@@ -26,27 +66,9 @@ pub fn build(binary: &Path, architecture: &str, archive: &Path) -> Result<()> {
         "layers": [layer.descriptor],
     });
     let manifest = manifest.to_string();
-    let mut entry = Blob::store(&layout, "manifest.v1+json", manifest.as_bytes())?.descriptor;
-
-    let name = format!("localhost/busymount:{VERSION}");
+    let mut entry = Blob::store(layout, "manifest.v1+json", manifest.as_bytes())?.descriptor;
     entry["platform"] = json!({"architecture": architecture, "os": "linux"});
-    entry["annotations"] = json!({
-        "io.containerd.image.name": name,
-        "org.opencontainers.image.ref.name": name,
-    });
-    // Docker before 25 reads manifest.json alone.
-    let for_docker = json!([{"Config": config.path, "Layers": [layer.path], "RepoTags": [name]}]);
-    for (file, contents) in [
-        ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
-        (
-            "index.json",
-            json!({"schemaVersion": 2, "manifests": [entry]}),
-        ),
-        ("manifest.json", for_docker),
-    ] {
-        host::write(&layout.join(file), contents.to_string())?;
-    }
-    tar(&layout, archive)
+    Ok((entry, config, layer))
 }
 
 /// deploy/Containerfile says the same.

@@ -1,71 +1,82 @@
-//! `cargo xtask dist`: a tarball, a Debian package and an image of one static binary.
+//! `cargo xtask dist`: a tarball, a Debian package and an image for each architecture, and one
+//! image for all.
 
 pub mod deb;
 mod image;
 mod tree;
 
 use std::{
-    env::consts::ARCH,
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    cargo::{cargo, target_directory},
+    architecture::Architecture,
+    cargo::{statically, target_directory},
     host::{self, Run, checkout, step},
 };
 
 /// The workspace has one version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The binary that users get.
-pub fn build() -> Result<PathBuf> {
-    step("Building a static, optimised busymount");
-    // Naming the target keeps the static flag away from the procedural macros.
-    let target = format!("{ARCH}-unknown-linux-gnu");
-    cargo()
-        .args(["build", "--locked", "--release", "--package", "busymount"])
-        .args(["--target", &target])
-        .env("RUSTFLAGS", "-C target-feature=+crt-static")
-        .run()?;
+/// A static binary for each architecture, which must include this machine's.
+pub type Binaries = BTreeMap<Architecture, PathBuf>;
 
-    Ok(target_directory().join(target).join("release/busymount"))
+/// The binary that users get.
+pub fn build(architecture: Architecture) -> Result<PathBuf> {
+    step(format_args!(
+        "Building a static, optimised busymount for {architecture}"
+    ));
+    statically("build", architecture)?
+        .args(["--locked", "--release", "--package", "busymount"])
+        .run()?;
+    let directory = target_directory().join(architecture.rust_target());
+    Ok(directory.join("release/busymount"))
 }
 
 pub fn run() -> Result<()> {
-    let binary = build()?;
+    let built = Architecture::ALL.map(|architecture| Ok((architecture, build(architecture)?)));
+    let binaries = built.into_iter().collect::<Result<_>>()?;
     let output = target_directory().join("dist");
     if output.exists() {
         fs::remove_dir_all(&output)?;
     }
-    for file in package(&binary, &output)? {
+    for file in package(&binaries, &output)? {
         println!("{}", file.display());
     }
     Ok(())
 }
 
-/// Packs `binary`, which must be static, in every way. Returns the files made in `output`.
-pub fn package(binary: &Path, output: &Path) -> Result<Vec<PathBuf>> {
+/// Packs the binaries in every way. Returns the files made in `output`.
+pub fn package(binaries: &Binaries, output: &Path) -> Result<Vec<PathBuf>> {
     step("Packaging busymount");
-    let architecture = architecture()?;
-    let name = format!("busymount-{VERSION}-linux-{architecture}");
-    let tarball = output.join(format!("{name}.tar.gz"));
-    let deb = output.join(format!("busymount_{VERSION}_{architecture}.deb"));
-    let image = output.join(format!("{name}.oci.tar"));
+    let native = binaries.get(&Architecture::of_host()?);
+    let native = native.context("the manual takes a binary that this machine can run")?;
     fs::create_dir_all(output)?;
+    let mut files = Vec::new();
+    for (&architecture, binary) in binaries {
+        let name = format!("busymount-{VERSION}-linux-{architecture}");
+        let tarball = output.join(format!("{name}.tar.gz"));
+        let deb = output.join(format!("busymount_{VERSION}_{architecture}.deb"));
+        let image = output.join(format!("{name}.oci.tar"));
 
-    let scratch = tempfile::tempdir()?;
-    let root = scratch.path().join(&name);
-    tree::lay_out(binary, &root)?;
-    tar(scratch.path(), &tarball)?;
-    deb::build(&root, architecture, &deb)?;
-    image::build(binary, architecture, &image)?;
+        let scratch = tempfile::tempdir()?;
+        let root = scratch.path().join(&name);
+        tree::lay_out(binary, native, &root)?;
+        tar(scratch.path(), &tarball)?;
+        deb::build(&root, architecture, &deb)?;
+        image::build(&[(architecture, binary.clone())].into(), &image)?;
+        files.extend([tarball, deb, image]);
+    }
+    let image = output.join(format!("busymount-{VERSION}.oci.tar"));
+    image::build(binaries, &image)?;
+    files.push(image);
 
-    let mut files = vec![tarball, deb, image];
     let lines = files.iter().map(|file| {
         let name = file.strip_prefix(output)?.display();
         Ok(format!("{}  {name}\n", sha256(&fs::read(file)?)))
@@ -74,15 +85,6 @@ pub fn package(binary: &Path, output: &Path) -> Result<Vec<PathBuf>> {
     host::write(&sums, lines.collect::<Result<String>>()?)?;
     files.push(sums);
     Ok(files)
-}
-
-/// This machine's, as Debian and OCI call it.
-fn architecture() -> Result<&'static str> {
-    match ARCH {
-        "x86_64" => Ok("amd64"),
-        "aarch64" => Ok("arm64"),
-        other => bail!("busymount has no probes for {other}"),
-    }
 }
 
 fn sha256(bytes: &[u8]) -> String {

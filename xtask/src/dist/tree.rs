@@ -45,16 +45,16 @@ pub fn lay_out_program(binary: &Path, root: &Path) -> Result<()> {
     host::copy(&copyright, &doc.join("copyright"))
 }
 
-/// All that a machine gets.
-pub fn lay_out(binary: &Path, root: &Path) -> Result<()> {
+/// All that a machine gets. `native` is run here, to write the manual and the completions.
+pub fn lay_out(binary: &Path, native: &Path, root: &Path) -> Result<()> {
     lay_out_program(binary, root)?;
     for (path, arguments) in GENERATED {
-        let text = Command::new(binary).args(arguments.split(' ')).read()?;
+        let text = Command::new(native).args(arguments.split(' ')).read()?;
         host::write(&root.join(path), text)?;
     }
     let pages = root.join("usr/share/man/man1");
     fs::create_dir_all(&pages)?;
-    Command::new(binary).arg("manual").arg(&pages).run()?;
+    Command::new(native).arg("manual").arg(&pages).run()?;
     Command::new("gzip")
         .args(["--best", "--no-name", "--recursive"])
         .arg(pages)

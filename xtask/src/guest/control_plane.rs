@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::network::Network;
 use crate::host::{self, Run, conda, tool};
@@ -33,6 +33,7 @@ pub fn start(share: &Path) -> Result<Network> {
     write_kubeconfig(&directory.join("kubeconfig"), ADDRESS_IN_GUEST, 6443)?;
     write_kubeconfig(&directory.join("loopback"), "127.0.0.1", api_port)?;
     make_certificate(&directory)?;
+    host::write(&directory.join("admission.json"), admission().to_string())?;
 
     let mut network = Network::default();
     let etcd_url = format!("http://127.0.0.1:{etcd_port}");
@@ -52,14 +53,16 @@ pub fn start(share: &Path) -> Result<Network> {
          --kubelet-client-certificate=cert.pem --kubelet-client-key=key.pem
          --service-account-key-file=cert.pem --service-account-signing-key-file=key.pem
          --service-account-issuer=test --kubelet-preferred-address-types=Hostname
-         --disable-admission-plugins=TaintNodesByCondition"
+         --disable-admission-plugins=TaintNodesByCondition
+         --admission-control-config-file=admission.json"
     );
     let bin = kubernetes()?;
     network.serve(&directory, &bin.join("kube-apiserver"), &api)?;
     wait_until_ready(&mut network, &directory, api_port)?;
 
     let client = "--kubeconfig=loopback --leader-elect=false --secure-port=0";
-    let controllers = format!("{client} --controllers=daemonset,garbagecollector,serviceaccount");
+    let controllers =
+        format!("{client} --controllers=daemonset,garbagecollector,resourcequota,serviceaccount");
     network.serve(&directory, &bin.join("kube-scheduler"), client)?;
     network.serve(
         &directory,
@@ -72,6 +75,23 @@ pub fn start(share: &Path) -> Result<Network> {
         format!("hostfwd=tcp:127.0.0.1:{kubelet_port}-:{kubelet_port}"),
     ];
     Ok(network)
+}
+
+/// As on GKE, a pod of a system priority class needs a quota.
+fn admission() -> Value {
+    let classes = ["system-node-critical", "system-cluster-critical"];
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": classes});
+    let version = "apiserver.config.k8s.io/v1";
+    let quota = json!({
+        "apiVersion": version,
+        "kind": "ResourceQuotaConfiguration",
+        "limitedResources": [{"resource": "pods", "matchScopes": [scope]}],
+    });
+    json!({
+        "apiVersion": version,
+        "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "ResourceQuota", "configuration": quota}],
+    })
 }
 
 fn etcd() -> Result<PathBuf> {

@@ -5,12 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::host::{
-    self, Run, as_root, as_root_in_namespaces, cache, conda,
-    debian::{self, Variant},
-    step,
+use crate::{
+    architecture::Architecture,
+    host::{
+        self, Run, as_root, as_root_in_namespaces, cache, conda,
+        debian::{self, Variant},
+        step,
+    },
 };
 
 /// Arguments of `mke2fs`, up to the source directory. The oldest kernel must mount the result,
@@ -65,14 +68,22 @@ pub struct Conda {
 
 impl Image {
     /// The path of the disk, which is built on first use.
-    pub fn build(&self) -> Result<PathBuf> {
-        let name = format!("image-{}", self.name);
+    pub fn build(&self, architecture: Architecture) -> Result<PathBuf> {
+        let name = format!("image-{}-{architecture}", self.name);
+        ensure!(
+            architecture.is_native() || self.conda.is_empty(),
+            "the guest image `{}` has programs for this machine's architecture only",
+            self.name
+        );
         let entry = cache::entry(&name, &format!("{self:?}"), |entry| {
             host::install(&["e2fsprogs"])?;
             let (tree, disk) = (entry.join("tree"), entry.join("root.img"));
-            self.unpack_debian(&tree)?;
+            self.unpack_debian(architecture, &tree)?;
             step(format_args!("Assembling the guest image `{}`", self.name));
             self.customise(&tree)?;
+            if !architecture.is_native() {
+                self.replace_programs(architecture, &tree)?;
+            }
             // Made here, so that it belongs to the user and not to root.
             File::create(&disk)?.set_len(8 << 30)?;
             as_root("mke2fs").args(EXT4).args([&tree, &disk]).read()?;
@@ -81,18 +92,34 @@ impl Image {
         Ok(entry.join("root.img"))
     }
 
-    fn unpack_debian(&self, tree: &Path) -> Result<()> {
+    fn packages(&self) -> Vec<&'static str> {
         let mut packages = self.packages.concat();
         packages.sort_unstable();
         packages.dedup();
-        untar(
-            &debian::system("bookworm", Variant::Installed, &packages)?,
-            tree,
-        )?;
+        packages
+    }
+
+    fn unpack_debian(&self, architecture: Architecture, tree: &Path) -> Result<()> {
+        let native = Architecture::of_host()?;
+        let system = debian::system("bookworm", native, Variant::Installed, &self.packages())?;
+        untar(&system, tree, &[])?;
         self.chroots.iter().try_for_each(|chroot| {
-            let system = debian::system(chroot.release, Variant::Unpacked, chroot.packages)?;
-            untar(&system, &below(tree, chroot.path))
+            let Chroot {
+                path,
+                release,
+                packages,
+            } = chroot;
+            let system = debian::system(release, architecture, Variant::Unpacked, packages)?;
+            untar(&system, &below(tree, path), &[])
         })
+    }
+
+    /// This machine cannot run another architecture's package scripts. What they make is the same
+    /// for all, so a system is set up natively, and the other's programs are then laid over it.
+    fn replace_programs(&self, architecture: Architecture, tree: &Path) -> Result<()> {
+        let packages = [&["?essential"][..], &self.packages()].concat();
+        let system = debian::system("bookworm", architecture, Variant::Unpacked, &packages)?;
+        untar(&system, tree, &["./etc", "./var", "*.rules"])
     }
 
     fn customise(&self, tree: &Path) -> Result<()> {
@@ -129,16 +156,22 @@ fn below(tree: &Path, absolute: &str) -> PathBuf {
     tree.join(absolute.trim_start_matches('/'))
 }
 
-fn untar(archive: &Path, tree: &Path) -> Result<()> {
+fn untar(archive: &Path, tree: &Path, left_out: &[&str]) -> Result<()> {
     as_root("mkdir").arg("-p").arg(tree).run()?;
     // Not every machine lets root make device nodes, and the guest mounts its own /dev.
     as_root("tar")
         .args([
             "--extract",
             "--numeric-owner",
+            "--keep-directory-symlink",
             "--exclude=./dev/*",
-            "--file",
         ])
+        .args(
+            left_out
+                .iter()
+                .map(|pattern| format!("--exclude={pattern}")),
+        )
+        .arg("--file")
         .arg(archive)
         .arg("--directory")
         .arg(tree)

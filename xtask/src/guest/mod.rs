@@ -7,26 +7,25 @@ pub mod kernel;
 mod network;
 mod qemu;
 pub mod script;
+mod share;
 
 use std::{
     fs,
     io::{BufRead, BufReader},
     path::Path,
-    process::{Child, Command},
+    process::Child,
     sync::mpsc::{self, Receiver, RecvTimeoutError},
-    thread,
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, bail};
 use tempfile::TempDir;
 
-use self::{
-    image::{Image, Init},
-    kernel::Kernel,
-    network::Network,
-};
-use crate::host::{self, Run};
+use self::{image::Image, kernel::Kernel, network::Network};
+
+/// What `job.sh` writes before the script's exit code.
+const STATUS: &str = "\x01status ";
 
 /// The virtual machine, apart from its kernel.
 #[derive(Clone, Copy, Debug)]
@@ -61,56 +60,49 @@ impl Machine {
 
     /// Installs, fetches and builds all that booting needs. [`Self::boot`] would do it too.
     pub fn prepare(&self, kernel: Kernel) -> Result<()> {
-        qemu::prepare()?;
-        self.image.build()?;
+        qemu::prepare(kernel.architecture)?;
+        self.image.build(kernel.architecture)?;
         kernel.fetch().map(drop)
     }
 
     /// Starts a guest that runs `script` with `sh`, as root, and then powers off.
     ///
-    /// The files below `overlay` are copied over its root first. It sees the checkout, read-only,
+    /// The files below `overlay` are copied over its root first. It has a copy of the checkout
     /// at `/checkout`.
     pub fn boot(&self, kernel: Kernel, overlay: &Path, script: &str) -> Result<Guest> {
         let directory = tempfile::Builder::new().prefix("busymount-").tempdir()?;
         let share = directory.path().join("share");
-        host::write(&share.join("script"), script)?;
-        host::write(&share.join("job"), include_str!("../../guest/job.sh"))?;
-        match self.image.init {
-            Init::Script => host::write(&share.join("init"), include_str!("../../guest/init.sh")),
-            Init::Systemd => host::write(
-                &share.join("job.service"),
-                include_str!("../../guest/job.service"),
-            ),
-        }?;
-        Command::new("tar")
-            .args([
-                "--create",
-                "--owner=0",
-                "--group=0",
-                "--mode=go=u-w",
-                "--file",
-            ])
-            .arg(share.join("overlay.tar"))
-            .arg("--directory")
-            .args([overlay, Path::new(".")])
-            .run()?;
-
+        share::fill(
+            &share,
+            self.image.init,
+            kernel.architecture,
+            overlay,
+            script,
+        )?;
         let network = (self.network)(&share)?;
+        share::pack(&share, &directory.path().join("share.img"))?;
         let mut qemu = qemu::command(self, kernel, directory.path())?
             .args(["-nic", &network.nic()])
             .spawn()
             .context("cannot start QEMU")?;
         let output = BufReader::new(qemu.stdout.take().context("QEMU has no output")?);
         let (sender, lines) = mpsc::channel();
-        thread::spawn(move || {
-            output
-                .split(b'\n')
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
+        let status = thread::spawn(move || {
+            let mut status = None;
+            for line in output.split(b'\n').map_while(Result::ok) {
+                let line = String::from_utf8_lossy(&line);
+                let (text, code) = line.split_once(STATUS).unwrap_or((&line, ""));
+                status = code.parse().ok().or(status);
+                if (code.is_empty() || !text.is_empty()) && sender.send(text.to_owned()).is_err() {
+                    break;
+                }
+            }
+            status
         });
         Ok(Guest {
             qemu,
             lines,
+            status: Some(status),
             _network: network,
             directory,
             deadline: Instant::now() + self.deadline,
@@ -122,6 +114,8 @@ impl Machine {
 pub struct Guest {
     qemu: Child,
     lines: Receiver<String>,
+    /// Ends with the output, and gives the script's exit code.
+    status: Option<JoinHandle<Option<u8>>>,
     _network: Network,
     directory: TempDir,
     deadline: Instant,
@@ -155,8 +149,8 @@ impl Guest {
         if self.read("console.log").contains("Kernel panic") {
             return Err(self.failure("the kernel panicked"));
         }
-        let status = self.read("share/status").trim().parse();
-        status.map_err(|_| self.failure("the guest stopped before its script ended"))
+        let status = self.status.take().and_then(|reader| reader.join().ok()?);
+        status.ok_or_else(|| self.failure("the guest stopped before its script ended"))
     }
 
     fn failure(&self, what: &str) -> anyhow::Error {

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-/// Sets up one guest's network. It is given the directory that the guest sees at `/share`.
+/// Sets up one guest's network. It is given the directory of which the guest gets a copy at `/share`.
 pub type Connect = fn(&Path) -> Result<Network>;
 
 /// The servers end when this is dropped.

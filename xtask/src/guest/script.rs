@@ -10,7 +10,7 @@ use crate::{cargo::Programs, host::step};
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(long, default_value = "6.1")]
+    #[arg(long, default_value = "6.1", value_parser = Kernel::parse)]
     kernel: Kernel,
     /// The root disk
     #[arg(long, default_value = "base")]
@@ -40,7 +40,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     machine.prepare(options.kernel)?;
     let overlay = tempfile::tempdir()?;
     if !options.no_build {
-        Programs::build(&[])?.install(overlay.path(), None)?;
+        Programs::build(options.kernel.architecture, &[])?.install(overlay.path(), None)?;
     }
     step(format_args!("Booting Linux {}", options.kernel));
     let guest = machine.boot(options.kernel, overlay.path(), &options.script)?;

@@ -38,11 +38,20 @@ pub fn lock(name: &str) -> Result<File> {
     Ok(file)
 }
 
+fn key(name: &str, recipe: &str) -> String {
+    format!("{name}-{:.12x}", Sha256::digest(recipe))
+}
+
+/// Whether [`entry`] would find it built.
+pub fn has(name: &str, recipe: &str) -> Result<bool> {
+    Ok(directory()?.join(key(name, recipe)).exists())
+}
+
 /// The directory that `build` fills, built at most once for each `recipe`.
 ///
 /// The recipe must spell out all that the contents depend on. An entry appears whole or not at all.
 pub fn entry(name: &str, recipe: &str, build: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let key = format!("{name}-{:.12x}", Sha256::digest(recipe));
+    let key = key(name, recipe);
     let entry = directory()?.join(&key);
     if entry.exists() {
         return Ok(entry);

@@ -10,26 +10,31 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::{Run, as_root_in_namespaces, cache, install, step, write};
+use crate::architecture::Architecture;
 
 /// The package lists of one Debian release, kept apart from the machine's own.
 pub struct Archive {
     state: TempDir,
+    architecture: Architecture,
 }
 
 impl Archive {
-    pub fn open(release: &str) -> Result<Self> {
-        Self::signed_by(release, &keyring()?)
+    pub fn open(release: &str, architecture: Architecture) -> Result<Self> {
+        Self::signed_by(release, architecture, &keyring()?)
     }
 
-    fn signed_by(release: &str, keyring: &Path) -> Result<Self> {
+    fn signed_by(release: &str, architecture: Architecture, keyring: &Path) -> Result<Self> {
         let state = TempDir::new()?;
         write(
             &state.path().join("sources.list"),
-            source(release, keyring)?,
+            source(release, architecture, keyring)?,
         )?;
         write(&state.path().join("status"), "")?;
         fs::create_dir_all(state.path().join("lists/partial"))?;
-        let archive = Self { state };
+        let archive = Self {
+            state,
+            architecture,
+        };
         archive.apt("apt-get").arg("update").read()?;
         Ok(archive)
     }
@@ -69,6 +74,7 @@ impl Archive {
             &format!("Dir::State::Lists={state}/lists"),
             &format!("Dir::State::status={state}/status"),
             &format!("Dir::Cache={state}"),
+            &format!("APT::Architecture={}", self.architecture),
             "Dir::Etc::SourceParts=-",
             "Dir::Etc::PreferencesParts=-",
             "APT::Sandbox::User=root",
@@ -91,20 +97,30 @@ pub enum Variant {
 }
 
 /// A tar archive of `release` with `packages`.
-pub fn system(release: &str, variant: Variant, packages: &[&str]) -> Result<PathBuf> {
-    let recipe = format!("{variant:?} {packages:?}");
+pub fn system(
+    release: &str,
+    architecture: Architecture,
+    variant: Variant,
+    packages: &[&str],
+) -> Result<PathBuf> {
+    let recipe = format!("{architecture} {variant:?} {packages:?}");
     let entry = cache::entry(&format!("debian-{release}"), &recipe, |entry| {
-        let source = source(release, &keyring()?)?;
+        let source = source(release, architecture, &keyring()?)?;
         step(format_args!(
-            "Making a Debian {release} system for the guest, with {}",
+            "Making a Debian {release} system for an {architecture} guest, with {}",
             packages.join(", ")
         ));
         mmdebstrap()?
+            .arg(format!("--architectures={architecture}"))
             .arg(match variant {
                 Variant::Installed => "--variant=essential",
                 Variant::Unpacked => "--variant=extract",
             })
-            .arg(format!("--include={}", packages.join(",")))
+            .args(
+                packages
+                    .iter()
+                    .map(|package| format!("--include={package}")),
+            )
             .args(
                 ["doc", "info", "locale", "man"]
                     .map(|unread| format!("--dpkgopt=path-exclude=/usr/share/{unread}/*")),
@@ -121,14 +137,14 @@ pub fn system(release: &str, variant: Variant, packages: &[&str]) -> Result<Path
 fn mmdebstrap() -> Result<Command> {
     install(&["mmdebstrap", "debian-archive-keyring"])?;
     let mut command = as_root_in_namespaces("mmdebstrap");
-    command.args(["--mode=root", "--architectures=amd64"]);
+    command.arg("--mode=root");
     Ok(command)
 }
 
-fn source(release: &str, keyring: &Path) -> Result<String> {
+fn source(release: &str, architecture: Architecture, keyring: &Path) -> Result<String> {
     let (keyring, mirror) = (keyring.display(), mirror()?);
     Ok(format!(
-        "deb [arch=amd64 signed-by={keyring}] {mirror} {release} main"
+        "deb [arch={architecture} signed-by={keyring}] {mirror} {release} main"
     ))
 }
 
@@ -139,7 +155,8 @@ fn keyring() -> Result<PathBuf> {
     const FILE: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
     let entry = cache::entry("keyring", "bookworm", |entry| {
         install(&[PACKAGE])?;
-        Archive::signed_by("bookworm", &Path::new("/").join(FILE))?.unpack(PACKAGE, entry)
+        let installed = Path::new("/").join(FILE);
+        Archive::signed_by("bookworm", Architecture::of_host()?, &installed)?.unpack(PACKAGE, entry)
     })?;
     Ok(entry.join(FILE))
 }

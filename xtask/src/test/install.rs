@@ -5,13 +5,16 @@ use std::{path::Path, process::Command};
 use anyhow::Result;
 
 use crate::{
+    architecture::Architecture,
     cargo::{statically, target_directory},
     host::{self, Run, checkout, step},
 };
 
 /// Replaces the guest's busymount with what `cargo install` makes of the working tree.
-pub fn with_cargo(overlay: &Path) -> Result<()> {
-    step("Installing with `cargo install --git`");
+pub fn with_cargo(architecture: Architecture, overlay: &Path) -> Result<()> {
+    step(format_args!(
+        "Installing for {architecture} with `cargo install --git`"
+    ));
     let (root, repository) = (tempfile::tempdir()?, tempfile::tempdir()?);
     // The checkout's own history may be shallow, or absent.
     let git = || {
@@ -36,19 +39,18 @@ pub fn with_cargo(overlay: &Path) -> Result<()> {
         .args(["commit", "--no-verify", "--message=The working tree"])
         .read()?;
     // Cargo would take what an earlier run built of these, from another clone, for up to date.
-    statically("clean")
+    statically("clean", architecture)?
         .args(["--quiet", "--release"])
         .args(["busymount", "tracer-ebpf", "tracer-model"].map(|name| format!("--package={name}")))
         .run()?;
     // Static only because this machine's C library may be newer than the guest's.
-    statically("install")
+    statically("install", architecture)?
         .arg("--git")
         .arg(format!("file://{}", repository.path().display()))
         .args(["busymount", "--quiet", "--root"])
         .arg(root.path())
         .arg("--target-dir")
         .arg(target_directory())
-        .env_remove("RUSTC_BOOTSTRAP")
         // The suite is about what a clone needs to build. Optimising it fully takes minutes more.
         .env("CARGO_PROFILE_RELEASE_LTO", "off")
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")

@@ -153,7 +153,7 @@ impl Job {
     }
 
     fn title(&self, scenario: &str) -> String {
-        format!("{:<4} {} {scenario}", self.kernel, self.suite.name)
+        format!("{:<10} {} {scenario}", self.kernel, self.suite.name)
     }
 }
 

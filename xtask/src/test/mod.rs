@@ -7,9 +7,10 @@ mod suites;
 
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     num::NonZero,
     process::{Command, ExitCode},
-    sync::Mutex,
+    sync::{Arc, Mutex},
     thread,
 };
 
@@ -21,16 +22,18 @@ use self::{
     suites::{SUITES, Suite},
 };
 use crate::{
+    architecture::Architecture,
     cargo::Programs,
     guest::kernel::Kernel,
-    host::{Run, step},
+    host::{Run, step, tool},
 };
 
 /// With any option, only scenarios run: no lints and no unit tests.
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only on this kernel; may be repeated
-    #[arg(long)]
+    /// Only on this kernel: one of Debian's by name, or your own as a .deb, an .rpm or a directory;
+    /// may be repeated
+    #[arg(long, value_parser = Kernel::parse)]
     kernel: Vec<Kernel>,
     /// Only this suite, with its heavy scenarios on every kernel; may be repeated
     #[arg(long, value_parser = PossibleValuesParser::new(SUITES.iter().map(|suite| suite.name)))]
@@ -55,7 +58,12 @@ impl Options {
             self.kernel.clone()
         } else if named || self.suite.is_empty() {
             let wanted = |kernel: &_| self.kernel.is_empty() || self.kernel.contains(kernel);
-            suite.kernels.iter().copied().filter(wanted).collect()
+            // The user's own kernel gets each suite that is about the kernel.
+            let brought = self.kernel.iter().filter(|kernel| {
+                kernel.is_brought() && suite.kernels.contains(&Kernel::LINUX_5_10)
+            });
+            let usual = suite.kernels.iter().copied().filter(wanted);
+            usual.chain(brought.copied()).collect()
         } else {
             Vec::new()
         }
@@ -81,7 +89,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         thread::scope(|scope| {
             let guests = scope.spawn(prepare_guests);
             checks::run()?;
-            Programs::build(&SUITES.iter().map(|suite| suite.name).collect::<Vec<_>>())?;
+            build(options)?;
             guests
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -107,51 +115,88 @@ fn prepare_guests() -> Result<()> {
     })
 }
 
-/// Builds all that the chosen scenarios need, and returns their jobs, longest first.
-fn plan(options: &Options) -> Result<Vec<Job>> {
-    let mut suites: Vec<_> = SUITES
-        .iter()
-        .filter(|suite| !options.kernels(suite).is_empty())
-        .collect();
-    suites.sort_by_key(|suite| Reverse(suite.seconds));
-    let programs = Programs::build(&suites.iter().map(|suite| suite.name).collect::<Vec<_>>())?;
-
-    let mut jobs = Vec::new();
-    for suite in suites {
-        let listing = Command::new(programs.suite(suite.name)?)
-            .args(["--list", "--format=terse"])
-            .read()?;
-        ensure!(!listing.is_empty(), "{} has no scenarios", suite.name);
-        for start in suite.heavy {
-            let exists = listing.lines().any(|line| line.starts_with(start));
-            ensure!(exists, "{} has no heavy scenario `{start}`", suite.name);
-        }
-        let scenarios: Vec<_> = listing
-            .lines()
-            .filter_map(|line| line.strip_suffix(": test"))
-            .filter(|scenario| options.wants(scenario))
-            .map(str::to_owned)
-            .collect();
-        if scenarios.is_empty() {
-            continue;
-        }
-        let overlay = std::sync::Arc::new(tempfile::tempdir()?);
-        programs.install(overlay.path(), Some(suite.name))?;
-        (suite.prepare)(overlay.path())?;
-        for kernel in options.kernels(suite) {
-            suite.machine.prepare(kernel)?;
-            let due = scenarios
+/// The programs and the chosen suites, for each architecture that has any.
+fn build(options: &Options) -> Result<BTreeMap<Architecture, Programs>> {
+    let mut built = BTreeMap::new();
+    for architecture in Architecture::ALL {
+        let is_due = |suite: &&Suite| {
+            let kernels = options.kernels(suite);
+            kernels
                 .iter()
-                .filter(|scenario| !options.spares(suite, scenario, kernel));
-            jobs.push(Job {
-                suite,
-                kernel,
-                scenarios: due.cloned().collect(),
-                overlay: overlay.clone(),
-            });
+                .any(|kernel| kernel.architecture == architecture)
+        };
+        let suites: Vec<_> = SUITES
+            .iter()
+            .filter(is_due)
+            .map(|suite| suite.name)
+            .collect();
+        if !suites.is_empty() {
+            built.insert(architecture, Programs::build(architecture, &suites)?);
         }
     }
+    Ok(built)
+}
+
+/// Builds all that the chosen scenarios need, and returns their jobs, longest first.
+fn plan(options: &Options) -> Result<Vec<Job>> {
+    let built = build(options)?;
+    let mut jobs = Vec::new();
+    for suite in SUITES {
+        for (&architecture, programs) in &built {
+            let mut kernels = options.kernels(suite);
+            kernels.retain(|kernel| kernel.architecture == architecture);
+            if kernels.is_empty() {
+                continue;
+            }
+            let mut scenarios = scenarios(suite, architecture, programs)?;
+            scenarios.retain(|scenario| options.wants(scenario));
+            if scenarios.is_empty() {
+                continue;
+            }
+            let overlay = Arc::new(tempfile::tempdir()?);
+            programs.install(overlay.path(), Some(suite.name))?;
+            (suite.prepare)(architecture, overlay.path())?;
+            for kernel in kernels {
+                suite.machine.prepare(kernel)?;
+                let due = scenarios
+                    .iter()
+                    .filter(|scenario| !options.spares(suite, scenario, kernel));
+                jobs.push(Job {
+                    suite,
+                    kernel,
+                    scenarios: due.cloned().collect(),
+                    overlay: overlay.clone(),
+                });
+            }
+        }
+    }
+    jobs.sort_by_key(|job| Reverse(job.suite.seconds));
     Ok(jobs)
+}
+
+fn scenarios(
+    suite: &Suite,
+    architecture: Architecture,
+    programs: &Programs,
+) -> Result<Vec<String>> {
+    let mut lister = if architecture.is_native() {
+        Command::new("env")
+    } else {
+        tool(&format!("qemu-{}", architecture.machine()), "qemu-user")?
+    };
+    let listing = lister
+        .arg(programs.suite(suite.name)?)
+        .args(["--list", "--format=terse"])
+        .read()?;
+    ensure!(!listing.is_empty(), "{} has no scenarios", suite.name);
+    for start in suite.heavy {
+        let exists = listing.lines().any(|line| line.starts_with(start));
+        ensure!(exists, "{} has no heavy scenario `{start}`", suite.name);
+    }
+    let names = listing
+        .lines()
+        .filter_map(|line| line.strip_suffix(": test"));
+    Ok(names.map(str::to_owned).collect())
 }
 
 fn run_side_by_side(jobs: Vec<Job>, verbose: bool) -> Tally {

@@ -5,6 +5,8 @@ use std::{path::Path, time::Duration};
 use anyhow::Result;
 
 use crate::{
+    architecture::Architecture,
+    cargo::Programs,
     dist,
     guest::{Machine, control_plane, images, kernel::Kernel},
 };
@@ -21,8 +23,8 @@ pub struct Suite {
     pub seconds: u32,
     /// The longest that one scenario may take.
     pub scenario_deadline: Duration,
-    /// Runs once on the host, and may put files in a directory that is laid over the guest's root.
-    pub prepare: fn(&Path) -> Result<()>,
+    /// Runs on the host for each architecture, and may put files in a directory that is laid over the guest's root.
+    pub prepare: fn(Architecture, &Path) -> Result<()>,
 }
 
 impl Suite {
@@ -33,18 +35,34 @@ impl Suite {
 }
 
 /// The kernel for whatever needs only one.
-pub const USUAL: Kernel = Kernel::Linux6_1;
+pub const USUAL: Kernel = Kernel::LINUX_6_1;
 
-const OLDEST_AND_NEWEST: &[Kernel] = &[Kernel::Linux5_10, Kernel::Linux7_3];
+const EACH_VERSION: &[Kernel] = &[
+    Kernel::LINUX_5_10,
+    Kernel::LINUX_6_1,
+    Kernel::LINUX_6_12,
+    Kernel::LINUX_7_3,
+];
+
+const EACH_PLATFORM: &[Kernel] = &[
+    Kernel::LINUX_5_10,
+    Kernel::LINUX_6_1,
+    Kernel::LINUX_6_12,
+    Kernel::LINUX_7_3,
+    Kernel::REAL_TIME,
+    Kernel::ARM64_6_12,
+];
+
+const OLDEST_AND_NEWEST: &[Kernel] = &[Kernel::LINUX_5_10, Kernel::LINUX_7_3];
 
 const EVERY_KERNEL: Suite = Suite {
     name: "",
     machine: Machine::BASE,
-    kernels: Kernel::ALL,
+    kernels: EACH_VERSION,
     heavy: &[],
     seconds: 60,
     scenario_deadline: Duration::from_mins(3),
-    prepare: |_| Ok(()),
+    prepare: |_, _| Ok(()),
 };
 
 /// For what depends on other programs rather than on the kernel.
@@ -55,7 +73,14 @@ const ONE_KERNEL: Suite = Suite {
 
 pub const SUITES: &[Suite] = &[
     Suite {
+        name: "platforms",
+        kernels: Kernel::DEBIAN,
+        heavy: &["layout::", "nested::", "rhel8::"],
+        ..EVERY_KERNEL
+    },
+    Suite {
         name: "flush",
+        kernels: EACH_PLATFORM,
         heavy: &[
             "commands::a_flush_that",
             "commands::a_map_that",
@@ -73,6 +98,7 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "held",
+        kernels: EACH_PLATFORM,
         heavy: &[
             "copies::no_unmount_is_advised",
             "manners::",
@@ -209,7 +235,7 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "preemption",
         // Older kernels do not preempt a tracepoint's program.
-        kernels: &[Kernel::Linux7_3],
+        kernels: &[Kernel::LINUX_7_3],
         seconds: 30,
         ..EVERY_KERNEL
     },
@@ -225,6 +251,7 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "install",
+        kernels: &[USUAL, Kernel::ARM64_6_12],
         seconds: 40,
         prepare: super::install::with_cargo,
         ..ONE_KERNEL
@@ -284,10 +311,14 @@ pub const SUITES: &[Suite] = &[
         },
         seconds: 500,
         scenario_deadline: Duration::from_mins(12),
-        prepare: |root| {
+        prepare: |architecture, root| {
             control_plane::prepare()?;
-            let binary = root.join("usr/local/bin/busymount");
-            dist::package(&binary, &root.join("opt/dist")).map(drop)
+            let other = Programs::build(Architecture::Arm64, &[])?;
+            let binaries = [
+                (architecture, root.join("usr/local/bin/busymount")),
+                (Architecture::Arm64, other.busymount()?.to_owned()),
+            ];
+            dist::package(&binaries.into(), &root.join("opt/dist")).map(drop)
         },
         ..ONE_KERNEL
     },

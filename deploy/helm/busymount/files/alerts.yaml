@@ -306,10 +306,11 @@ groups:
           runbook: docs/runbooks/BusymountAgentStale.md
 
       - alert: BusymountAgentDegraded
-        # dm_remove needs CAP_SYS_ADMIN, which no shipped manifest grants by default.
+        # A probe that the platform does not allow is no fault. Nor is dm_remove: it needs
+        # CAP_SYS_ADMIN, which no shipped manifest grants by default.
         expr: |
           group by (cluster, instance) (
-            busymount_probe_attached{probe!="dm_remove"} == 0
+            (busymount_probe_attached{probe!="dm_remove"} == 0 unless on (cluster, instance, probe) busymount_probe_unavailable)
             or busymount_census_complete == 0
           )
           unless on (cluster, instance) busymount_up == 0
@@ -320,7 +321,7 @@ groups:
           summary: busymount sees only part of what happens on a node.
           description: >-
             busymount on {{ $labels.instance }}
-            {{ with printf "group by (probe) (busymount_probe_attached{cluster=%q,instance=%q,probe!='dm_remove'} == 0)" $labels.cluster $labels.instance | query -}}
+            {{ with printf "group by (probe) (busymount_probe_attached{cluster=%q,instance=%q,probe!='dm_remove'} == 0 unless on (cluster, instance, probe) busymount_probe_unavailable)" $labels.cluster $labels.instance | query -}}
             runs without these probes: {{ range $i, $probe := sortByLabel "probe" . }}{{ if $i }}, {{ end }}{{ $probe.Labels.probe }}{{ end }}.
             {{- else }}cannot complete its census.{{ end }}
           runbook: docs/runbooks/BusymountAgentDegraded.md

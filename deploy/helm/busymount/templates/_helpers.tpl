@@ -93,6 +93,22 @@ after `helm upgrade --reuse-values` from a chart that lacked it, so its defaults
 {{- end -}}
 {{- end -}}
 
+{{- /* Takes the root context and a version of Kubernetes. Not empty on an OpenShift older than that. */ -}}
+{{- define "busymount.isOpenShiftBefore" -}}
+{{- $root := index . 0 -}}
+{{- if and $root.Values.openshift.enabled (semverCompare (printf "<%s-0" (index . 1)) $root.Capabilities.KubeVersion.Version) }}true{{ end -}}
+{{- end -}}
+
+{{- /* Before 1.31, CRI-O's default profile refuses bpf(2) to a container without SYS_ADMIN. */ -}}
+{{- define "busymount.seccompProfile" -}}
+{{- $isRefused := and (include "busymount.isOpenShiftBefore" (list . "1.31.0")) (not (include "busymount.hasSysAdmin" .)) -}}
+{{- if and $isRefused (eq .Values.seccompProfile.type "RuntimeDefault") -}}
+type: Unconfined
+{{- else -}}
+{{- toYaml .Values.seccompProfile -}}
+{{- end -}}
+{{- end -}}
+
 {{- /* An SCC belongs to the cluster, so its name has to tell namespaces apart. */ -}}
 {{- define "busymount.scc" -}}
 {{- printf "%s-%s" .Release.Namespace (include "busymount.fullname" .) -}}

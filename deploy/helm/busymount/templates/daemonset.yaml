@@ -43,6 +43,14 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
+      {{- if not .Values.affinity }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}
+      {{- end }}
       containers:
         - name: busymount
           image: {{ include "busymount.image" . | quote }}
@@ -95,7 +103,7 @@ spec:
               add:
                 {{- include "busymount.capabilities" . | nindent 16 }}
             seccompProfile:
-              {{- toYaml .Values.seccompProfile | nindent 14 }}
+              {{- include "busymount.seccompProfile" . | nindent 14 }}
             {{- if $appArmorField }}
             # The runtime's default profile denies /proc/1/root.
             appArmorProfile:

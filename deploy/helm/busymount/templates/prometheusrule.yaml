@@ -6,11 +6,16 @@
 {{- if $options.heldByLabel }}
   {{- $text = replace "# held_by:" "held_by:" $text }}
 {{- end }}
+{{- /* It is absent after `helm upgrade --reuse-values` from a chart that lacked it. */}}
+{{- $keepFiring := and (dig "keepFiringFor" true $options) (not (include "busymount.isOpenShiftBefore" (list . "1.27.0"))) }}
 {{- range $group := (fromYaml $text).groups }}
   {{- $rules := list }}
   {{- range $rule := $group.rules }}
     {{- $unknown = without $unknown $rule.alert }}
     {{- $_ := mergeOverwrite $rule.labels $options.alertLabels }}
+    {{- if not $keepFiring }}
+      {{- $_ := unset $rule "keep_firing_for" }}
+    {{- end }}
     {{- with $options.runbookBaseUrl }}
       {{- $_ := set $rule.annotations "runbook_url" (printf "%s/%s" (trimSuffix "/" .) (base $rule.annotations.runbook)) }}
     {{- end }}

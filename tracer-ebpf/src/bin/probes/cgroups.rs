@@ -11,7 +11,7 @@ use crate::output::{REMOVALS, removals_have_room_to_spare, send_with};
 /// <https://github.com/torvalds/linux/blob/v6.12/kernel/cgroup/cgroup.c>.
 #[inline(never)]
 pub fn send_cgroups() {
-    if !removals_have_room_to_spare() {
+    if setting!(cgroups_links) == 0 || !removals_have_room_to_spare() {
         return;
     }
     send_with(&REMOVALS, kind::CGROUPS, |paths: &mut Cgroups| {
@@ -30,7 +30,6 @@ pub fn send_cgroups() {
     });
 }
 
-#[expect(clippy::inline_always, reason = "as for `send_with`")]
 #[inline(always)]
 fn copy_path(path: &mut CgroupPath, mut node: u64) {
     let mut length = 0;

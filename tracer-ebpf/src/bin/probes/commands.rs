@@ -12,11 +12,14 @@ use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
+use tracer_ebpf::hook::HookId;
 use tracer_ebpf::record::{Command, LONG_ARGUMENTS, SHORT_ARGUMENTS, kind};
 
+use crate::calls::fired;
 use crate::cgroups::send_cgroups;
 use crate::memory::{field, setting};
 use crate::output::{REMOVALS, count_lost, send, send_with};
+use crate::pids::process_of;
 
 /// The bit of `CAP_SYS_ADMIN` in
 /// <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/capability.h>.
@@ -70,6 +73,7 @@ pub fn administers_node(task: u64) -> bool {
 /// See <https://github.com/torvalds/linux/blob/v6.12/include/trace/events/sched.h>.
 #[raw_tracepoint]
 fn command_started(context: RawTracePointContext) -> u32 {
+    fired(HookId::CommandStarted);
     let (task, binprm): (u64, u64) = (context.arg(0), context.arg(2));
     if !context.command().is_ok_and(is_tool) || !administers_node(task) {
         return 0;
@@ -109,7 +113,7 @@ fn send_command<const N: usize>(task: u64, binprm: u64, start: u64, length: u64)
         let mut ancestor = task;
         for pid in &mut body.ancestors {
             ancestor = field(ancestor, setting!(task_parent));
-            *pid = field(ancestor, setting!(task_tgid));
+            *pid = process_of(ancestor);
         }
         // A script gets another `interp`: see `load_script` in
         // <https://github.com/torvalds/linux/blob/v6.12/fs/binfmt_script.c>.
@@ -129,6 +133,7 @@ fn send_command<const N: usize>(task: u64, binprm: u64, start: u64, length: u64)
 /// <https://github.com/torvalds/linux/blob/v6.12/kernel/exit.c>.
 #[raw_tracepoint]
 fn command_ended(context: RawTracePointContext) -> u32 {
+    fired(HookId::CommandEnded);
     if RUNNING.get_ptr(context.pid()).is_some() {
         // The entry is there, and only this task removes it.
         let _ = RUNNING.remove(context.pid());

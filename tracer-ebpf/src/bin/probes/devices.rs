@@ -5,20 +5,15 @@
 //! - <https://github.com/torvalds/linux/blob/v6.12/block/fops.c>: `blkdev_open`, `blkdev_release`
 //! - <https://github.com/torvalds/linux/blob/v6.12/block/bdev.c>: `bd_prepare_to_claim`
 
-use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::maps::RingBuf;
-use aya_ebpf::programs::{FEntryContext, FExitContext};
 use tracer_ebpf::record::{Device, kind};
 
-use crate::memory::{field, pointer, setting};
+use crate::calls::{Arguments, int, on_entry, on_exit};
+use crate::memory::{field, setting};
 use crate::output::{ACTIVITY, REMOVALS, send_on};
 
-#[expect(
-    clippy::inline_always,
-    reason = "the verifier must see which ring is meant"
-)]
 #[inline(always)]
-fn send_device(ring: &RingBuf, kind: u32, device: u32, file: u64) -> u32 {
+fn send_device(ring: &RingBuf, kind: u32, device: u32, file: u64) {
     send_on(
         ring,
         kind,
@@ -28,7 +23,6 @@ fn send_device(ring: &RingBuf, kind: u32, device: u32, file: u64) -> u32 {
             device: device.into(),
         },
     );
-    0
 }
 
 /// `MKDEV` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/kdev_t.h>.
@@ -36,64 +30,45 @@ fn number_of(disk: u64) -> u32 {
     field::<u32>(disk, setting!(disk_major)) << 20 | field::<u32>(disk, setting!(disk_minor))
 }
 
+on_entry!(DiskAdded => add; disk_added, disk_added_kprobe);
+on_exit!(DiskGone => delete; disk_gone_1[1]; disk_gone_kprobe, disk_gone_kretprobe);
+on_exit!(Opened => open; opened_2[2]; opened_kprobe, opened_kretprobe);
+on_exit!(Closed => close; closed_2[2]; closed_kprobe, closed_kretprobe);
+on_exit!(Claimed => claim; claimed_2[2], claimed_3[3]; claimed_kprobe, claimed_kretprobe);
+
 /// `device_add_disk(parent, disk, …)`
-#[fentry]
-fn disk_added(context: FEntryContext) -> u32 {
-    send_device(
-        &REMOVALS,
-        kind::DEVICE_ADDED,
-        number_of(pointer(&context, 1)),
-        0,
-    )
+#[inline(always)]
+fn add(call: &impl Arguments) {
+    send_device(&REMOVALS, kind::DEVICE_ADDED, number_of(call.pointer(1)), 0);
 }
 
 /// `del_gendisk(disk)`
-#[fexit]
-fn disk_gone(context: FExitContext) -> u32 {
-    send_device(
-        &REMOVALS,
-        kind::DEVICE_GONE,
-        number_of(pointer(&context, 0)),
-        0,
-    )
+#[inline(always)]
+fn delete(call: &impl Arguments, _: impl Fn() -> u64) {
+    send_device(&REMOVALS, kind::DEVICE_GONE, number_of(call.pointer(0)), 0);
 }
 
 /// `blkdev_open(inode, file)`
-#[fexit]
-fn opened(context: FExitContext) -> u32 {
-    if context.arg::<i32>(2) != 0 {
-        return 0;
+#[inline(always)]
+fn open(call: &impl Arguments, result: impl Fn() -> u64) {
+    if int(result()) == 0 {
+        let device = field(call.pointer(0), setting!(inode_rdev));
+        send_device(&ACTIVITY, kind::OPENED, device, call.pointer(1));
     }
-    let device = field(pointer(&context, 0), setting!(inode_rdev));
-    send_device(&ACTIVITY, kind::OPENED, device, pointer(&context, 1))
 }
 
 /// `blkdev_release(inode, file)`, once `blkdev_close`. The device is held until it returns.
-#[fexit]
-fn closed(context: FExitContext) -> u32 {
-    let device = field(pointer(&context, 0), setting!(inode_rdev));
-    send_device(&ACTIVITY, kind::CLOSED, device, pointer(&context, 1))
+#[inline(always)]
+fn close(call: &impl Arguments, _: impl Fn() -> u64) {
+    let device = field(call.pointer(0), setting!(inode_rdev));
+    send_device(&ACTIVITY, kind::CLOSED, device, call.pointer(1));
 }
 
-/// `bd_prepare_to_claim(bdev, …)`, with its result, since a refused claim holds nothing.
-fn claimed(bdev: u64, result: i32) -> u32 {
-    if result != 0 {
-        return 0;
+/// `bd_prepare_to_claim(bdev, …)`. A refused claim holds nothing.
+#[inline(always)]
+fn claim(call: &impl Arguments, result: impl Fn() -> u64) {
+    if int(result()) == 0 {
+        let device = field(call.pointer(0), setting!(bdev_device));
+        send_device(&ACTIVITY, kind::CLAIMED, device, 0);
     }
-    send_device(
-        &ACTIVITY,
-        kind::CLAIMED,
-        field(bdev, setting!(bdev_device)),
-        0,
-    )
-}
-
-#[fexit]
-fn claimed_2(context: FExitContext) -> u32 {
-    claimed(pointer(&context, 0), context.arg(2))
-}
-
-#[fexit]
-fn claimed_3(context: FExitContext) -> u32 {
-    claimed(pointer(&context, 0), context.arg(3))
 }

@@ -7,8 +7,10 @@ use aya_ebpf::macros::{kprobe, kretprobe, map};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use tracer_ebpf::dm::Ioctl;
+use tracer_ebpf::hook::HookId;
 use tracer_ebpf::record::{Removal, kind};
 
+use crate::calls::fired;
 use crate::cgroups::send_cgroups;
 use crate::memory::{field, string};
 use crate::output::{REMOVALS, count_lost, send_with};
@@ -23,6 +25,7 @@ static REMOVING: LruHashMap<u32, u64> = LruHashMap::with_max_entries(4096, 0);
 /// `dev_remove(file, dm_ioctl, size)`. It sleeps, so a kretprobe on it would miss calls.
 #[kprobe]
 fn removal_asked(context: ProbeContext) -> u32 {
+    fired(HookId::RemovalAsked);
     let request: u64 = context.arg(1).unwrap_or_default();
     if REMOVING.insert(context.pid(), request, 0).is_err() {
         count_lost();
@@ -33,6 +36,7 @@ fn removal_asked(context: ProbeContext) -> u32 {
 /// `dm_hash_remove_all(…)`, the other caller of `dm_lock_for_deletion`: no request is its own.
 #[kprobe]
 fn sweep_started(context: ProbeContext) -> u32 {
+    fired(HookId::SweepStarted);
     // Usually there is no entry, and that is the state that is wanted.
     let _ = REMOVING.remove(context.pid());
     0
@@ -43,6 +47,7 @@ fn sweep_started(context: ProbeContext) -> u32 {
 /// <https://github.com/torvalds/linux/blob/v6.12/drivers/md/dm-ioctl.c>.
 #[kretprobe]
 fn removal_decided(context: RetProbeContext) -> u32 {
+    fired(HookId::RemovalDecided);
     // SAFETY: only this thread touches its entry.
     if let Some(&request) = unsafe { REMOVING.get(context.pid()) } {
         // This fails only if the entry has just been evicted.

@@ -17,7 +17,12 @@
     clippy::needless_pass_by_value,
     reason = "aya's macros hand each program its context by value"
 )]
+#![expect(
+    clippy::inline_always,
+    reason = "across a call, verifiers lose a reservation, an argument's type, and which ring is meant"
+)]
 
+mod calls;
 mod cgroups;
 mod commands;
 mod devices;
@@ -26,6 +31,8 @@ mod memory;
 mod mounts;
 mod namespaces;
 mod output;
+mod pids;
 mod places;
 #[path = "../../runtime.rs"]
 mod runtime;
+mod unmounts;

@@ -2,7 +2,6 @@
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task, bpf_probe_read_kernel, bpf_probe_read_kernel_str,
 };
@@ -90,12 +89,4 @@ pub fn string<const N: usize>(destination: &mut [u8; N], source: u64) -> u16 {
 pub fn current_task() -> u64 {
     // SAFETY: the helper takes no arguments and cannot fail.
     unsafe { bpf_get_current_task() }
-}
-
-/// A pointer argument of an fentry or fexit program, as a plain number.
-///
-/// Loaded directly it would be a typed pointer to the verifier, which then forbids leaving the
-/// structure, as the step from a `vfsmount` to its `mount` must.
-pub fn pointer(context: &impl EbpfContext, index: u32) -> u64 {
-    field(context.as_ptr() as u64, index * 8)
 }

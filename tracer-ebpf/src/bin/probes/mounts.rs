@@ -1,40 +1,28 @@
-//! Mounts, unmounts and the end of a filesystem. Those of tmpfs, proc, overlay and the like are
-//! dropped here, but for an unmount that root finds busy, and the one that then succeeds.
+//! Mounts, and the start and end of a filesystem. Those of tmpfs, proc, overlay and the like are
+//! dropped here.
 //!
 //! The hooked functions are in, or are called from:
-//! - <https://github.com/torvalds/linux/blob/v6.12/fs/namespace.c>: those of mounts and unmounts
+//! - <https://github.com/torvalds/linux/blob/v6.12/fs/namespace.c>: those of mounts
 //! - <https://github.com/torvalds/linux/blob/v6.12/fs/super.c>: `vfs_get_tree`, `generic_shutdown_super`
 
-use aya_ebpf::EbpfContext as _;
-use aya_ebpf::macros::{fentry, fexit, map};
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
-use aya_ebpf::programs::{FEntryContext, FExitContext};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use tracer_ebpf::magic;
-use tracer_ebpf::record::{Mount, NO_DEVICE, PRIVILEGED, Refused, kind};
+use tracer_ebpf::record::{Mount, Refused, kind};
 
+use crate::calls::{Arguments, int, on_entry, on_exit};
 use crate::commands::administers_node;
-use crate::memory::{Direct, Probed, Read, current_task, field, pointer, setting, string};
+use crate::memory::{Probed, Read, current_task, field, setting, string};
 use crate::output::{
-    ACTIVITY, REMOVALS, count_lost_anywhere, count_lost_on, has_room_to_spare, send_on, send_with,
+    ACTIVITY, REMOVALS, count_lost_anywhere, has_room_to_spare, send_on, send_with,
 };
+use crate::pids::thread;
 use crate::places::send_place;
 
 /// `FS_REQUIRES_DEV` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>.
 const FS_REQUIRES_DEV: u32 = 1;
 /// `SB_BORN` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>.
 const SB_BORN: u64 = 1 << 29;
-
-const EBUSY: i32 = 16;
-
-/// The filesystems that are not followed, and whose last unmount was busy. The one that succeeds
-/// may be of a peer of the same mount.
-#[map]
-static BUSY: LruHashMap<u64, u8> = LruHashMap::with_max_entries(1024, 0);
-
-/// Unmounts under way, by thread. By the time that the result is known, the mount has left its
-/// parent and its namespace.
-#[map]
-static UNMOUNTING: HashMap<u32, Mount> = HashMap::with_max_entries(2048, 0);
 
 /// In a namespace with this many mounts, mounts of any filesystem are reported. Zero means never.
 #[map]
@@ -64,13 +52,13 @@ fn needs_device<R: Read>(fs_type: u64) -> bool {
 
 /// The major is above `MINORBITS`:
 /// <https://github.com/torvalds/linux/blob/v6.12/include/linux/kdev_t.h>.
-fn is_on_device<R: Read>(filesystem: u64, device: u32) -> bool {
+pub fn is_on_device<R: Read>(filesystem: u64, device: u32) -> bool {
     // btrfs has an anonymous number, with major 0, like tmpfs.
     device >> 20 != 0 || needs_device::<R>(R::field(filesystem, setting!(superblock_type)))
 }
 
 /// The filesystem's device number, or zero if it is not followed.
-fn device_of<R: Read>(filesystem: u64) -> u32 {
+pub fn device_of<R: Read>(filesystem: u64) -> u32 {
     let device: u32 = R::field(filesystem, setting!(superblock_device));
     let is_followed = is_on_device::<R>(filesystem, device)
         || setting!(all_filesystems) != 0
@@ -80,16 +68,12 @@ fn device_of<R: Read>(filesystem: u64) -> u32 {
 }
 
 /// `real_mount` in <https://github.com/torvalds/linux/blob/v6.12/fs/mount.h>.
-fn container_of(vfsmount: u64) -> u64 {
+pub fn container_of(vfsmount: u64) -> u64 {
     vfsmount.wrapping_sub(setting!(mount_vfsmount).into())
 }
 
-#[expect(
-    clippy::inline_always,
-    reason = "keeps the record in the caller's frame"
-)]
 #[inline(always)]
-fn locate<R: Read>(record: &mut Mount, namespace: u64) {
+pub fn locate<R: Read>(record: &mut Mount, namespace: u64) {
     record.id = R::field(record.mount, setting!(mount_id));
     record.namespace = R::field(namespace, setting!(namespace_inode));
     record.parent_group = R::field(
@@ -101,90 +85,6 @@ fn locate<R: Read>(record: &mut Mount, namespace: u64) {
     }
 }
 
-/// `security_sb_umount(vfsmount, flags)`, the first call of the inlined `do_umount`.
-#[fentry]
-fn unmount_asked(context: FEntryContext) -> u32 {
-    let in_vfsmount = setting!(mount_superblock).wrapping_sub(setting!(mount_vfsmount));
-    let filesystem = Direct::field(context.arg(0), in_vfsmount);
-    let device = device_of::<Direct>(filesystem);
-    if device != 0 {
-        let mount = container_of(pointer(&context, 0));
-        let mut record = Mount {
-            filesystem,
-            mount,
-            device,
-            detail: context.arg(1),
-            ..Mount::default()
-        };
-        if !is_on_device::<Direct>(filesystem, device) {
-            record.detail |= NO_DEVICE;
-        }
-        let namespace = field(record.mount, setting!(mount_namespace));
-        locate::<Probed>(&mut record, namespace);
-        if UNMOUNTING.insert(context.pid(), record, 0).is_err() {
-            count_lost_on(kind::UNMOUNTED, device);
-        }
-    }
-    0
-}
-
-/// `path_umount(path, flags)`
-#[fexit]
-fn unmount_done(context: FExitContext) -> u32 {
-    let thread = context.pid();
-    // SAFETY: only this thread touches its entry.
-    if let Some(record) = unsafe { UNMOUNTING.get(thread) } {
-        let mut record = Mount {
-            result: context.arg(2),
-            ..*record
-        };
-        if record.result != 0 && administers_node(current_task()) {
-            record.detail |= PRIVILEGED;
-        }
-        // If the kernel skipped this program for an earlier unmount, the entry may be that one's.
-        let vfsmount = record.mount.wrapping_add(setting!(mount_vfsmount).into());
-        if Direct::field::<u64>(context.arg(0), 0) == vfsmount {
-            send_on(&ACTIVITY, kind::UNMOUNTED, record.device, record);
-        } else {
-            count_lost_on(kind::UNMOUNTED, record.device);
-        }
-        // The entry is there, and only this thread removes it.
-        let _ = UNMOUNTING.remove(thread);
-    } else if setting!(all_storage) != 0 {
-        let result: i32 = context.arg(2);
-        let in_vfsmount = setting!(mount_superblock).wrapping_sub(setting!(mount_vfsmount));
-        let filesystem: u64 = Direct::field(Direct::field(context.arg(0), 0), in_vfsmount);
-        if result == -EBUSY || result == 0 && BUSY.get_ptr(filesystem).is_some() {
-            unfollowed_unmount(field(pointer(&context, 0), 0), result);
-        }
-    }
-    0
-}
-
-/// A mount that was busy is still in its place. One that has gone is freed only as the call returns.
-#[inline(never)]
-fn unfollowed_unmount(vfsmount: u64, result: i32) {
-    let mount = container_of(vfsmount);
-    let filesystem = field(mount, setting!(mount_superblock));
-    // Either can fail only if the entry has been evicted, and a census then finds the mount gone.
-    if result == 0 {
-        let _ = BUSY.remove(filesystem);
-    } else if administers_node(current_task()) {
-        let _ = BUSY.insert(filesystem, 0, 0);
-    } else {
-        return;
-    }
-    let mut record = Mount {
-        filesystem,
-        mount,
-        detail: NO_DEVICE | PRIVILEGED,
-        result,
-        ..Mount::default()
-    };
-    locate::<Probed>(&mut record, field(mount, setting!(mount_namespace)));
-    send_on(&ACTIVITY, kind::UNMOUNTED, 0, record);
-}
-
 /// Whether the mount is on a directory called `mount`, as kubelet's for a pod's CSI volume is.
 fn is_published<R: Read>(mount: u64) -> bool {
     const NAME: u64 = u64::from_le_bytes(*b"mount\0\0\0");
@@ -193,13 +93,8 @@ fn is_published<R: Read>(mount: u64) -> bool {
         && field::<u64>(R::field(directory, setting!(dentry_name)), 0) & 0xff_ffff_ffff == NAME
 }
 
-/// `attach_recursive_mnt(source, …)`, where every mount API ends.
-#[expect(
-    clippy::inline_always,
-    reason = "the verifier must see that the mount is an argument"
-)]
 #[inline(always)]
-fn attached<R: Read>(mount: u64, result: i32) -> u32 {
+fn send_mount<R: Read>(mount: u64, result: i32) {
     let filesystem = R::field(mount, setting!(mount_superblock));
     let namespace = R::field(mount, setting!(mount_namespace));
     let detail = R::field(namespace, setting!(namespace_mounts));
@@ -232,38 +127,28 @@ fn attached<R: Read>(mount: u64, result: i32) -> u32 {
         }
         send_on(&ACTIVITY, kind::MOUNTED, record.device, record);
     }
-    0
 }
 
-// The result follows the arguments, whose number differs between kernels.
+on_exit!(Attached => attach; attached_2[2], attached_3[3], attached_4[4]; attached_kprobe, attached_kretprobe);
+on_exit!(Grafted => graft; grafted_2[2], grafted_3[3]; grafted_kprobe, grafted_kretprobe);
+on_entry!(MoveAsked => begin_move; move_asked, move_asked_kprobe);
+on_exit!(MoveDone => end_move; move_done_1[1]; move_done_kprobe, move_done_kretprobe);
+on_exit!(TreeGot => get_tree; tree_got_1[1]; tree_got_kprobe, tree_got_kretprobe);
+on_exit!(Released => shut_down; released_1[1]; released_kprobe, released_kretprobe);
 
-#[fexit]
-fn attached_2(context: FExitContext) -> u32 {
-    attached::<Direct>(context.arg(0), context.arg(2))
-}
-
-#[fexit]
-fn attached_3(context: FExitContext) -> u32 {
-    attached::<Direct>(context.arg(0), context.arg(3))
-}
-
-#[fexit]
-fn attached_4(context: FExitContext) -> u32 {
-    attached::<Direct>(context.arg(0), context.arg(4))
+/// `attach_recursive_mnt(source, …)`, where every mount API ends.
+#[inline(always)]
+fn attach<A: Arguments>(call: &A, result: impl Fn() -> u64) {
+    send_mount::<A::Read>(call.value(0), int(result()));
 }
 
 // Where the compiler has rewritten `attach_recursive_mnt`, it cannot be attached to. The old API
 // is then seen at `graft_tree(source, …)`, and the new one at `move_mount`. These also serve a
 // verifier that refuses the direct reads above.
 
-#[fexit]
-fn grafted_2(context: FExitContext) -> u32 {
-    attached::<Probed>(pointer(&context, 0), context.arg(2))
-}
-
-#[fexit]
-fn grafted_3(context: FExitContext) -> u32 {
-    attached::<Probed>(pointer(&context, 0), context.arg(3))
+#[inline(always)]
+fn graft(call: &impl Arguments, result: impl Fn() -> u64) {
+    send_mount::<Probed>(call.pointer(0), int(result()));
 }
 
 /// The mount that each thread in `move_mount` is attaching.
@@ -271,25 +156,23 @@ fn grafted_3(context: FExitContext) -> u32 {
 static MOVING: HashMap<u32, u64> = HashMap::with_max_entries(1024, 0);
 
 /// `security_move_mount(from, to)`
-#[fentry]
-fn move_asked(context: FEntryContext) -> u32 {
-    let mount = container_of(field(pointer(&context, 0), 0));
-    if MOVING.insert(context.pid(), mount, 0).is_err() {
+#[inline(always)]
+fn begin_move(call: &impl Arguments) {
+    let mount = container_of(field(call.pointer(0), 0));
+    if MOVING.insert(thread(), mount, 0).is_err() {
         count_lost_anywhere();
     }
-    0
 }
 
 /// The system call `move_mount(registers)`.
-#[fexit]
-fn move_done(context: FExitContext) -> u32 {
+#[inline(always)]
+fn end_move(_: &impl Arguments, result: impl Fn() -> u64) {
     // SAFETY: only this thread touches its entry.
-    let Some(&mount) = (unsafe { MOVING.get(context.pid()) }) else {
-        return 0;
-    };
-    // The entry is there, and only this thread removes it.
-    let _ = MOVING.remove(context.pid());
-    attached::<Probed>(mount, context.arg(1))
+    if let Some(&mount) = unsafe { MOVING.get(thread()) } {
+        // The entry is there, and only this thread removes it.
+        let _ = MOVING.remove(thread());
+        send_mount::<Probed>(mount, int(result()));
+    }
 }
 
 /// A new filesystem has no reference but that of its context. btrfs has one more, of the mount
@@ -309,11 +192,11 @@ fn is_new(filesystem: u64) -> bool {
 }
 
 /// `vfs_get_tree(fs_context)`, which finds or makes the filesystem for any new mount.
-#[fexit]
-fn tree_got(context: FExitContext) -> u32 {
-    let (fs_context, result): (u64, i32) = (pointer(&context, 0), context.arg(1));
+#[inline(always)]
+fn get_tree(call: &impl Arguments, result: impl Fn() -> u64) {
+    let (fs_context, result) = (call.pointer(0), int(result()));
     if !needs_device::<Probed>(field(fs_context, setting!(fs_context_type))) {
-        return 0;
+        return;
     }
     if result < 0 {
         send_with(&ACTIVITY, kind::MOUNT_REFUSED, |body: &mut Refused| {
@@ -323,7 +206,7 @@ fn tree_got(context: FExitContext) -> u32 {
                 field(fs_context, setting!(fs_context_source)),
             );
         });
-        return 0;
+        return;
     }
     let filesystem = field(
         field(fs_context, setting!(fs_context_root)),
@@ -336,13 +219,8 @@ fn tree_got(context: FExitContext) -> u32 {
         }
         send_filesystem(&ACTIVITY, kind::CREATED, filesystem);
     }
-    0
 }
 
-#[expect(
-    clippy::inline_always,
-    reason = "the verifier must see which ring is meant"
-)]
 #[inline(always)]
 fn send_filesystem(ring: &RingBuf, kind: u32, filesystem: u64) {
     let device = device_of::<Probed>(filesystem);
@@ -361,16 +239,16 @@ fn send_filesystem(ring: &RingBuf, kind: u32, filesystem: u64) {
 }
 
 /// `generic_shutdown_super(superblock)`, which every filesystem calls, btrfs too.
-#[fexit]
-fn released(context: FExitContext) -> u32 {
-    let filesystem = pointer(&context, 0);
+#[inline(always)]
+fn shut_down(call: &impl Arguments, _: impl Fn() -> u64) {
+    let filesystem = call.pointer(0);
     // A mount that fails also ends here.
     if field::<u64>(filesystem, setting!(superblock_flags)) & SB_BORN == 0 {
-        return 0;
+        return;
     }
     let device = device_of::<Probed>(filesystem);
     if device == 0 {
-        return 0;
+        return;
     }
     // Any user can make and end FUSE filesystems.
     if is_on_device::<Probed>(filesystem, device) {
@@ -378,5 +256,4 @@ fn released(context: FExitContext) -> u32 {
     } else {
         send_filesystem(&ACTIVITY, kind::RELEASED, filesystem);
     }
-    0
 }

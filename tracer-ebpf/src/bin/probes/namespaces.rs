@@ -2,11 +2,10 @@
 //!
 //! Both hooked functions are in <https://github.com/torvalds/linux/blob/v6.12/fs/namespace.c>.
 
-use aya_ebpf::macros::{fentry, fexit};
-use aya_ebpf::programs::{FEntryContext, FExitContext};
 use tracer_ebpf::record::{Namespace, kind};
 
-use crate::memory::{field, pointer, setting};
+use crate::calls::{Arguments, int, on_entry, on_exit};
+use crate::memory::{field, setting};
 use crate::output::{ACTIVITY, send};
 
 /// `CLONE_NEWNS` in <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/sched.h>.
@@ -15,32 +14,30 @@ const CLONE_NEWNS: u64 = 0x2_0000;
 /// See `IS_ERR_VALUE` in <https://github.com/torvalds/linux/blob/v6.12/include/linux/err.h>.
 const FIRST_ERROR: u64 = u64::MAX - 4094;
 
+on_exit!(NamespaceCopied => copied; namespace_copied_4[4]; namespace_copied_kprobe, namespace_copied_kretprobe);
+on_entry!(NamespacePut => put; namespace_put, namespace_put_kprobe);
+
 /// `copy_mnt_ns(flags, parent, user_ns, fs)`, which also runs for other kinds of namespace.
-#[fexit]
-fn namespace_copied(context: FExitContext) -> u32 {
-    if context.arg::<u64>(0) & CLONE_NEWNS != 0 {
-        let copy = pointer(&context, 4);
+#[inline(always)]
+fn copied(call: &impl Arguments, result: impl Fn() -> u64) {
+    if call.value(0) & CLONE_NEWNS != 0 {
+        // Through memory, which makes it a plain number to the verifier.
+        let copy: u64 = field(core::ptr::from_ref(&result()) as u64, 0);
         let record = Namespace {
             serial: field(copy, setting!(namespace_serial)),
             inode: field(copy, setting!(namespace_inode)),
-            parent: field(pointer(&context, 1), setting!(namespace_inode)),
+            parent: field(call.pointer(1), setting!(namespace_inode)),
             mounts: field(copy, setting!(namespace_mounts)),
-            result: if copy >= FIRST_ERROR {
-                (copy as u32).cast_signed()
-            } else {
-                0
-            },
+            result: if copy >= FIRST_ERROR { int(copy) } else { 0 },
         };
         send(&ACTIVITY, kind::NAMESPACE_COPIED, record);
     }
-    0
 }
 
 /// `put_mnt_ns(namespace)`. The count can race, so this only prompts an earlier census.
-#[fentry]
-fn namespace_put(context: FEntryContext) -> u32 {
-    if field::<u32>(pointer(&context, 0), setting!(namespace_references)) == 1 {
+#[inline(always)]
+fn put(call: &impl Arguments) {
+    if field::<u32>(call.pointer(0), setting!(namespace_references)) == 1 {
         send(&ACTIVITY, kind::NAMESPACE_ENDED, ());
     }
-    0
 }

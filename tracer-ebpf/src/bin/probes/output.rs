@@ -3,7 +3,6 @@
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
-use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::{
     bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_ktime_get_boot_ns,
 };
@@ -72,10 +71,6 @@ pub fn removals_have_room_to_spare() -> bool {
 }
 
 /// Sends a record whose body `fill` writes in place: the stack has room for 512 bytes only.
-#[expect(
-    clippy::inline_always,
-    reason = "older verifiers lose a reservation across a call"
-)]
 #[inline(always)]
 pub fn send_with<Body: 'static>(ring: &RingBuf, kind: u32, fill: impl FnOnce(&mut Body)) {
     if !fits(ring, kind, fill) {
@@ -84,7 +79,6 @@ pub fn send_with<Body: 'static>(ring: &RingBuf, kind: u32, fill: impl FnOnce(&mu
 }
 
 /// Sends a record that is part of a device's history. Zero is no device.
-#[expect(clippy::inline_always, reason = "as for `send_with`")]
 #[inline(always)]
 pub fn send_on<Body: 'static>(ring: &RingBuf, kind: u32, device: u32, body: Body) {
     if !fits(ring, kind, |place| *place = body) {
@@ -92,7 +86,6 @@ pub fn send_on<Body: 'static>(ring: &RingBuf, kind: u32, device: u32, body: Body
     }
 }
 
-#[expect(clippy::inline_always, reason = "as for `send_with`")]
 #[inline(always)]
 fn fits<Body: 'static>(ring: &RingBuf, kind: u32, fill: impl FnOnce(&mut Body)) -> bool {
     let Some(mut entry) = ring.reserve::<Record<Body>>(0) else {
@@ -100,10 +93,8 @@ fn fits<Body: 'static>(ring: &RingBuf, kind: u32, fill: impl FnOnce(&mut Body)) 
     };
     // SAFETY: a record is all integers, and ring memory always holds some value.
     let Record { header, body } = unsafe { entry.assume_init_mut() };
-    let ids = bpf_get_current_pid_tgid();
     header.kind = kind;
-    header.pid = (ids >> 32) as u32;
-    header.tid = ids as u32;
+    (header.pid, header.tid) = crate::pids::current();
     header.cgroups = field(current_task(), setting!(task_cgroups));
     // SAFETY: these helpers cannot fail, and the last is given the true size of its destination.
     unsafe {
@@ -116,7 +107,6 @@ fn fits<Body: 'static>(ring: &RingBuf, kind: u32, fill: impl FnOnce(&mut Body)) 
     true
 }
 
-#[expect(clippy::inline_always, reason = "as for `send_with`")]
 #[inline(always)]
 pub fn send<Body: 'static>(ring: &RingBuf, kind: u32, body: Body) {
     send_with(ring, kind, |place| *place = body);

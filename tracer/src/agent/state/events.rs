@@ -69,14 +69,15 @@ impl<H: Host> Agent<H> {
 
     /// Whether a mount may have been missed since the last tick.
     pub fn has_skipped_a_mount(&self) -> bool {
-        self.reader.host.skipped(Probe::Mount)
-            > self
-                .status
-                .counts
-                .skipped
-                .get(&Probe::Mount)
-                .copied()
-                .unwrap_or(0)
+        self.reader.host.lacks(Probe::Mount)
+            || self.reader.host.skipped(Probe::Mount)
+                > self
+                    .status
+                    .counts
+                    .skipped
+                    .get(&Probe::Mount)
+                    .copied()
+                    .unwrap_or(0)
     }
 
     /// Most runs that the kernel skips would have made no event. So history is kept, and only no

@@ -9,6 +9,7 @@ mod releases;
 
 use std::time::Duration;
 
+use strum::VariantArray as _;
 use tracer_model::episode::Episode;
 use tracer_model::state::State;
 use tracer_model::{BootTime, Clock, DeviceNumber, Printable};
@@ -19,7 +20,7 @@ use super::failed_unmounts::FailedUnmounts;
 use super::faults::Faults;
 use super::filesystem_states::FilesystemStates;
 use super::node_scan::NodeScan;
-use super::pacing::{Backoff, POLLS, RECHECKS, SCANS, Schedule, Throttle};
+use super::pacing::{Backoff, POLLING_SCANS, POLLS, RECHECKS, SCANS, Schedule, Throttle};
 use super::record::Record;
 use super::saving::{self, Saving};
 use super::status::Status;
@@ -64,6 +65,8 @@ impl<H: Host> Agent<H> {
     pub fn new(mut reader: EventReader<H>, grace: Duration, earlier: State) -> Self {
         let (mut devices, filesystems, faults) = saving::resume(earlier, &mut reader, grace);
         let over = filesystems.end_others(&mut devices.episodes, reader.host.clock());
+        let polls = (Probe::VARIANTS.iter())
+            .any(|&probe| probe.is_replaced_by_polling() && reader.host.lacks(probe));
         let mut agent = Self {
             last_tick: reader.host.clock(),
             reader,
@@ -75,7 +78,7 @@ impl<H: Host> Agent<H> {
             automatic: None,
             saving: Saving::new(),
             name_retries: Backoff::default(),
-            scans: Schedule::new(SCANS),
+            scans: Schedule::new(if polls { POLLING_SCANS } else { SCANS }),
             scan: None,
             rechecks: Schedule::new(RECHECKS),
             newest_filesystem: None,
@@ -136,9 +139,7 @@ impl<H: Host> Agent<H> {
         if self.ticks.allows(now) {
             let host = &mut self.reader.host;
             host.follow_dm();
-            let sees_releases = host.probes().iter().all(|hook| {
-                hook.problem.is_none() || !matches!(hook.probe, Probe::Release | Probe::Open)
-            });
+            let sees_releases = !host.lacks(Probe::Release) && !host.lacks(Probe::Open);
             if self.devices.has_lost_a_holder(host)
                 || self.filesystems.has_lost_a_holder(host)
                 || !sees_releases
@@ -170,7 +171,7 @@ impl<H: Host> Agent<H> {
             let new = |hook: &&_| !self.status.probes.contains(hook);
             let missing = probes
                 .chunk_by(|a, b| a.probe == b.probe)
-                .filter_map(|hooks| hooks.iter().filter(new).find(|hook| hook.problem.is_some()));
+                .filter_map(|hooks| hooks.iter().filter(new).find(|hook| hook.attached.is_err()));
             self.records
                 .extend(missing.cloned().map(Record::ProbeMissing));
             self.status.probes = probes.into();

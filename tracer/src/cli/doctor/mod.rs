@@ -1,5 +1,6 @@
 //! `busymount doctor`
 
+mod exercise;
 mod names;
 mod probes;
 
@@ -10,6 +11,7 @@ use super::flags::{NodeFlags, Socket};
 use super::print;
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
 use crate::collect::Collector;
+use crate::kernel::layout::groups::Unreadable;
 use crate::kernel::privileges;
 use crate::release;
 
@@ -21,7 +23,7 @@ pub struct Arguments {
     node: NodeFlags,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Grade {
     Ok,
     /// Worth knowing, and no fault.
@@ -75,6 +77,7 @@ pub fn main(Arguments { socket, node }: &Arguments) -> Result<u8> {
             if let Ok(Answer::Node { namespaces, .. }) = &agent {
                 collector.add_to_node(namespaces);
             }
+            layout(&mut list, &collector);
             summary(&mut list, &mut collector);
             if let Some(exclusion) = collector.exclusion() {
                 list.add(Grade::Note, "settings", exclusion);
@@ -124,10 +127,33 @@ pub fn main(Arguments { socket, node }: &Arguments) -> Result<u8> {
             1,
             "busymount does its main job here, and misses what is marked",
         ),
+        Some(Grade::Note) => (
+            0,
+            "busymount has all that it needs; each note says what it does without",
+        ),
         _ => (0, "busymount has all that it needs"),
     };
     let lines: String = list.0.into_iter().map(|(_, line)| line).collect();
     print(format!("{lines}\n{verdict}\n")).map(|()| code)
+}
+
+fn layout(list: &mut Checklist, collector: &Collector) {
+    let unreadable = collector.kernel.layout.groups.unreadable();
+    if unreadable.is_empty() {
+        list.add(Grade::Ok, "layout", "BTF has every structure that is read");
+    }
+    for Unreadable {
+        group,
+        member,
+        lost,
+    } in unreadable
+    {
+        list.add(
+            Grade::Note,
+            "layout",
+            format_args!("{group}: BTF has no {member} in a form that is known. Unseen: {lost}"),
+        );
+    }
 }
 
 fn summary(list: &mut Checklist, collector: &mut Collector) {

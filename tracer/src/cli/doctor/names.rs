@@ -21,6 +21,9 @@ pub(super) fn check(list: &mut Checklist, collector: &Collector) {
             "names",
             format_args!("cannot follow {NODE_ROOT} ({error}), {cost}. {remedy}"),
         );
+    } else if collector.kernel.nested.is_some() {
+        let finding = "the node is a container, as under kind. Pids are those inside it";
+        list.add(Grade::Ok, "names", finding);
     } else {
         list.add(Grade::Ok, "names", "the runtimes' files are within reach");
     }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use tracer_model::Pid;
 use tracer_model::census::Task;
 use tracer_model::history::Cgroups;
 
@@ -13,7 +14,9 @@ const MAX_HIERARCHIES: usize = 20;
 
 /// The cgroups of the `css_set` at `set`; none if `id` shows that its memory has been reused.
 pub fn cgroups_of(kernel: &Kernel, set: Address, id: Option<u32>) -> Cgroups {
-    let layout = &kernel.layout;
+    let Some(layout) = kernel.needs(&kernel.layout.groups.cgroups) else {
+        return Arc::default();
+    };
     if let Some(id) = id {
         let unified = kernel.pointer(set, &[layout.cgroups_unified, layout.cgroup_node]);
         let found = unified.and_then(|node| kernel.row(node, [layout.kernfs_id]));
@@ -50,17 +53,16 @@ pub fn is_still_in_cgroups(kernel: &Kernel, task: &Task) -> bool {
         [layout.task_tid, layout.task_cgroups, layout.task_pid],
     );
     row.is_some_and(|[tid, set, pid]| {
-        tid.u32() == task.tid.0 && set.address() == task.cgroups && pid.address() != Address::NULL
+        kernel.as_on_node(&[task.id], vec![Pid(tid.u32())]) == [task.tid]
+            && set.address() == task.cgroups
+            && pid.address() != Address::NULL
     })
 }
 
 fn path(kernel: &Kernel, mut node: Address) -> Option<Vec<u8>> {
-    let mut path = Vec::new();
+    let (layout, mut path) = (kernel.layout.groups.cgroups.get()?, Vec::new());
     for _ in 0..MAX_DEPTH {
-        let [parent, name] = kernel.row(
-            node,
-            [kernel.layout.kernfs_parent, kernel.layout.kernfs_name],
-        )?;
+        let [parent, name] = kernel.row(node, [layout.kernfs_parent, layout.kernfs_name])?;
         if parent.address() == Address::NULL {
             return Some(path).filter(|path: &Vec<u8>| !path.is_empty());
         }

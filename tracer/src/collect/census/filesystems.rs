@@ -17,6 +17,8 @@ const SB_BORN: u64 = 1 << 29;
 /// The low bits of a semaphore's owner are flags.
 const OWNER_FLAGS: u64 = 7;
 const RWSEM_WAITING_FOR_WRITE: u32 = 0;
+// <https://github.com/torvalds/linux/blob/v6.12/include/linux/rwbase_rt.h>
+const WRITER_BIAS: u32 = 1 << 30;
 
 impl Context<'_> {
     pub(super) fn read_filesystem(&mut self, address: Address) -> Option<Filesystem> {
@@ -25,9 +27,8 @@ impl Context<'_> {
             layout.superblock_flags,
             layout.superblock_active,
             layout.superblock_frozen,
-            layout.superblock_locker,
         ];
-        let [flags, active, frozen, locker] = kernel.row(address, members)?;
+        let [flags, active, frozen] = kernel.row(address, members)?;
         let mut mounts = kernel.or_gap(mounts_of(kernel, address), Gap::FilesystemMounts);
         self.load_mounts(&mounts);
         let table = &self.census.mounts;
@@ -45,7 +46,7 @@ impl Context<'_> {
         let waiting = waiting.flatten().unwrap_or_default();
         let dying = active.u32() == 0 || !waiting.is_empty();
         let worker = match waiting[..] {
-            [] if dying || unborn => self.task(Address(locker.0 & !OWNER_FLAGS)),
+            [] if dying || unborn => self.locker(address),
             [only] => Some(only),
             // A new mount waits in the same way, so of several none is known to be the unmount.
             _ => None,
@@ -78,10 +79,26 @@ impl Context<'_> {
         self.tasks.iter().find(|task| task.id == address)
     }
 
+    fn locker(&self, filesystem: Address) -> Option<&Arc<Task>> {
+        let members = self.kernel.needs(&self.kernel.layout.groups.unmounter)?;
+        let owner = self
+            .kernel
+            .pointer(filesystem, &[members.superblock_locker])?;
+        self.task(Address(owner.0 & !OWNER_FLAGS))
+    }
+
     /// The tasks that wait to have a filesystem's lock to themselves. Where they cannot be read,
     /// the filesystem is still reported, as unexplained.
     fn waiting_to_lock(&self, filesystem: Address) -> Option<Vec<&Arc<Task>>> {
         let (kernel, layout) = (self.kernel, &self.kernel.layout);
+        if let Some(member) = layout.superblock_readers {
+            // A writer takes the mutex, and then waits for the readers.
+            let [readers] = kernel.row(filesystem, [member])?;
+            let waits = (1..WRITER_BIAS).contains(&readers.u32());
+            return Some(Vec::from_iter(
+                waits.then(|| self.locker(filesystem)).flatten(),
+            ));
+        }
         let link = layout.waiter_link?;
         let head = filesystem.member(layout.superblock_waiter?);
         let first = kernel.pointer(head, &[0])?;

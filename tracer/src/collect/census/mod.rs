@@ -49,6 +49,7 @@ pub use self::finder::Finder;
 pub use self::mounts::directory_path;
 pub use self::node::{NAMED, NodeChoice};
 pub use self::node_summary::{DeviceSummary, NodeMount, NodeSummary};
+pub use self::orchestrators::nested_node;
 pub use self::other_filesystems::OtherFilesystem;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::references::in_kernel::parse_swaps;

@@ -78,7 +78,11 @@ impl Context<'_> {
     /// Under a shared parent, an unmount also reaches the same directory in other namespaces,
     /// whatever is mounted there now. Returns all the mounts on those directories.
     pub(super) fn load_neighbours(&mut self, mounts: &[Address]) -> Vec<Address> {
-        let (kernel, layout, table) = (self.kernel, &self.kernel.layout, &self.census.mounts);
+        let (kernel, table) = (self.kernel, &self.census.mounts);
+        let Some(layout) = kernel.needs(&kernel.layout.groups.neighbours) else {
+            self.census.covers_unknown = true;
+            return Vec::new();
+        };
         let mut seen = FxHashSet::default();
         let mut neighbours = Vec::new();
         for &address in mounts {

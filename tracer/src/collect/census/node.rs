@@ -8,7 +8,7 @@ use super::context::Context;
 use super::mounts::LoadMounts;
 use super::superblocks::magic;
 use super::{namespaces, orchestrators};
-use crate::kernel::Address;
+use crate::kernel::{Address, Nested};
 
 /// Where OpenShift pins the namespace that it gives to kubelet and CRI-O.
 const KUBENS: &str = "/run/kubens/mnt";
@@ -29,6 +29,11 @@ impl Context<'_> {
     pub(super) fn find_node(&mut self, init: Address) {
         let (kernel, choice) = (self.kernel, self.sources.node);
         self.join_node(init, "PID 1");
+        // A node that is a container stands on its host, whose own mounts are no leaks.
+        let host = self.tasks.iter().find(|task| task.pid == Nested::HOST_INIT);
+        if let Some(host) = host.map(|task| task.namespace) {
+            self.join_node(host, "the host of this container");
+        }
         let named = self
             .tasks
             .iter()

@@ -11,7 +11,7 @@ use tracer_model::census::Task;
 use super::cgroups_of;
 use crate::collect::identity;
 use crate::deadline;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, Nested};
 
 /// Reading a command line waits for a lock that a task on a dead device may hold.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -35,8 +35,20 @@ pub(super) fn is_named_like_one(task: &Task) -> bool {
     task.pid == task.tid && subcommands(task).is_some()
 }
 
+/// This process's pid namespace, if that is not the kernel's first and root runs a kubelet or a
+/// Nomad agent in it. That is what `hostPID` gives under kind and k3d.
+pub fn nested_node(kernel: &Kernel) -> Option<Nested> {
+    let own = kernel.own_pid_namespace()?;
+    let tasks = super::tasks::all(kernel).ok()?;
+    let mut named = tasks.iter().filter(|task| is_named_like_one(task));
+    named
+        .any(|task| is_root(kernel, task) && kernel.pid_namespace_of(task.id) == Some(own))
+        .then_some(own)
+}
+
 pub(super) fn is_genuine(kernel: &Kernel, task: &Task) -> bool {
-    if !(is_root(kernel, task) && is_in_nodes_pid_namespace(kernel, task)) {
+    // Any container can run a program of that name.
+    if !(is_root(kernel, task) && kernel.is_in_nodes_pid_namespace(task.id)) {
         return false;
     }
     // A plain container may be the node's own kubelet, as under RKE and Talos. A pod never is.
@@ -66,7 +78,7 @@ pub(super) fn is_genuine(kernel: &Kernel, task: &Task) -> bool {
 
 /// Whether it is root's kubelet or Nomad agent in a pid namespace of its own, as in kind.
 pub(super) fn is_nested(kernel: &Kernel, task: &Task) -> bool {
-    is_named_like_one(task) && is_root(kernel, task) && !is_in_nodes_pid_namespace(kernel, task)
+    is_named_like_one(task) && is_root(kernel, task) && !kernel.is_in_nodes_pid_namespace(task.id)
 }
 
 fn command_line(kernel: &Kernel, task: &Task) -> Option<Vec<u8>> {
@@ -85,12 +97,7 @@ fn command_line(kernel: &Kernel, task: &Task) -> Option<Vec<u8>> {
     }
 }
 
-/// Any container can run a program called `kubelet`.
-fn is_in_nodes_pid_namespace(kernel: &Kernel, task: &Task) -> bool {
-    matches!(kernel.innermost_pids(&[task.id])[..], [Some((0, _))])
-}
-
-/// So can any user.
+/// Any user can run a program called `kubelet`.
 fn is_root(kernel: &Kernel, task: &Task) -> bool {
     let layout = &kernel.layout;
     let is_zero = |path: &[u32], member| {

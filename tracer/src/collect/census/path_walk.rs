@@ -171,8 +171,9 @@ impl Context<'_> {
 
     fn cached(&self, directory: Location, name: &[u8]) -> Result<Address, Lost> {
         let (kernel, layout) = (self.kernel, &self.kernel.layout);
-        let head = directory.dentry.member(layout.dentry_children);
-        let (all, _) = kernel.list_front(head, layout.dentry_sibling, MAX_NAMES);
+        let names = layout.groups.cached_names.get().ok_or(Lost::NotLookedUp)?;
+        let head = directory.dentry.member(names.dentry_children);
+        let (all, _) = kernel.list_front(head, names.dentry_sibling, MAX_NAMES);
         let members = [
             layout.dentry_parent,
             layout.dentry_hashed,
@@ -199,9 +200,10 @@ impl Context<'_> {
     fn link_text(&mut self, link: Location) -> Result<Vec<u8>, Lost> {
         let layout = &self.kernel.layout;
         // A short one is in its inode.
-        if let Some(text) = self
-            .kernel
-            .pointer(link.dentry, &[layout.dentry_inode, layout.inode_link_text])
+        if let Some(names) = layout.groups.cached_names.get()
+            && let Some(text) = self
+                .kernel
+                .pointer(link.dentry, &[layout.dentry_inode, names.inode_link_text])
         {
             return Ok(self.kernel.string(text, 512));
         }

@@ -208,11 +208,18 @@ pub(super) fn btrfs_id(kernel: &Kernel, superblock: Address) -> Option<String> {
 
 /// The first bytes of each copy that the kernel has of a btrfs filesystem's on-disk superblock.
 ///
-/// btrfs is a module, which may have no BTF. Its private data points to the copies, and their
-/// format is fixed, with a signature at byte 64.
+/// btrfs is a module, which may have no BTF. Then any word of its private data may point to a copy.
+/// Their format is fixed, with a signature at byte 64.
 pub fn btrfs_superblocks(kernel: &Kernel, superblock: Address) -> Vec<Vec<u8>> {
     let info = kernel.pointer(superblock, &[kernel.layout.superblock_info]);
-    let words = info.map(|info| kernel.array(info, 512)).unwrap_or_default();
+    let types = kernel.modules.btrfs();
+    let words = info.and_then(
+        |info| match types.superblock.zip(types.superblock_to_write) {
+            Some(members) => kernel.row(info, members.into()).map(<[Word; 2]>::into),
+            None => Some(kernel.array(info, 512)),
+        },
+    );
+    let words = words.unwrap_or_default();
     let pointers = words.into_iter().map(Word::address);
     let mut copies = Vec::new();
     kernel.ranges(

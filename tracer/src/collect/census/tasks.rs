@@ -63,12 +63,12 @@ pub fn running_processes(kernel: &Kernel) -> Option<FxHashSet<Pid>> {
 
 /// PID 1's host name. A pod has one of its own.
 pub fn host_name(kernel: &Kernel) -> Option<Vec<u8>> {
-    let layout = &kernel.layout;
+    let (layout, names) = (&kernel.layout, kernel.layout.groups.host_name.get()?);
     // A snapshot that has no tasks has a gap already.
     let tasks = all(kernel).ok()?;
     let init = tasks.iter().find(|task| task.pid == Pid(1))?;
-    let namespace = kernel.pointer(init.id, &[layout.task_nsproxy, layout.nsproxy_uts?])?;
-    Some(kernel.string(namespace.member(layout.uts_host_name?), 64))
+    let namespace = kernel.pointer(init.id, &[layout.task_nsproxy, names.nsproxy_uts])?;
+    Some(kernel.string(namespace.member(names.uts_host_name), 64))
 }
 
 fn describe(kernel: &Kernel, threads: &[Address]) -> Vec<Arc<Task>> {
@@ -105,10 +105,9 @@ fn describe(kernel: &Kernel, threads: &[Address]) -> Vec<Arc<Task>> {
                     namespace,
                 })
             });
-    tasks
-        .filter(|task| task.pid != Pid(0))
-        .map(Arc::new)
-        .collect()
+    let mut tasks: Vec<_> = tasks.filter(|task| task.pid != Pid(0)).collect();
+    kernel.renumber(&mut tasks);
+    tasks.into_iter().map(Arc::new).collect()
 }
 
 /// Each structure that `member` points to, with the first thread of each process that has it.

@@ -59,11 +59,14 @@ impl Context<'_> {
     pub(super) fn sleepers(&self, owners: &[Address]) -> Option<Vec<Sleeper>> {
         let (kernel, layout) = (self.kernel, &self.kernel.layout);
         let ids: Vec<_> = self.tasks.iter().map(|task| task.id).collect();
+        let sleep = layout.groups.sleepers.get()?;
+        // With pages of 64 KiB, a stack is one.
+        let stack_size = STACK_SIZE.max(rustix::param::page_size() as u64);
         let members = [
             layout.task_state?,
-            layout.task_stack?,
-            layout.task_stack_pointer?,
-            layout.task_last_ran?,
+            sleep.task_stack,
+            sleep.task_stack_pointer,
+            sleep.task_last_ran,
         ];
         let rows = self.tasks.iter().zip(kernel.rows(&ids, members));
         let is_asleep = |state: Word| {
@@ -78,14 +81,14 @@ impl Context<'_> {
             .collect();
         let requesting = self.requesting(&places, owners)?;
         // This task has been given a processor only just now.
-        let [now] = kernel.row(kernel.current_task()?, [layout.task_last_ran?])?;
+        let [now] = kernel.row(kernel.current_task()?, [sleep.task_last_ran])?;
         let sleepers =
             asleep
                 .into_iter()
                 .filter_map(|(task, [state, bottom, pointer, last_ran])| {
                     let has_request = requesting.contains(&task.id);
-                    let used = bottom.0.wrapping_add(STACK_SIZE).wrapping_sub(pointer.0);
-                    if !(has_request || state.u32() & UNINTERRUPTIBLE != 0) || used > STACK_SIZE {
+                    let used = bottom.0.wrapping_add(stack_size).wrapping_sub(pointer.0);
+                    if !(has_request || state.u32() & UNINTERRUPTIBLE != 0) || used > stack_size {
                         return None;
                     }
                     let words = kernel
@@ -108,8 +111,8 @@ impl Context<'_> {
         tasks: &[(Address, Address)],
         owners: &[Address],
     ) -> Option<FxHashSet<Address>> {
-        let (kernel, layout) = (self.kernel, &self.kernel.layout);
-        let to_link = layout.wait_link?.checked_sub(layout.wait_task?)?;
+        let (kernel, sleep) = (self.kernel, self.kernel.layout.groups.sleepers.get()?);
+        let to_link = sleep.wait_link.checked_sub(sleep.wait_task)?;
         let mut entries = Vec::new();
         let stacks = tasks
             .iter()

@@ -13,12 +13,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
 use tracer_model::{DeviceNumber, printable};
 
+use crate::collect::confined::Links;
 use crate::collect::paths::open_in_root;
 
 /// A container's configuration holds its environment, which the kernel caps at about half of this.
@@ -78,7 +79,7 @@ impl Files {
             &self.root,
             path.as_os_str().as_bytes(),
             flags,
-            ResolveFlags::NO_MAGICLINKS,
+            Links::Follow,
         );
         if let Err(absent @ (Errno::NOENT | Errno::NOTDIR)) = opened {
             log_unread(path, absent);

@@ -6,6 +6,7 @@
 
 mod disks;
 mod mounts;
+mod recognition;
 
 use std::io::{self, Write};
 

@@ -5,22 +5,19 @@ use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{
-    self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags,
-};
+use rustix::fs::{self, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::ioctl::{Opcode, Setter, ioctl, opcode};
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::fchdir;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-use tracer_model::DeviceNumber;
 use tracer_model::plan::{NodeMount, Order, Reason, Route, StepResult};
 
 use super::Checked;
+use super::recognition::{may_be_mounted, mount_id_at, recognise};
+use crate::collect::confined::{self, Links};
 use crate::collect::paths::{NAME_ONLY, namespace_of};
 
-/// From <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/stat.h>.
-const STATX_MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
 /// `XFS_IOC_GOINGDOWN` and `XFS_FSOP_GOING_FLAGS_NOLOGFLUSH`, from
 /// <https://github.com/torvalds/linux/blob/v6.12/fs/xfs/libxfs/xfs_fs.h>.
 const SHUTDOWN: Opcode = opcode::read::<u32>(b'X', 125);
@@ -93,7 +90,7 @@ impl Mounts {
         let flags = NAME_ONLY | OFlags::NOFOLLOW;
         let found = fs::openat(CWD, go_to_parent(order)?, flags, Mode::empty())
             .map_err(because(Reason::Changed))?;
-        let kind = match recognise(order, &found, b"") {
+        let kind = match recognise(&self.proc, order, found.as_fd(), b"") {
             // It has been shut down already.
             Err(Errno::IO) => return self.approach(order).map(drop),
             kind => (kind.map_err(because(Reason::Changed))?).ok_or_else(leads_elsewhere)?,
@@ -125,9 +122,7 @@ impl Mounts {
                 Reason::Changed
             })(error)
         })?;
-        let is_mounted = fs::statx(CWD, name, LOOK, StatxFlags::empty())
-            .map(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
-        let missed = is_mounted.unwrap_or(true) && self.has(order)?;
+        let missed = may_be_mounted(name) && self.has(order)?;
         Ok(if missed {
             StepResult::WrongHit
         } else {
@@ -138,35 +133,22 @@ impl Mounts {
     /// Moves to the directory that the mount is in, and returns its name there if it is the very one.
     fn approach<'a>(&self, order: &'a Order) -> Checked<&'a [u8]> {
         let name = go_to_parent(order)?;
-        let is_it = match recognise(order, CWD, name) {
+        let is_it = match recognise(&self.proc, order, CWD, name) {
             // A filesystem that has shut down answers no `stat`, nor does a user's FUSE answer root's.
             // `/proc` does not ask it.
             Err(Errno::IO | Errno::ACCESS) => {
-                let id = order.id.to_string();
+                let id_of =
+                    |name| mount_id_at(&self.proc, CWD, name).map_err(because(Reason::Changed));
                 let device = order.device.map(|device| device.to_string());
-                self.mount_id(b".")? != id
-                    && self.mount_info()?.has(Some(&id), device.as_deref())?
-                    && self.mount_id(name)? == id
+                id_of(b".")? != Some(order.id)
+                    && self
+                        .mount_info()?
+                        .has(Some(&order.id.to_string()), device.as_deref())?
+                    && id_of(name)? == Some(order.id)
             }
             kind => kind.map_err(because(Reason::Changed))?.is_some(),
         };
         is_it.then_some(name).ok_or_else(leads_elsewhere)
-    }
-
-    fn mount_id(&self, name: &[u8]) -> Checked<String> {
-        let read = || {
-            let found = fs::openat(CWD, name, NAME_ONLY | OFlags::NOFOLLOW, Mode::empty())?;
-            let path = format!("self/fdinfo/{}", found.as_raw_fd());
-            io::read_to_string(File::from(fs::openat(
-                &self.proc,
-                path,
-                READ,
-                Mode::empty(),
-            )?))
-        };
-        let info = read().map_err(because(Reason::Changed))?;
-        let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"));
-        Ok(id.unwrap_or_default().trim().to_owned())
     }
 
     fn expect_on_node(&mut self, mount: &NodeMount) -> Checked<()> {
@@ -195,13 +177,7 @@ impl Mounts {
             let found = if index == 0 {
                 fs::openat(&self.proc, &path[..], NAME_ONLY, Mode::empty())
             } else {
-                fs::openat2(
-                    CWD,
-                    &path[..],
-                    NAME_ONLY,
-                    Mode::empty(),
-                    ResolveFlags::NO_SYMLINKS,
-                )
+                open_without_links(path, NAME_ONLY)
             };
             // It is opened for real only once it is known to be the namespace, and no device or FIFO.
             let found = found.map_err(because(Reason::Unreachable))?;
@@ -237,13 +213,13 @@ impl Mounts {
     }
 }
 
-const LOOK: AtFlags = AtFlags::SYMLINK_NOFOLLOW
-    .union(AtFlags::EMPTY_PATH)
-    .union(AtFlags::NO_AUTOMOUNT)
-    .union(AtFlags::STATX_DONT_SYNC);
-
 fn leads_elsewhere() -> (Reason, String) {
     because(Reason::Changed)("its path leads to something else now")
+}
+
+fn open_without_links(path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
+    let root = fs::openat(CWD, "/", NAME_ONLY, Mode::empty())?;
+    confined::open(root, path, flags, Links::Refuse)
 }
 
 /// Moves to the directory that the mount is in, and returns its name there.
@@ -254,34 +230,8 @@ fn go_to_parent(order: &Order) -> Checked<&[u8]> {
         .rposition(|&byte| byte == b'/')
         .unwrap_or(0);
     let (directory, name) = order.path.split_at((last_slash + 1).min(order.path.len()));
-    let flags = NAME_ONLY | OFlags::DIRECTORY;
-    fs::openat2(
-        CWD,
-        directory,
-        flags,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
-    .and_then(fchdir)
-    .map_err(because(Reason::Changed))?;
+    open_without_links(directory, NAME_ONLY | OFlags::DIRECTORY)
+        .and_then(fchdir)
+        .map_err(because(Reason::Changed))?;
     Ok(name)
-}
-
-/// The kind of file, if it is the root of the very mount.
-fn recognise(order: &Order, directory: impl AsFd, name: &[u8]) -> Result<Option<FileType>, Errno> {
-    let (wanted, id) = order
-        .unique_id
-        .map_or((StatxFlags::MNT_ID, order.id.0.into()), |id| {
-            (STATX_MNT_ID_UNIQUE, id)
-        });
-    let found = fs::statx(directory, name, LOOK, wanted | StatxFlags::TYPE)?;
-    let device = DeviceNumber {
-        major: found.stx_dev_major,
-        minor: found.stx_dev_minor,
-    };
-    let is_it = found.stx_mask & wanted.bits() != 0
-        && found.stx_mnt_id == id
-        && found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
-        && order.device.is_none_or(|expected| expected == device);
-    Ok(is_it.then(|| FileType::from_raw_mode(found.stx_mode.into())))
 }

@@ -9,6 +9,7 @@ use tracer_model::history::Tool;
 use tracer_model::text::shortened;
 
 use crate::agent::status::Status;
+use crate::kernel::Problem;
 
 const MAX_LABEL: usize = 256;
 
@@ -94,8 +95,18 @@ fn health(page: &Page, status: &Status) {
     for hook in &*status.probes {
         attached.set(
             &[&[hook.probe.into_str(), hook.symbol]],
-            hook.problem.is_none(),
+            hook.attached.is_ok(),
         );
+    }
+    let unavailable = page.gauge(
+        "busymount_probe_unavailable",
+        "A probe that the platform, or the privileges that were given, do not allow. Nothing is broken.",
+        &[&["probe"]],
+    );
+    for hook in &*status.probes {
+        if hook.problem().is_some_and(Problem::is_expected) {
+            unavailable.set(&[&[hook.probe.into_str()]], 1);
+        }
     }
     page.total(
         "busymount_events_lost_total",

@@ -1,5 +1,6 @@
 # Like that chart's pod, this one runs as nobody in the node's network, and gives every container
-# the `sidecarVolumeMount` directories. Its node_exporter is the guest's own.
+# the `sidecarVolumeMount` directories and what it lacks of `containerSecurityContext`. Its
+# node_exporter is the guest's own.
 {{- $shared := .Values.sidecarVolumeMount | default list }}
 apiVersion: v1
 kind: Pod
@@ -27,7 +28,7 @@ spec:
         - {{ merge (dict "readOnly" true) . | toJson }}
         {{- end }}
     {{- range .Values.sidecars }}
-    - {{ set . "volumeMounts" (concat $shared .volumeMounts) | toJson }}
+    - {{ merge (dict "volumeMounts" (concat $shared .volumeMounts)) . (dict "securityContext" $.Values.containerSecurityContext) | toJson }}
     {{- end }}
   volumes:
     - {name: usr, hostPath: {path: /usr}}

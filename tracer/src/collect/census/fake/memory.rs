@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tracer_ebpf::reader::BATCH;
 
-use crate::kernel::layout::{Layout, Types};
+use crate::kernel::layout::{Layout, Member, Types};
 use crate::kernel::{Address, ListChanged, Memory, Pointer, Refused, Word};
 
 const FIRST_PAGE: u64 = 0xffff_8880_0000_0000;
@@ -17,17 +17,20 @@ const PAGE: usize = 2048;
 struct Offsets(RefCell<BTreeMap<String, u32>>);
 
 impl Types for Offsets {
-    fn offset(&self, path: &str) -> Option<u32> {
-        match path {
+    fn member(&self, path: &str) -> Option<Member> {
+        let offset = match path {
+            "list_head.next" | "path.mnt" | "upid.nr" => Some(0),
+            "list_head.prev" | "path.dentry" | "upid.ns" => Some(8),
             "bdev_inode.vfs_inode" => Some(1024),
-            "mnt_namespace.is_anon" => None,
+            "mnt_namespace.is_anon" | "super_block.s_umount.rwbase.readers" => None,
             _ => {
                 let mut next = self.0.borrow_mut();
                 let next = next.entry(path.split('.').next()?.to_owned()).or_default();
                 *next += 32;
                 Some(*next)
             }
-        }
+        }?;
+        Some(Member { offset, size: None })
     }
 }
 

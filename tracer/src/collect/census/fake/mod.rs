@@ -352,10 +352,11 @@ impl FakeNode {
     pub fn chain_on_mountpoint(&self, mounts: &[Address]) {
         let (layout, mut pages) = (&self.layout, self.pages());
         let record = pages.allocate();
-        let mut last = record.member(layout.mountpoint_mounts);
+        let neighbours = layout.groups.neighbours.get().unwrap();
+        let mut last = record.member(neighbours.mountpoint_mounts);
         for &mount in mounts {
-            let link = mount.member(layout.mount_mountpoint_link);
-            pages.set(mount, &[(layout.mount_mountpoint_record, record.0)]);
+            let link = mount.member(neighbours.mount_mountpoint_link);
+            pages.set(mount, &[(neighbours.mount_mountpoint_record, record.0)]);
             pages.set(last, &[(0, link.0)]);
             last = link;
         }

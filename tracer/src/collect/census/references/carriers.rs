@@ -6,6 +6,7 @@ use tracer_model::until_nul;
 use super::scan::{Carrier, Held, Scan};
 use crate::collect::census::namespaces;
 use crate::collect::census::superblocks::magic;
+use crate::kernel::layout::groups::Sockets;
 use crate::kernel::{Address, Pointer, Word};
 
 // <https://github.com/torvalds/linux/blob/v6.12/include/linux/socket.h>
@@ -64,10 +65,9 @@ impl<'a> Scan<'a> {
 
     fn ring(&mut self, Carrier { held, private, .. }: Carrier<'a>) {
         let (kernel, layout) = (self.kernel, &self.kernel.layout);
-        let table = layout
-            .ring_files
-            .zip(layout.ring_file_count)
-            .and_then(|members| kernel.row(private, members.into()));
+        let table = kernel
+            .needs(&layout.groups.rings)
+            .and_then(|ring| kernel.row(private, [ring.ring_files, ring.ring_file_count]));
         let Some([table, count]) = table else { return };
         let entries = kernel.array(
             table.address(),
@@ -92,9 +92,11 @@ impl<'a> Scan<'a> {
     /// What `fsopen` and `fspick` return keeps a filesystem alive with no mount at all.
     fn mount_context(&mut self, Carrier { held, private, .. }: Carrier<'a>) {
         let layout = &self.kernel.layout;
-        if let Some(filesystem) = self
-            .kernel
-            .pointer(private, &[layout.fs_context_root, layout.dentry_superblock])
+        if let Some(context) = self.kernel.needs(&layout.groups.mount_contexts)
+            && let Some(filesystem) = self.kernel.pointer(
+                private,
+                &[context.fs_context_root, layout.dentry_superblock],
+            )
         {
             self.add(Target::Filesystem(filesystem), held, None);
         }
@@ -110,7 +112,10 @@ impl<'a> Scan<'a> {
             ..
         }: Carrier<'a>,
     ) {
-        let (kernel, layout) = (self.kernel, &self.kernel.layout);
+        let kernel = self.kernel;
+        let Some(layout) = kernel.needs(&kernel.layout.groups.mount_lists) else {
+            return;
+        };
         let members = [
             layout.proc_mounts_namespace,
             layout.proc_mounts_root,
@@ -130,8 +135,11 @@ impl<'a> Scan<'a> {
     }
 
     fn sockets(&mut self, carriers: &[Carrier<'a>]) {
-        let (kernel, layout) = (self.kernel, &self.kernel.layout);
-        let Some(path) = layout.unix_path else { return };
+        let kernel = self.kernel;
+        let Some(layout) = kernel.needs(&kernel.layout.groups.sockets) else {
+            return;
+        };
+        let path = layout.unix_path;
         let sockets: Vec<_> = carriers.iter().map(|carrier| carrier.private).collect();
         let socks = kernel.pointers(&sockets, layout.socket_sock);
         let families = kernel.rows(&socks, [layout.sock_family]);
@@ -161,8 +169,9 @@ impl<'a> Scan<'a> {
             }
             if state.u8() == TCP_LISTEN {
                 // Files can be sent over a connection that has not been accepted yet.
-                for connection in kernel.pointers(&self.messages(sock), layout.message_sock) {
-                    self.files_in_flight(held, connection);
+                for connection in kernel.pointers(&self.messages(layout, sock), layout.message_sock)
+                {
+                    self.files_in_flight(layout, held, connection);
                     // It has the listener's path too.
                     let via = Via::Socket(held.via.fd());
                     self.add_path(
@@ -175,25 +184,22 @@ impl<'a> Scan<'a> {
                     );
                 }
             } else {
-                self.files_in_flight(held, sock);
+                self.files_in_flight(layout, held, sock);
             }
         }
     }
 
     /// A queue too busy to be walked keeps nothing for long.
-    fn messages(&self, sock: Address) -> Vec<Address> {
+    fn messages(&self, layout: &Sockets, sock: Address) -> Vec<Address> {
         self.kernel
-            .list(sock.member(self.kernel.layout.sock_queue), 0)
+            .list(sock.member(layout.sock_queue), 0)
             .unwrap_or_default()
     }
 
-    fn files_in_flight(&mut self, held: Held<'a>, sock: Address) {
-        let (kernel, layout) = (self.kernel, &self.kernel.layout);
-        let Some(member) = layout.unix_passed else {
-            return;
-        };
+    fn files_in_flight(&mut self, layout: &Sockets, held: Held<'a>, sock: Address) {
+        let (kernel, member) = (self.kernel, layout.message_control + layout.unix_passed);
         let via = Via::InFlight(held.via.fd());
-        for passed in kernel.pointers(&self.messages(sock), layout.message_control + member) {
+        for passed in kernel.pointers(&self.messages(layout, sock), member) {
             let Some([count]) = passed
                 .is_plausible()
                 .then(|| kernel.row(passed, [layout.passed_count]))

@@ -38,11 +38,12 @@ pub fn interpreters(kernel: &Kernel, superblocks: &Superblocks) -> Vec<Reference
     let layout = &kernel.layout;
     let roots = superblocks.of_kind(magic::BINFMT_MISC);
     let roots = roots.filter_map(|it| kernel.pointer(it, &[layout.superblock_root]));
-    let entries = roots.flat_map(|root| {
+    let roots = roots.filter_map(|root| Some((root, kernel.needs(&layout.groups.cached_names)?)));
+    let entries = roots.flat_map(|(root, names)| {
         kernel
             .list_front(
-                root.member(layout.dentry_children),
-                layout.dentry_sibling,
+                root.member(names.dentry_children),
+                names.dentry_sibling,
                 MAX_ENTRIES,
             )
             .0
@@ -84,13 +85,13 @@ pub fn interpreters(kernel: &Kernel, superblocks: &Superblocks) -> Vec<Reference
 /// Accounting has a mount of its own, and pins the filesystem with it: `acct_on` in
 /// <https://github.com/torvalds/linux/blob/v6.12/kernel/acct.c>.
 pub fn accounting(kernel: &Kernel, filesystem: Address) -> Option<Vec<Reference>> {
-    let layout = &kernel.layout;
+    let layout = kernel.needs(&kernel.layout.groups.accounting)?;
     let (pins, _) = kernel.list_front(
-        filesystem.member(layout.superblock_pins?),
-        layout.pin_link?,
+        filesystem.member(layout.superblock_pins),
+        layout.pin_link,
         MAX_ENTRIES,
     );
-    let files = kernel.pointers(&pins, layout.accounting_file?).into_iter();
+    let files = kernel.pointers(&pins, layout.accounting_file).into_iter();
     Some(
         files
             .filter_map(|file| by_file(kernel, KernelUser::Acct, file))
@@ -105,10 +106,11 @@ pub fn quota_files(
     mount_point: &Printable,
 ) -> Option<Vec<Reference>> {
     let layout = &kernel.layout;
+    let quotas = kernel.needs(&layout.groups.quotas)?;
     let [inode, filesystem] =
         kernel.row(path.dentry, [layout.dentry_inode, layout.dentry_superblock])?;
     let files = kernel.array(
-        filesystem.address().member(layout.superblock_quota_files?),
+        filesystem.address().member(quotas.superblock_quota_files),
         QUOTAS.len(),
     );
     let kinds = files

@@ -25,7 +25,7 @@ fn disk_of(kernel: &Kernel, sysfs: &Sysfs, bdev: &Bdev) -> Option<Address> {
     if bdev.disk != Address::NULL {
         return Some(bdev.disk);
     }
-    let (device, private) = layout.disk_device.zip(layout.kernfs_private)?;
+    let (kobject, private) = layout.disk_kobject.zip(layout.kernfs_private)?;
     let directory = File::open(sysfs.directory(&bdev.info))
         .inspect_err(
             |error| tracing::debug!(%error, "cannot find the file behind {}", bdev.info.name),
@@ -35,7 +35,7 @@ fn disk_of(kernel: &Kernel, sysfs: &Sysfs, bdev: &Bdev) -> Option<Address> {
     Some(
         kernel
             .pointer(kernel.own_file(directory.as_raw_fd())?, &way)?
-            .container(device),
+            .container(kobject),
     )
 }
 
@@ -48,7 +48,7 @@ struct Backing {
     filesystem: Address,
 }
 
-/// The loop driver is a module, which may have no BTF. Of the pointers near the start of its
+/// The loop driver is a module, which may have no BTF. Then, of the pointers near the start of its
 /// structure, the file is the one whose inode is also that of its dentry. See `struct loop_device`
 /// in <https://github.com/torvalds/linux/blob/v6.12/drivers/block/loop.c>. A file that is not found
 /// leaves an open or a mount unexplained.
@@ -63,9 +63,11 @@ fn backings(kernel: &Kernel, sysfs: &Sysfs, bdevs: &Bdevs) -> Vec<Backing> {
         .map(|bdev| disk_of(kernel, sysfs, bdev).unwrap_or_default())
         .collect();
     let (mut owners, mut files) = (Vec::new(), Vec::new());
+    let member = loops.first().and_then(|_| kernel.modules.r#loop().file);
+    let devices = kernel.pointers(&disks, layout.disk_private).into_iter();
     kernel.ranges(
-        kernel.pointers(&disks, layout.disk_private),
-        LOOP_WORDS * 8,
+        devices.map(|device| device.member(member.unwrap_or(0))),
+        member.map_or(LOOP_WORDS, |_| 1) * 8,
         |index, bytes| {
             let words = bytes
                 .chunks_exact(8)
@@ -193,6 +195,9 @@ pub(in crate::collect::census) fn swap_files(
     }
 
     let layout = &kernel.layout;
+    let Some(swap) = kernel.needs(&layout.groups.swap_files) else {
+        return Vec::new();
+    };
     let (inodes, is_whole) = kernel.list_tail(
         filesystem.member(layout.superblock_inodes),
         layout.inode_link,
@@ -206,8 +211,8 @@ pub(in crate::collect::census) fn swap_files(
     let dentries = swaps.filter_map(|(inode, _)| {
         Some(
             kernel
-                .pointer(inode, &[layout.inode_aliases])?
-                .container(layout.dentry_alias),
+                .pointer(inode, &[swap.inode_aliases])?
+                .container(swap.dentry_alias),
         )
     });
     let files = dentries.filter_map(|dentry| {

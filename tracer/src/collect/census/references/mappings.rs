@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::kernel::layout::groups::MapleTrees;
 use crate::kernel::{Address, Kernel, Pointer, Word};
 
 // A maple node is 256 bytes: its parent, then the upper bound of each slot but the last, then the
@@ -24,16 +25,20 @@ pub(super) fn files(
     cut: &mut BTreeSet<usize>,
 ) -> Vec<(usize, Address)> {
     let layout = &kernel.layout;
-    let areas = match (layout.mm_tree, layout.mm_areas.zip(layout.area_next)) {
-        (Some(root), _) => in_trees(kernel, &kernel.pointers(spaces, root), cut),
+    let Some(area) = kernel.needs(&layout.groups.mappings) else {
+        return Vec::new();
+    };
+    let tree = layout.mm_tree.zip(layout.groups.maple_trees.get());
+    let areas = match (tree, layout.mm_areas.zip(layout.area_next)) {
+        (Some((root, nodes)), _) => in_trees(kernel, nodes, &kernel.pointers(spaces, root), cut),
         (None, Some((first, next))) => in_lists(kernel, spaces, first, next, cut),
         (None, None) => {
-            cut.extend(0..spaces.len());
+            kernel.note_unreadable_group();
             Vec::new()
         }
     };
     let addresses: Vec<_> = areas.iter().map(|&(_, area)| area).collect();
-    let rows = kernel.rows(&addresses, [layout.area_mm, layout.area_file]);
+    let rows = kernel.rows(&addresses, [area.area_mm, area.area_file]);
     let files = areas.into_iter().zip(rows).filter_map(|((index, _), row)| {
         let [space, file] = row?.map(Word::address);
         (space == spaces[index] && file != Address::NULL).then_some((index, file))
@@ -63,6 +68,7 @@ fn in_lists(
 
 fn in_trees(
     kernel: &Kernel,
+    nodes: &MapleTrees,
     roots: &[Address],
     cut: &mut BTreeSet<usize>,
 ) -> Vec<(usize, Address)> {
@@ -81,7 +87,7 @@ fn in_trees(
             |position, bytes| {
                 let (index, node, maximum) = level[position];
                 let kind = node >> 3 & 0xf;
-                for (entry, bound) in entries(bytes, kind, maximum) {
+                for (entry, bound) in entries(nodes, bytes, kind, maximum) {
                     if kind == LEAF && Address(entry).is_plausible() {
                         areas.push((index, Address(entry)));
                     } else if kind != LEAF && entry != 0 && next.len() < MAX_WIDTH {
@@ -98,16 +104,23 @@ fn in_trees(
 }
 
 /// The slots that are in use, each with its upper bound. Those beyond may hold stale pointers.
-fn entries(node: &[u8], kind: u64, maximum: u64) -> impl Iterator<Item = (u64, u64)> {
-    let slots = match kind {
-        LEAF | RANGE => 16,
-        ALLOCATION_RANGE => 10,
-        _ => 0,
+fn entries(
+    nodes: &MapleTrees,
+    node: &[u8],
+    kind: u64,
+    maximum: u64,
+) -> impl Iterator<Item = (u64, u64)> {
+    // The layout has checked these counts.
+    let (slots, first_slot) = match kind {
+        LEAF | RANGE => (16, nodes.slots as usize),
+        ALLOCATION_RANGE => (10, nodes.allocation_slots as usize),
+        _ => (0, 0),
     };
+    let first_pivot = nodes.pivots as usize;
     let mut ended = false;
     (0..slots).map_while(move |slot| {
         let pivot = if slot + 1 < slots {
-            Word::at(node, 8 + slot * 8).0
+            Word::at(node, first_pivot + slot * 8).0
         } else {
             maximum
         };
@@ -117,7 +130,7 @@ fn entries(node: &[u8], kind: u64, maximum: u64) -> impl Iterator<Item = (u64, u
             pivot
         };
         let in_use = !std::mem::replace(&mut ended, bound >= maximum);
-        in_use.then(|| (Word::at(node, (slots + slot) * 8).0, bound))
+        in_use.then(|| (Word::at(node, first_slot + slot * 8).0, bound))
     })
 }
 
@@ -127,14 +140,22 @@ mod tests {
 
     #[test]
     fn slots_past_the_last_bound_are_ignored() {
+        let nodes = MapleTrees {
+            pivots: 8,
+            slots: 128,
+            allocation_slots: 80,
+        };
         let mut words = [0_u64; 32];
         words[1..3].copy_from_slice(&[0xfff, 0x1fff]);
         words[16..19].copy_from_slice(&[11, 22, 33]);
         let node: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         assert_eq!(
-            entries(&node, LEAF, 0x1fff).collect::<Vec<_>>(),
+            entries(&nodes, &node, LEAF, 0x1fff).collect::<Vec<_>>(),
             [(11, 0xfff), (22, 0x1fff)]
         );
-        assert_eq!(entries(&node, LEAF, 0x9fff).last(), Some((33, 0x9fff)));
+        assert_eq!(
+            entries(&nodes, &node, LEAF, 0x9fff).last(),
+            Some((33, 0x9fff))
+        );
     }
 }

@@ -21,15 +21,16 @@ const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 pub struct Toolchain {
     sysroot: PathBuf,
-    linker: PathBuf,
+    /// As it was installed, without the library's source.
+    installed: PathBuf,
 }
 
 impl Toolchain {
     pub fn install() -> Result<Self> {
         let sysroot = sysroot()?;
         Ok(Self {
-            linker: linker(&sysroot)?,
             sysroot: with_source(&sysroot)?,
+            installed: sysroot,
         })
     }
 
@@ -40,21 +41,26 @@ impl Toolchain {
 
     pub fn cargo(&self) -> Command {
         let mut cargo = at_checkout(self.sysroot.join("bin/cargo"));
-        let linker_directory = self.linker.parent().unwrap_or(&self.linker);
         cargo
-            .env(
-                "PATH",
-                path_with(&[&self.sysroot.join("bin"), linker_directory]),
-            )
+            .env("PATH", path_with(&[&self.sysroot.join("bin")]))
             .env("LD_LIBRARY_PATH", self.sysroot.join("lib"))
             .env("RUSTC_BOOTSTRAP", "1");
         cargo
     }
 
+    /// The same, with bpf-linker at hand.
+    pub fn cargo_for_bpf(&self) -> Result<Command> {
+        let directories = [&self.sysroot, &linker(&self.installed)?].map(|root| root.join("bin"));
+        let mut cargo = self.cargo();
+        cargo.env("PATH", path_with(&[&directories[0], &directories[1]]));
+        Ok(cargo)
+    }
+
     pub fn objcopy(&self) -> Command {
-        let tools = self
-            .sysroot
-            .join("lib/rustlib/x86_64-unknown-linux-gnu/bin");
+        let tools = self.sysroot.join(format!(
+            "lib/rustlib/{}-unknown-linux-gnu/bin",
+            env::consts::ARCH
+        ));
         let mut objcopy = Command::new(tools.join("rust-objcopy"));
         objcopy.env("LD_LIBRARY_PATH", self.sysroot.join("lib"));
         objcopy
@@ -116,7 +122,7 @@ fn copy_with_source(sysroot: &Path) -> Result<PathBuf> {
 fn linker(sysroot: &Path) -> Result<PathBuf> {
     let llvm = sysroot.join(format!("lib/libLLVM.so.22.1-rust-{RUST}-stable"));
     let recipe = format!("{LINKER} {}", llvm.display());
-    let entry = cache::entry("bpf-linker", &recipe, |entry| {
+    cache::entry("bpf-linker", &recipe, |entry| {
         ensure!(llvm.exists(), "the probes need Rust {RUST} from rustup");
         step(format_args!("Building bpf-linker {LINKER}"));
         fs::create_dir(entry.join("lib"))?;
@@ -129,6 +135,5 @@ fn linker(sysroot: &Path) -> Result<PathBuf> {
             .env("LLVM_PREFIX", entry)
             .read()
             .map(drop)
-    })?;
-    Ok(entry.join("bin/bpf-linker"))
+    })
 }

@@ -3,20 +3,18 @@
 //! The objects are committed, so that installing busymount takes nothing but stable Rust. They
 //! come out the same on any machine, which lets a test hold them to their source.
 
-mod toolchain;
-
 use std::{env, fs, path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
 
-use self::toolchain::Toolchain;
 use crate::{
+    architecture::Architecture,
     cargo::target_directory,
     host::{self, Run, checkout, step},
+    toolchain::Toolchain,
 };
 
 const PROGRAMS: [&str; 2] = ["probes", "reader"];
-const OBJECTS: &str = "tracer/bpf/x86_64";
 const TARGET: &str = "bpfel-unknown-none";
 
 #[derive(clap::Args)]
@@ -28,11 +26,18 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let toolchain = Toolchain::install()?;
-    step("Compiling the probes");
-    cargo(&toolchain, "build").run()?;
+    Architecture::ALL
+        .into_iter()
+        .try_for_each(|architecture| compile(&toolchain, architecture, options))
+}
+
+/// A kprobe reads registers, so each architecture has objects of its own.
+fn compile(toolchain: &Toolchain, architecture: Architecture, options: &Options) -> Result<()> {
+    step(format_args!("Compiling the probes for {architecture}"));
+    cargo(toolchain, architecture, "build")?.run()?;
     for program in PROGRAMS {
-        let object = object(&toolchain, program)?;
-        let name = format!("{OBJECTS}/{program}.o");
+        let object = object(toolchain, program)?;
+        let name = format!("tracer/bpf/{}/{program}.o", architecture.machine());
         let path = checkout().join(&name);
         if fs::read(&path).is_ok_and(|committed| committed == object) {
             step(format_args!("{name} matches its source"));
@@ -50,28 +55,28 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Runs clippy on the programs, which build for no other target.
 pub fn lint() -> Result<()> {
-    cargo(&Toolchain::install()?, "clippy")
+    cargo(&Toolchain::install()?, Architecture::Amd64, "clippy")?
         .args(["--", "-D", "warnings"])
         .run()
 }
 
-fn cargo(toolchain: &Toolchain, subcommand: &str) -> Command {
+fn cargo(toolchain: &Toolchain, architecture: Architecture, subcommand: &str) -> Result<Command> {
     let mut flags = vec![
-        "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
+        format!("--cfg=bpf_target_arch=\"{}\"", architecture.machine()),
         "-Clink-arg=--btf".to_owned(),
     ];
     flags.extend(
         local_paths(toolchain)
             .map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display())),
     );
-    let mut cargo = toolchain.cargo();
+    let mut cargo = toolchain.cargo_for_bpf()?;
     cargo
         .args([subcommand, "--package", "tracer-ebpf", "--bins"])
         .args(["--features", "programs", "--profile", "probes"])
         .args(["--target", TARGET, "-Zbuild-std=core", "--target-dir"])
         .arg(build_directory())
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-    cargo
+    Ok(cargo)
 }
 
 /// Apart from the other builds, whose build scripts `RUSTC_BOOTSTRAP` would run again.

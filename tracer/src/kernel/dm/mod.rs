@@ -1,5 +1,7 @@
 //! Whether a multipath map has a path left, learnt without opening it.
 
+mod empty_map;
+
 use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -8,8 +10,9 @@ use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 use tracer_ebpf::dm::{BUFFER_FULL, Ioctl, NO_FLUSH, STATUS_TABLE, TargetSpec};
 use zerocopy::{FromBytes, FromZeros};
 
+pub use self::empty_map::EmptyMap;
 use super::btf::Btf;
-use super::layout::Types;
+use super::layout::find;
 use super::privileges::with_sys_admin;
 use super::{Address, DeviceNumber, Kernel};
 use crate::deadline;
@@ -22,13 +25,27 @@ const QUEUE_IF_NO_PATH: u64 = 1 << 1;
 /// `DM_TABLE_STATUS` in <https://github.com/torvalds/linux/blob/v6.12/include/uapi/linux/dm-ioctl.h>.
 const TABLE_STATUS: Opcode = opcode::read_write::<Ioctl>(0xfd, 12);
 
-/// A request for a map's status or table, with room for the answer.
+/// A request about a map, with room for the answer.
 #[derive(FromBytes)]
 #[repr(C)]
-struct StatusBuffer {
+struct Buffer {
     header: Ioctl,
     first_target: TargetSpec,
     parameters: [u8; 16384],
+}
+
+impl Buffer {
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "both sizes are small constants"
+    )]
+    fn request() -> Self {
+        let mut buffer = Self::new_zeroed();
+        buffer.header.version = [4, 0, 0];
+        buffer.header.data_size = size_of::<Self>() as u32;
+        buffer.header.data_start = size_of::<Ioctl>() as u32;
+        buffer
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,13 +84,13 @@ impl Layout {
             kernel.with_module("dm_multipath"),
         );
         Some(Self {
-            map_table: dm.offset("mapped_device.map")?,
-            table_targets: dm.offset("dm_table.targets")?,
-            target_type: dm.offset("dm_target.type")?,
-            target_private: dm.offset("dm_target.private")?,
-            type_name: dm.offset("target_type.name")?,
-            multipath_flags: multipath.offset("multipath.flags")?,
-            multipath_usable: multipath.offset("multipath.nr_valid_paths")?,
+            map_table: find!(&dm, 8 = "mapped_device.map")?,
+            table_targets: find!(&dm, 8 = "dm_table.targets")?,
+            target_type: find!(&dm, 8 = "dm_target.type")?,
+            target_private: find!(&dm, 8 = "dm_target.private")?,
+            type_name: find!(&dm, 8 = "target_type.name")?,
+            multipath_flags: find!(&multipath, 8 = "multipath.flags")?,
+            multipath_usable: find!(&multipath, 4 = "multipath.nr_valid_paths")?,
         })
     }
 }
@@ -109,9 +126,12 @@ impl Kernel {
     }
 }
 
+fn control() -> std::io::Result<File> {
+    File::open("/dev/mapper/control").or_else(|_| File::open("/proc/1/root/dev/mapper/control"))
+}
+
 fn ask(number: DeviceNumber) -> Option<Paths> {
-    let control = File::open("/dev/mapper/control")
-        .or_else(|_| File::open("/proc/1/root/dev/mapper/control"))
+    let control = control()
         .inspect_err(|error| tracing::debug!(%error, "cannot open /dev/mapper/control"))
         .ok()?;
     let (target, status) = first_target(&control, number, 0)?;
@@ -126,11 +146,7 @@ fn ask(number: DeviceNumber) -> Option<Paths> {
 
 /// The type and parameters of the map's first target.
 fn first_target(control: &File, number: DeviceNumber, flags: u32) -> Option<(String, String)> {
-    let mut buffer = StatusBuffer::new_zeroed();
-    buffer.header.version = [4, 0, 0];
-    // Both sizes are constants that fit.
-    buffer.header.data_size = size_of::<StatusBuffer>().try_into().ok()?;
-    buffer.header.data_start = size_of::<Ioctl>().try_into().ok()?;
+    let mut buffer = Buffer::request();
     buffer.header.flags = flags | NO_FLUSH;
     buffer.header.dev = rustix::fs::makedev(number.major, number.minor);
     // SAFETY: this request reads and writes a `dm_ioctl` and the data after it, up to the size
@@ -167,7 +183,7 @@ mod tests {
     fn the_structures_have_the_kernels_sizes() {
         // The number of the request includes the size of `dm_ioctl`.
         assert_eq!(TABLE_STATUS, 0xc138_fd0c);
-        assert_eq!(std::mem::offset_of!(StatusBuffer, parameters), 312 + 40);
+        assert_eq!(std::mem::offset_of!(Buffer, parameters), 312 + 40);
     }
 
     #[test]

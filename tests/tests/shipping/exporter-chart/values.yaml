@@ -1,0 +1,5 @@
+# As a hardened installation has it.
+containerSecurityContext:
+  readOnlyRootFilesystem: true
+  runAsNonRoot: true
+  runAsUser: 65534
