@@ -124,6 +124,17 @@ impl Process {
         Self::spawn(format!("exec hold {how} {what}")).once_named("holding")
     }
 
+    /// One that has registered `file` with `io_uring`, unless the kernel has none, as RHEL 8's.
+    #[track_caller]
+    pub fn holding_by_ring(file: &str) -> Option<Self> {
+        // RHEL 9 has it off by default.
+        crate::sh("sysctl --ignore --write kernel.io_uring_disabled=0");
+        // SAFETY: a ring of no entries, with no parameters, is refused.
+        unsafe { libc::syscall(libc::SYS_io_uring_setup, 0, 0) };
+        let exists = std::io::Error::last_os_error().raw_os_error() != Some(libc::ENOSYS);
+        exists.then(|| Self::holding_by("io-uring", file))
+    }
+
     /// Starts `command` in a copy of this mount namespace, for a third of what `unshare` costs.
     pub fn in_a_copy(propagation: MountPropagationFlags, command: &mut Command) -> Self {
         let enter = move || {

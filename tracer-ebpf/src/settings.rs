@@ -36,6 +36,8 @@ pub struct Settings {
     pub task_cgroups: u32,
     pub task_cred: u32,
     pub task_exec_id: u32,
+    /// The pointer to the structure that has `task_exec_id`, or zero if the task itself has it.
+    pub task_exec_extension: u32,
     pub task_exit_code: u32,
     pub task_fs: u32,
     pub task_mm: u32,

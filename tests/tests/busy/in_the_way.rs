@@ -17,7 +17,7 @@ fn every_kind_of_reference_to_a_pods_volume_is_named_and_counted() {
         volume.mount_point()
     ));
     let _sibling = Process::holding(format!("cd {}", volume.mount_point()));
-    let holders = [
+    let mut holders = vec![
         (
             Process::holding(format!("exec 3<{file} 4<&3 5>>{file}")),
             "fd",
@@ -37,10 +37,10 @@ fn every_kind_of_reference_to_a_pods_volume_is_named_and_counted() {
             "socket",
         ),
         (Process::holding_by("in-flight", &file), "in_flight"),
-        (Process::holding_by("io-uring", &file), "io_uring"),
         (Process::holding_by("thread-cwd", &path), "cwd"),
         (Process::holding_by("thread-fd", &file), "fd"),
     ];
+    holders.extend(Process::holding_by_ring(&file).map(|it| (it, "io_uring")));
     let pids: Vec<_> = holders.iter().map(|(holder, _)| holder.pid()).collect();
 
     let report = blocked_by(&path, &pids);

@@ -25,7 +25,9 @@ fn asking_in_a_loop_never_fails_an_unmount_or_opens_the_device() {
     ));
     let of_device = trace
         .lines()
-        .filter(|call| call.contains("\"/dev/") && !call.contains("/dev/mapper/control"));
+        .filter(|call| call.contains("\"/dev/") && !call.contains("/dev/mapper/control"))
+        // Rust's way to random numbers on an old kernel that has just booted.
+        .filter(|call| !call.contains("/dev/urandom"));
     assert!(
         trace.contains("/sys/class/block") && of_device.count() == 0,
         "{trace}"

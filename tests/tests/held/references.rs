@@ -29,7 +29,7 @@ fn every_kind_of_reference_keeps_a_lazily_unmounted_mount() {
         "echo data >{file}; cp /bin/busybox {directory}/sleep"
     ));
     let _bystander = Process::holding(format!("cd {directory}/.."));
-    let holders = [
+    let mut holders = vec![
         (Process::holding(format!("exec 3<{file}")), "fd"),
         (Process::holding(format!("cd {directory}")), "cwd"),
         (
@@ -42,10 +42,10 @@ fn every_kind_of_reference_keeps_a_lazily_unmounted_mount() {
             "socket",
         ),
         (Process::holding_by("in-flight", &file), "in_flight"),
-        (Process::holding_by("io-uring", &file), "io_uring"),
         (Process::holding_by("thread-cwd", directory), "cwd"),
         (Process::holding_by("thread-fd", &file), "fd"),
     ];
+    holders.extend(Process::holding_by_ring(&file).map(|it| (it, "io_uring")));
     sh(format!("umount --lazy {directory}"));
 
     let report = explained(&volume, &[Cause::LazyUnmount], &pids(&holders));
@@ -112,14 +112,14 @@ fn every_way_to_keep_the_device_open_is_a_raw_open() {
         volume.sysfs_name()
     ));
     let _bystander = Process::holding(format!("exec 3<{}", volume.disk()));
-    let holders = [
+    let mut holders = vec![
         (Process::holding(format!("exec 3<{device} 4<&3")), "fd"),
         (Process::holding(format!("exec 3<{node}; rm {node}")), "fd"),
         (Process::holding_by("mapping", &device), "mapping"),
         (Process::holding_by("in-flight", &device), "in_flight"),
-        (Process::holding_by("io-uring", &device), "io_uring"),
         (Process::holding_by("thread-fd", &device), "fd"),
     ];
+    holders.extend(Process::holding_by_ring(&device).map(|it| (it, "io_uring")));
 
     let report = explained(&volume, &[Cause::RawOpen], &pids(&holders));
     expect_ways(&report, &holders);

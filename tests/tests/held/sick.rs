@@ -45,7 +45,7 @@ fn stuck_reader(volume: &Volume) -> Process {
     .once_named("dd");
     let is_reading = || {
         std::fs::read_to_string(format!("/proc/{}/syscall", reader.pid()))
-            .is_ok_and(|call| call.starts_with("0 0x0 "))
+            .is_ok_and(|call| call.starts_with(&format!("{} 0x0 ", libc::SYS_read)))
     };
     eventually("the read to block", || {
         reader.pid().is_stuck() && is_reading()

@@ -38,6 +38,7 @@ pub(super) fn of(kernel: &Kernel, options: Options, verbose: bool) -> Global {
         task_cgroups: layout.task_cgroups,
         task_cred: layout.task_cred,
         task_exec_id: commands.task_exec_id,
+        task_exec_extension: (layout.extended_exec_id.and(layout.task_extension)).unwrap_or(0),
         task_exit_code: commands.task_exit_code,
         task_fs: layout.task_fs,
         task_mm: layout.task_mm,

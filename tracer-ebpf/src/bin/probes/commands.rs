@@ -80,7 +80,11 @@ fn command_started(context: RawTracePointContext) -> u32 {
     }
     // `self_exec_id` rises with each exec, of which a wrapper makes several. The address tells
     // this task from an earlier one with the same pid, whose exit was not seen.
-    let exec = task.wrapping_add(field(task, setting!(task_exec_id)));
+    let counter = match setting!(task_exec_extension) {
+        0 => task,
+        extension => field(task, extension),
+    };
+    let exec = task.wrapping_add(field::<u32>(counter, setting!(task_exec_id)).into());
     // SAFETY: only this process touches its entry, and exec has left it one thread.
     if unsafe { RUNNING.get(context.tgid()) } == Some(&exec) {
         return 0;

@@ -123,10 +123,7 @@ pub fn main(Arguments { socket, node }: &Arguments) -> Result<u8> {
     }
     let (code, verdict) = match list.0.iter().map(|&(grade, _)| grade).max() {
         Some(Grade::Unusable) => (2, "busymount cannot work here"),
-        Some(Grade::Degraded) => (
-            1,
-            "busymount does its main job here, and misses what is marked",
-        ),
+        Some(Grade::Degraded) => (1, "busymount works here, and misses what is marked"),
         Some(Grade::Note) => (
             0,
             "busymount has all that it needs; each note says what it does without",

@@ -83,7 +83,7 @@ groups! {
     commands: Commands with "task_struct" shows "failed flushes, unless they reach device-mapper" {
         task_exit_code: 4 = "task_struct.exit_code",
         task_parent: 8 = "task_struct.real_parent",
-        task_exec_id: 4 | 8 = "task_struct.self_exec_id",
+        task_exec_id: 4 | 8 = "task_struct_rh.self_exec_id|task_struct.self_exec_id",
         mm_arg_start: 8 = "mm_struct.arg_start",
         mm_arg_end: 8 = "mm_struct.arg_end",
         binprm_filename: 8 = "linux_binprm.filename",

@@ -217,7 +217,10 @@ layout! {
         superblock_readers: 4 = "super_block.s_umount.rwbase.readers",
         superblock_subtype: 8 = "super_block.s_subtype",
         superblock_uuid: 16 = "super_block.s_uuid",
-        task_started: 8 = "task_struct.start_boottime",
+        task_started: 8 = "task_struct.start_boottime|task_struct.real_start_time",
+        /// RHEL 8 keeps its ABI by putting members that have grown behind a pointer.
+        task_extension: 8 = "task_struct.task_struct_rh",
+        extended_exec_id: 8 = "task_struct_rh.self_exec_id",
         task_state: 4 | 8 = "task_struct.__state|task_struct.state",
     }
 }
