@@ -75,6 +75,16 @@ numbers! {
     NamespaceInode;
 }
 
+impl Pid {
+    /// Added to the machine's own id of a process that is outside a node which is a container.
+    pub const OUTSIDE_NODE: u32 = 1_000_000_000;
+
+    /// That id, for such a process. Nothing on the node can signal it, or find it under `/proc`.
+    pub fn outside_node(self) -> Option<u32> {
+        self.0.checked_sub(Self::OUTSIDE_NODE)
+    }
+}
+
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

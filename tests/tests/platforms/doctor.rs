@@ -1,6 +1,6 @@
 //! `doctor` makes each hook fire, and leaves the node as it was.
 
-use scenarios::{Agent, Volume, busymount, release::all_mounts, settle_udev, sh};
+use scenarios::{Agent, Volume, busymount, release::all_mounts, settle_udev, sh, try_sh};
 
 use crate::has_fentry;
 
@@ -37,4 +37,21 @@ fn every_hook_fires_and_nothing_is_left_behind() {
     settle_udev();
     assert_eq!((all_mounts(), sh("ls /sys/block")), before);
     agent.expect_quiet();
+}
+
+#[test]
+fn a_signal_ends_it_only_once_its_map_has_gone() {
+    sh("modprobe dm_mod");
+    let before = sh("dmsetup ls");
+
+    // Each request to device-mapper, from the map's creation on, ends with the signal.
+    let doctor = try_sh(
+        "strace -f -qq -P /dev/mapper/control -e trace=ioctl -e inject=ioctl:signal=TERM \
+         busymount doctor 2>&1 || echo ended by $?",
+    );
+
+    doctor
+        .expect_text("DM_DEV_CREATE")
+        .expect_text("ended by 143");
+    assert_eq!(sh("dmsetup ls"), before);
 }

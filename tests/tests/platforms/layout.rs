@@ -24,7 +24,9 @@ fn a_missing_group_is_a_gap_and_a_line_of_doctors() {
 
     let holder = volume.leak();
     agent.expect_new_failures("multipath", 1, || volume.flush().expect_busy());
-    assert_eq!(agent.why(&volume).pids(), [holder.pid()]);
+    let report = agent.why(&volume);
+    assert_eq!(report.pids(), [holder.pid()]);
+    assert!(!report.advice().contains("busymount release"), "{report}");
     assert_eq!(agent.metrics().count("busymount_census_complete", &[]), 1);
     let refused = try_sh(format!(
         "{launcher} busymount release {volume} --apply --json"
@@ -34,6 +36,14 @@ fn a_missing_group_is_a_gap_and_a_line_of_doctors() {
         release::each(&refused, "refusals", "reason"),
         ["incomplete"]
     );
+    assert!(!refused.to_string().contains("try again"), "{refused}");
+}
+
+#[test]
+fn a_structure_that_every_kernel_has_is_missed_as_a_member_is() {
+    try_sh(format!("{} busymount doctor", btf::without(&["unix_sock"])))
+        .expect_success()
+        .expect_text("Unseen: holders by a Unix socket");
 }
 
 #[test]

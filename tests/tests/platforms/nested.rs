@@ -3,8 +3,10 @@
 use std::fs;
 
 use scenarios::{
-    Agent, Cause, Metrics, Outcome, Pid, Process, Report, Scratch, State, Volume, eventually,
-    http_get, quote, release::json, try_sh, wait_for,
+    Agent, Cause, Metrics, Namespace, Outcome, Pid, Process, Propagation, Report, Scratch, State,
+    Volume, eventually, http_get, quote,
+    release::{each, json},
+    try_sh, wait_for,
 };
 
 const STAGING: &str = "/var/lib/kubelet/plugins/kubernetes.io/csi/pv/pvc-kind/globalmount";
@@ -17,7 +19,24 @@ struct NestedNode {
 impl NestedNode {
     fn start() -> Self {
         let kubelet = Scratch::new().write("kubelet", "#!/bin/sh\nsleep infinity\ntrue\n");
-        let init = format!("mount --make-rshared /; {kubelet} & wait");
+        let node = Self::with(&format!("{kubelet} & wait"));
+        eventually("its kubelet", || try_sh("pgrep -x kubelet").code == 0);
+        node
+    }
+
+    /// As kind's is while its kubelet restarts.
+    fn with_only_systemd() -> Self {
+        let systemd = Scratch::new().write("systemd", "#!/bin/sh\nsleep infinity\ntrue\n");
+        let node = Self::with(&format!("exec {systemd}"));
+        let init = Pid(node.init.parse().unwrap());
+        eventually("its systemd", || {
+            init.command().is_some_and(|it| it == "systemd")
+        });
+        node
+    }
+
+    fn with(init: &str) -> Self {
+        let init = format!("mount --make-rshared /; {init}");
         let container = Process::spawn(format!(
             "exec unshare --pid --fork --mount-proc --propagation private sh -ec {}",
             quote(&init)
@@ -32,7 +51,6 @@ impl NestedNode {
                     .to_owned(),
             )
         });
-        eventually("its kubelet", || try_sh("pgrep -x kubelet").code == 0);
         Self {
             _container: container,
             init,
@@ -122,9 +140,55 @@ fn its_leak_is_found_and_released_by_the_pids_that_it_has() {
         pids.contains(&Pid(1_000_000_000 + outsider.pid().0)),
         "{pids:?}"
     );
+    let advice = node.why(&volume).advice();
+    assert!(advice.contains("outside this node"), "{advice}");
+    assert!(!advice.contains("kill 1000"), "{advice}");
     drop(outsider);
 
     node.try_sh(&format!("busymount release {volume} --apply"))
         .expect_success();
     volume.flush().expect_success();
+}
+
+#[test]
+fn it_stays_a_node_while_its_kubelet_is_down_also_to_its_neighbour() {
+    let volume = Volume::unmounted();
+    let nodes = [(); 2].map(|()| NestedNode::with_only_systemd());
+
+    nodes[0]
+        .try_sh(&format!(
+            "mkdir -p {STAGING}; mount {} {STAGING}",
+            volume.path()
+        ))
+        .expect_success();
+
+    for node in &nodes {
+        assert_eq!(node.why(&volume).state, State::InUse);
+        node.try_sh("busymount check").expect_success();
+    }
+    nodes[0]
+        .try_sh(&format!("umount {STAGING}; busymount doctor"))
+        .expect_success()
+        .expect_text("the node is a container");
+}
+
+#[test]
+fn a_copy_outside_it_is_left_to_the_machine() {
+    let (node, volume) = (NestedNode::start(), Volume::staged());
+    let holder = Namespace::copy(Propagation::Private);
+    volume.unmount();
+
+    let report = node.why(&volume);
+
+    assert_eq!(report.state, State::Leaked);
+    let whereabouts = format!("as pid {} of the machine", holder.pid());
+    assert!(report.advice().contains(&whereabouts), "{report}");
+    let is_a_cure = |it: &&str| it.contains("kill") || it.contains("release");
+    assert_eq!(
+        report.commands().iter().map(AsRef::as_ref).find(is_a_cure),
+        None
+    );
+    let plan = node.try_sh(&format!("busymount release {volume} --json"));
+    let plan = json(&plan.expect_code(1).stdout);
+    assert_eq!(each(&plan, "refusals", "reason"), ["unreachable"]);
 }

@@ -134,7 +134,9 @@ pub fn plan(snapshot: &Snapshot, held: Held, goal: Goal) -> Plan {
 /// Whether to advise `release`. That looks the names up again, so a gap in them does not count.
 pub(crate) fn would_free(snapshot: &Snapshot, subject: Subject) -> bool {
     Held::of(&snapshot.census, subject).is_some_and(|held| {
-        let plan = snapshot.plan_to_free(held, &snapshot.census.gaps);
+        let mut gaps = snapshot.census.gaps.clone();
+        gaps.extend(snapshot.gaps.get(&Gap::KernelLayout));
+        let plan = snapshot.plan_to_free(held, &gaps);
         plan.refusals.is_empty() && !plan.steps.is_empty() && !plan.other_holders
     })
 }

@@ -74,6 +74,9 @@ impl Refusal {
             refusal.instead =
                 "try again, or restart the agent: it knows which mounts a workload made for itself";
         }
+        if gaps.contains(&Gap::KernelLayout) {
+            refusal.instead = "end the holders, as `busymount why` shows, or upgrade busymount";
+        }
         refusal
     }
 

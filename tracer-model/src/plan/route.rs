@@ -63,6 +63,7 @@ fn entry(census: &Census, namespace: ObjectId) -> Option<String> {
         .references_to(Target::Namespace(namespace))
         .iter()
         .find_map(|found| match &found.referrer {
+            Referrer::Task(task, _) if task.pid.outside_node().is_some() => None,
             Referrer::Task(task, Via::Member) => {
                 Some(format!("{}/task/{}/ns/mnt", task.pid, task.tid))
             }

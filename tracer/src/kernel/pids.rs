@@ -7,6 +7,8 @@ use tracer_model::census::Task;
 
 use super::{Address, Kernel, Pointer as _};
 
+const _: () = assert!(OUTSIDE_NODE == Pid::OUTSIDE_NODE);
+
 /// The pid namespace of a node that is a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Nested {

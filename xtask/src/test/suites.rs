@@ -75,7 +75,7 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "platforms",
         kernels: Kernel::DEBIAN,
-        heavy: &["layout::", "nested::", "rhel8::"],
+        heavy: &["doctor::a_signal", "layout::", "nested::", "rhel8::"],
         ..EVERY_KERNEL
     },
     Suite {

@@ -115,6 +115,7 @@ pub fn failure(
             "let it go on, which ends the wait and loses nothing, then ask again",
             daemons
                 .iter()
+                .filter(|task| task.pid.outside_node().is_none())
                 .map(|task| format!("kill -CONT {}", task.pid)),
         )],
         Failure::Unresponsive(_) if daemons.is_empty() => vec![

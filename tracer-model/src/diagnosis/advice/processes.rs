@@ -52,6 +52,11 @@ impl Steps {
                 _ => self.holders(std::slice::from_ref(keeper), device),
             }
         }
+        let (outsiders, members): (Vec<_>, Vec<_>) =
+            (members.into_iter()).partition(|member| member.pid.outside_node().is_some());
+        if let Some(outsider) = outsiders.first() {
+            self.process(outsider);
+        }
         let Some(first) = members.first() else { return };
         let workload = first.workload.as_ref().filter(|workload| {
             // Each of the ways to end many processes at once would end the daemon too.
@@ -103,6 +108,10 @@ impl Steps {
             .filter(|it| process.is_main && is_own_service(it));
         match process.via {
             Via::Serving => {}
+            _ if let Some(pid) = pid.outside_node() => self.add(
+                format!("{command} is outside this node, as pid {pid} of the machine that runs it: ask busymount there, or in the node that it is in"),
+                [],
+            ),
             Via::Mounting | Via::Unmounting => {
                 self.add(format!("wait for {command} (pid {pid})"), []);
             }

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt as _;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
@@ -12,6 +14,9 @@ use rustix::mount::{
     mount_change, move_mount, open_tree, unmount,
 };
 use rustix::thread::{UnshareFlags, unshare_unsafe};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::flag;
+use signal_hook::low_level::emulate_default_handler;
 use tracer_ebpf::hook::HookId;
 
 use crate::deadline;
@@ -66,7 +71,7 @@ pub(super) fn all() -> [Exercise; 3] {
                 RemovalDecided,
                 DiskGone,
             ],
-            outcome: in_own_thread(make_and_remove_a_device),
+            outcome: uninterrupted(|| in_own_thread(make_and_remove_a_device)),
         },
     ]
 }
@@ -87,6 +92,27 @@ fn in_own_thread(work: fn() -> io::Result<()>) -> Result<(), String> {
     let done = deadline::before(Instant::now() + PATIENCE, work);
     done.map_err(|late| late.to_string())?
         .map_err(|error| error.to_string())
+}
+
+/// A signal ends the program only after `work`, which would else leave something behind.
+fn uninterrupted(work: impl FnOnce() -> Result<(), String>) -> Result<(), String> {
+    let (may_end, asked) = (
+        Arc::new(AtomicBool::new(false)),
+        Arc::new(AtomicUsize::new(0)),
+    );
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, may_end.clone())
+            .and_then(|_| {
+                flag::register_usize(signal, asked.clone(), signal.cast_unsigned() as usize)
+            })
+            .map_err(|error| error.to_string())?;
+    }
+    let outcome = work();
+    may_end.store(true, Ordering::SeqCst);
+    if let Ok(signal @ 1..) = asked.load(Ordering::SeqCst).try_into() {
+        emulate_default_handler(signal).map_err(|error| error.to_string())?;
+    }
+    outcome
 }
 
 /// Gives this thread a mount namespace of its own, with an empty tmpfs at [`PLACE`].

@@ -148,7 +148,10 @@ fn layout(list: &mut Checklist, collector: &Collector) {
         list.add(
             Grade::Note,
             "layout",
-            format_args!("{group}: BTF has no {member} in a form that is known. Unseen: {lost}"),
+            format_args!(
+                "{group}: BTF has no {member} in a form that is known. Unseen: {lost}. \
+                 Where that matters, a report is incomplete and `release` refuses"
+            ),
         );
     }
 }

@@ -5,8 +5,8 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use tracer_model::Gap;
 use tracer_model::census::Task;
+use tracer_model::{Gap, Pid, Workload};
 
 use super::cgroups_of;
 use crate::collect::identity;
@@ -35,14 +35,32 @@ pub(super) fn is_named_like_one(task: &Task) -> bool {
     task.pid == task.tid && subcommands(task).is_some()
 }
 
-/// This process's pid namespace, if that is not the kernel's first and root runs a kubelet or a
-/// Nomad agent in it. That is what `hostPID` gives under kind and k3d.
+/// Whether it makes a node of the container that it runs in. kind's nodes are also known by their
+/// systemd, so that they stay nodes while kubelet restarts. k3d's end with their k3s.
+fn makes_a_node(kernel: &Kernel, task: &Task) -> bool {
+    let is_systemd = || {
+        task.command == "systemd"
+            && matches!(kernel.innermost_pids(&[task.id])[..], [Some((_, Pid(1)))])
+            && !is_scheduled(&workload_of(kernel, task))
+    };
+    (is_named_like_one(task) || is_systemd()) && is_root(kernel, task)
+}
+
+fn workload_of(kernel: &Kernel, task: &Task) -> Workload {
+    identity::ids_in(&cgroups_of(kernel, task.cgroups, None)).unwrap_or_default()
+}
+
+fn is_scheduled(workload: &Workload) -> bool {
+    workload.is_pod() || workload.allocation.is_some()
+}
+
+/// This process's pid namespace, if that is a node's and not the kernel's first. That is what
+/// `hostPID` gives under kind and k3d.
 pub fn nested_node(kernel: &Kernel) -> Option<Nested> {
     let own = kernel.own_pid_namespace()?;
     let tasks = super::tasks::all(kernel).ok()?;
-    let mut named = tasks.iter().filter(|task| is_named_like_one(task));
-    named
-        .any(|task| is_root(kernel, task) && kernel.pid_namespace_of(task.id) == Some(own))
+    (tasks.iter())
+        .any(|task| makes_a_node(kernel, task) && kernel.pid_namespace_of(task.id) == Some(own))
         .then_some(own)
 }
 
@@ -52,8 +70,8 @@ pub(super) fn is_genuine(kernel: &Kernel, task: &Task) -> bool {
         return false;
     }
     // A plain container may be the node's own kubelet, as under RKE and Talos. A pod never is.
-    let workload = identity::ids_in(&cgroups_of(kernel, task.cgroups, None)).unwrap_or_default();
-    if workload.is_pod() || workload.allocation.is_some() {
+    let workload = workload_of(kernel, task);
+    if is_scheduled(&workload) {
         return false;
     }
     let subcommands = subcommands(task).unwrap_or_default();
@@ -76,9 +94,9 @@ pub(super) fn is_genuine(kernel: &Kernel, task: &Task) -> bool {
     is_its_service
 }
 
-/// Whether it is root's kubelet or Nomad agent in a pid namespace of its own, as in kind.
+/// Whether it runs another node, in a pid namespace of its own, as in kind.
 pub(super) fn is_nested(kernel: &Kernel, task: &Task) -> bool {
-    is_named_like_one(task) && is_root(kernel, task) && !kernel.is_in_nodes_pid_namespace(task.id)
+    makes_a_node(kernel, task) && !kernel.is_in_nodes_pid_namespace(task.id)
 }
 
 fn command_line(kernel: &Kernel, task: &Task) -> Option<Vec<u8>> {

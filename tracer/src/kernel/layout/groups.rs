@@ -34,9 +34,9 @@ pub struct Unreadable {
     pub lost: &'static str,
 }
 
-/// The structure after `with` is in any kernel that has the feature.
+/// `with` marks a feature that a kernel may be built without, and names a structure of it.
 macro_rules! groups {
-    ($($group:ident: $name:ident with $feature:literal shows $lost:literal {
+    ($($group:ident: $name:ident $(with $feature:literal)? shows $lost:literal {
         $($member:ident: $sizes:pat = $paths:literal,)*
     })*) => {
         $(
@@ -62,7 +62,7 @@ macro_rules! groups {
                 Self {
                     $($group: match $name::resolve(types) {
                         Ok(members) => Group::Present(members),
-                        Err(_) if types.member($feature).is_none() => Group::Absent,
+                        $(Err(_) if types.member($feature).is_none() => Group::Absent,)?
                         Err(member) => Group::Unreadable(member),
                     },)*
                 }
@@ -80,7 +80,7 @@ macro_rules! groups {
 }
 
 groups! {
-    commands: Commands with "task_struct" shows "failed flushes, unless they reach device-mapper" {
+    commands: Commands shows "failed flushes, unless they reach device-mapper" {
         task_exit_code: 4 = "task_struct.exit_code",
         task_parent: 8 = "task_struct.real_parent",
         task_exec_id: 4 | 8 = "task_struct_rh.self_exec_id|task_struct.self_exec_id",
@@ -89,7 +89,7 @@ groups! {
         binprm_filename: 8 = "linux_binprm.filename",
         binprm_interpreter: 8 = "linux_binprm.interp",
     }
-    cgroups: Cgroups with "css_set" shows "the names of workloads" {
+    cgroups: Cgroups shows "the names of workloads" {
         cgroups_links: 16 = "css_set.cgrp_links",
         cgroups_unified: 8 = "css_set.dfl_cgrp",
         cgroup_link_cgroup: 8 = "cgrp_cset_link.cgrp",
@@ -99,7 +99,7 @@ groups! {
         kernfs_name: 8 = "kernfs_node.name",
         kernfs_parent: 8 = "kernfs_node.parent|kernfs_node.__parent",
     }
-    mappings: Mappings with "vm_area_struct" shows "holders that have only mapped a file" {
+    mappings: Mappings shows "holders that have only mapped a file" {
         area_file: 8 = "vm_area_struct.vm_file",
         area_mm: 8 = "vm_area_struct.vm_mm",
     }
@@ -108,7 +108,7 @@ groups! {
         slots: 128 = "maple_range_64.slot",
         allocation_slots: 80 = "maple_arange_64.slot",
     }
-    sockets: Sockets with "unix_sock" shows "holders by a Unix socket, or by a file that is sent over one" {
+    sockets: Sockets shows "holders by a Unix socket, or by a file that is sent over one" {
         socket_sock: 8 = "socket.sk",
         sock_family: 2 = "sock.__sk_common.skc_family",
         sock_queue: _ = "sock.sk_receive_queue",
@@ -124,12 +124,12 @@ groups! {
         ring_files: 8 = "io_ring_ctx.file_table.files|io_ring_ctx.file_table.data.nodes",
         ring_file_count: 4 = "io_ring_ctx.nr_user_files|io_ring_ctx.file_table.data.nr",
     }
-    mount_contexts: MountContexts with "fs_context" shows "holders by a descriptor from fsopen, and who first mounted a filesystem" {
+    mount_contexts: MountContexts shows "holders by a descriptor from fsopen, and who first mounted a filesystem" {
         fs_context_root: 8 = "fs_context.root",
         fs_context_source: 8 = "fs_context.source",
         fs_context_type: 8 = "fs_context.fs_type",
     }
-    mount_lists: MountLists with "proc_mounts" shows "holders by an open mountinfo" {
+    mount_lists: MountLists shows "holders by an open mountinfo" {
         seq_file_private: 8 = "seq_file.private",
         proc_mounts_namespace: 8 = "proc_mounts.ns",
         proc_mounts_root: 16 = "proc_mounts.root",
@@ -146,12 +146,12 @@ groups! {
         pin_link: 16 = "bsd_acct_struct.pin.s_list",
         accounting_file: 8 = "bsd_acct_struct.file",
     }
-    cached_names: CachedNames with "dentry" shows "paths on a filesystem that does not answer, and binfmt_misc's interpreters as holders" {
+    cached_names: CachedNames shows "paths on a filesystem that does not answer, and binfmt_misc's interpreters as holders" {
         dentry_children: 8 | 16 = "dentry.d_subdirs|dentry.d_children",
         dentry_sibling: 16 = "dentry.d_child|dentry.d_sib",
         inode_link_text: 8 = "inode.i_link",
     }
-    neighbours: Neighbours with "mountpoint" shows "what else an unmount would reach, so release refuses" {
+    neighbours: Neighbours shows "what else an unmount would reach, so release refuses" {
         mount_mountpoint_link: 16 = "mount.mnt_mp_list",
         mount_mountpoint_record: 8 = "mount.mnt_mp",
         mountpoint_mounts: 8 = "mountpoint.m_list",
@@ -164,17 +164,17 @@ groups! {
         processor_number: 4 = "rq.cpu",
         map_values: _ = "bpf_array.pptrs",
     }
-    unmounter: Unmounter with "super_block" shows "the process that is stuck in an unmount" {
+    unmounter: Unmounter shows "the process that is stuck in an unmount" {
         superblock_locker: 8 = "super_block.s_umount.owner|super_block.s_umount.rwbase.rtmutex.owner",
     }
-    sleepers: Sleepers with "task_struct" shows "the processes that wait for an NFS server or a FUSE daemon" {
+    sleepers: Sleepers shows "the processes that wait for an NFS server or a FUSE daemon" {
         task_stack: 8 = "task_struct.stack",
         task_stack_pointer: 8 = "task_struct.thread.sp|task_struct.thread.cpu_context.sp",
         task_last_ran: 8 = "task_struct.sched_info.last_arrival",
         wait_task: 8 = "wait_queue_entry.private",
         wait_link: 16 = "wait_queue_entry.entry",
     }
-    page_cache: PageCache with "address_space" shows "whether a filesystem's superblock has yet to be written, for the disk check" {
+    page_cache: PageCache shows "whether a filesystem's superblock has yet to be written, for the disk check" {
         cache_head: 8 = "address_space.i_pages.xa_head",
         node_shift: 1 = "xa_node.shift",
         node_slots: 512 = "xa_node.slots",

@@ -118,7 +118,8 @@ layout! {
         namespace_inode: 4 = "mnt_namespace.ns.inum",
         namespace_mounts: 4 = "mnt_namespace.nr_mounts|mnt_namespace.mounts",
         namespace_operations: 8 = "mnt_namespace.ns.ops",
-        namespace_references: 4 = "mnt_namespace.ns.__ns_ref|mnt_namespace.ns.count|mnt_namespace.count",
+        // RHEL 8 has the first two, and counts in the first.
+        namespace_references: 4 = "mnt_namespace.count|mnt_namespace.ns.count|mnt_namespace.ns.__ns_ref",
         namespace_root: 8 = "mnt_namespace.root",
         namespace_serial: 8 = "mnt_namespace.seq|mnt_namespace.ns.ns_id",
 
