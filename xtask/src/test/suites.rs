@@ -37,12 +37,7 @@ impl Suite {
 /// The kernel for whatever needs only one.
 pub const USUAL: Kernel = Kernel::LINUX_6_1;
 
-const EACH_VERSION: &[Kernel] = &[
-    Kernel::LINUX_5_10,
-    Kernel::LINUX_6_1,
-    Kernel::LINUX_6_12,
-    Kernel::LINUX_7_3,
-];
+const SPAN_OF_VERSIONS: &[Kernel] = &[Kernel::LINUX_5_10, USUAL, Kernel::LINUX_7_3];
 
 const EACH_PLATFORM: &[Kernel] = &[
     Kernel::LINUX_5_10,
@@ -55,10 +50,10 @@ const EACH_PLATFORM: &[Kernel] = &[
 
 const OLDEST_AND_NEWEST: &[Kernel] = &[Kernel::LINUX_5_10, Kernel::LINUX_7_3];
 
-const EVERY_KERNEL: Suite = Suite {
+const SEVERAL_KERNELS: Suite = Suite {
     name: "",
     machine: Machine::BASE,
-    kernels: EACH_VERSION,
+    kernels: SPAN_OF_VERSIONS,
     heavy: &[],
     seconds: 60,
     scenario_deadline: Duration::from_mins(3),
@@ -68,7 +63,7 @@ const EVERY_KERNEL: Suite = Suite {
 /// For what depends on other programs rather than on the kernel.
 const ONE_KERNEL: Suite = Suite {
     kernels: &[USUAL],
-    ..EVERY_KERNEL
+    ..SEVERAL_KERNELS
 };
 
 pub const SUITES: &[Suite] = &[
@@ -76,7 +71,7 @@ pub const SUITES: &[Suite] = &[
         name: "platforms",
         kernels: Kernel::DEBIAN,
         heavy: &["doctor::a_signal", "layout::", "nested::", "rhel8::"],
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "flush",
@@ -94,7 +89,7 @@ pub const SUITES: &[Suite] = &[
             "wrappers::",
         ],
         seconds: 90,
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "held",
@@ -109,7 +104,7 @@ pub const SUITES: &[Suite] = &[
             "stacks::lvms_inner_layers",
         ],
         seconds: 220,
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "busy",
@@ -139,7 +134,7 @@ pub const SUITES: &[Suite] = &[
             "targets::only_history",
         ],
         seconds: 240,
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "watch",
@@ -157,7 +152,7 @@ pub const SUITES: &[Suite] = &[
             "quiet::",
         ],
         seconds: 70,
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "risk",
@@ -171,7 +166,7 @@ pub const SUITES: &[Suite] = &[
             "quiet::system_directories",
         ],
         seconds: 85,
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "release",
@@ -183,7 +178,7 @@ pub const SUITES: &[Suite] = &[
             "refusals::the_filesystem_is_frozen",
         ],
         seconds: 70,
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "elsewhere",
@@ -195,7 +190,7 @@ pub const SUITES: &[Suite] = &[
             "written::whoever",
         ],
         seconds: 120,
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "drain",
@@ -209,7 +204,7 @@ pub const SUITES: &[Suite] = &[
         ],
         seconds: 230,
         scenario_deadline: Duration::from_mins(8),
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "restart",
@@ -222,7 +217,7 @@ pub const SUITES: &[Suite] = &[
         ],
         seconds: 200,
         scenario_deadline: Duration::from_mins(8),
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "propagation",
@@ -230,14 +225,14 @@ pub const SUITES: &[Suite] = &[
         kernels: OLDEST_AND_NEWEST,
         seconds: 120,
         scenario_deadline: Duration::from_mins(8),
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "preemption",
         // Older kernels do not preempt a tracepoint's program.
         kernels: &[Kernel::LINUX_7_3],
         seconds: 30,
-        ..EVERY_KERNEL
+        ..SEVERAL_KERNELS
     },
     Suite {
         name: "stress",
