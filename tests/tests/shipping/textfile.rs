@@ -20,9 +20,10 @@ fn through_node_exporter_a_partition_and_its_parent_page_once() {
     let at_risk = Volume::staged();
     let filesystems = Filesystems::mount(&at_risk);
     let textfiles = Scratch::new();
+    // As a sidecar is, without the capability for kprobes.
     let mut agent = Process::spawn(format!(
-        "exec busymount run --textfile.directory={textfiles} --state.directory={} \
-         --leak.grace=1s --log.level=error",
+        "exec setpriv --bounding-set=-sys_admin busymount run --textfile.directory={textfiles} \
+         --state.directory={} --leak.grace=1s --log.level=error",
         Scratch::new()
     ));
     let _node_exporter = start_node_exporter(&textfiles);

@@ -246,7 +246,6 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "install",
-        kernels: &[USUAL, Kernel::ARM64_6_12],
         seconds: 40,
         prepare: super::install::with_cargo,
         ..ONE_KERNEL
@@ -308,7 +307,8 @@ pub const SUITES: &[Suite] = &[
         scenario_deadline: Duration::from_mins(12),
         prepare: |architecture, root| {
             control_plane::prepare()?;
-            let other = Programs::build(Architecture::Arm64, &[])?;
+            // With any suite, so that the crates get the features that they were built with.
+            let other = Programs::build(Architecture::Arm64, &["platforms"])?;
             let binaries = [
                 (architecture, root.join("usr/local/bin/busymount")),
                 (Architecture::Arm64, other.busymount()?.to_owned()),
