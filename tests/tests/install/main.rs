@@ -1,6 +1,6 @@
 //! Here `busymount` is the binary that `cargo install --git` made with stable Rust alone.
 
-use scenarios::{Agent, Cause, Container, Propagation, State, Volume, try_sh};
+use scenarios::{Agent, Cause, Container, Propagation, State, Volume};
 
 #[test]
 fn the_installed_binary_names_the_holder_of_a_blocked_flush() {
@@ -19,9 +19,11 @@ fn the_installed_binary_names_the_holder_of_a_blocked_flush() {
     assert_eq!(report.pids(), [pod.pid()]);
 }
 
+/// Its disk is from `scsi_debug`, which Debian does not build for arm64.
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn the_demo_goes_as_told() {
-    try_sh("sh /checkout/xtask/guest/demo.sh")
+    scenarios::try_sh("sh /checkout/xtask/guest/demo.sh")
         .expect_success()
         .expect_text("map in use")
         .expect_text("private copy")

@@ -39,10 +39,10 @@ pub const USUAL: Kernel = Kernel::LINUX_6_1;
 
 const SPAN_OF_VERSIONS: &[Kernel] = &[Kernel::LINUX_5_10, USUAL, Kernel::LINUX_7_3];
 
+/// Two of these are 6.12, so the plain one is left to `platforms`.
 const EACH_PLATFORM: &[Kernel] = &[
     Kernel::LINUX_5_10,
     Kernel::LINUX_6_1,
-    Kernel::LINUX_6_12,
     Kernel::LINUX_7_3,
     Kernel::REAL_TIME,
     Kernel::ARM64_6_12,
@@ -110,6 +110,7 @@ pub const SUITES: &[Suite] = &[
         name: "busy",
         heavy: &[
             "broken_devices::a_stale_maps_disks",
+            "broken_devices::a_storm",
             "broken_devices::a_suspended_map",
             "broken_devices::a_volume_that_is_back",
             "broken_servers::no_name",
@@ -129,6 +130,7 @@ pub const SUITES: &[Suite] = &[
             "quiet::the_copies",
             "targets::a_leak",
             "targets::a_mount_in",
+            "targets::a_mount_point_is_found",
             "targets::a_pod",
             "targets::asking",
             "targets::only_history",
@@ -143,6 +145,7 @@ pub const SUITES: &[Suite] = &[
             "blocked::a_mount_that",
             "blocked::a_new_mount",
             "blocked::a_plugins",
+            "faults::a_dead_daemon",
             "faults::a_storm",
             "faults::a_suspended",
             "faults::one_stale",
@@ -164,6 +167,7 @@ pub const SUITES: &[Suite] = &[
             "quiet::an_old_snap",
             "quiet::kubelet_in",
             "quiet::system_directories",
+            "storm::",
         ],
         seconds: 85,
         ..SEVERAL_KERNELS
@@ -223,6 +227,7 @@ pub const SUITES: &[Suite] = &[
         name: "propagation",
         // The kernel's rule was rewritten between these two.
         kernels: OLDEST_AND_NEWEST,
+        heavy: &["unmounts::"],
         seconds: 120,
         scenario_deadline: Duration::from_mins(8),
         ..SEVERAL_KERNELS
