@@ -4,6 +4,10 @@ use std::{path::Path, sync::Once};
 
 use crate::{Cleanup, Scratch, settle_udev, sh, try_sh};
 
+/// A command. The kernel's SCSI and NVMe targets are set up in that filesystem.
+pub const MOUNT_CONFIGFS: &str =
+    "mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config";
+
 /// A loop device on a file of its own.
 #[must_use]
 pub struct LoopDisk {
@@ -79,7 +83,7 @@ impl ScsiDisk {
         let ports = [1, 2].map(|port| format!("{TARGET}/loopback/naa.500140500000010{port}"));
         let each_port = format!("for port in {}; do", ports.join(" "));
         sh(format!(
-            "modprobe tcm_loop; mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+            "modprobe tcm_loop; {MOUNT_CONFIGFS}
              mkdir -p {store}; echo rd_pages=$(({mib} * 1048576 / $(getconf PAGESIZE))) >{store}/control
              echo 0123456789 >{store}/wwn/vpd_unit_serial; echo 1 >{store}/enable
              {each_port}

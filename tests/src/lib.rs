@@ -29,7 +29,7 @@ mod wait;
 pub use agent::{Agent, http_get};
 pub use bystanders::Bystanders;
 pub use container::{Container, ContainerSpec};
-pub use disk::{LoopDisk, ScsiDisk};
+pub use disk::{LoopDisk, MOUNT_CONFIGFS, ScsiDisk};
 pub use fleet::{Fleet, live_and_die};
 pub use kernel::modules_have_types;
 pub use metrics::{Metrics, Sample};

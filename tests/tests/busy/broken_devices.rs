@@ -4,9 +4,9 @@ use std::{fs, path::Path};
 
 use scenarios::release::{each, json, release};
 use scenarios::{
-    Cause, Filesystem, LoopDisk, Namespace, Process, Propagation, Scratch, ScsiDisk, State, Volume,
-    busymount, eventually, expect_same_from_snapshot, modules_have_types, settle_udev, sh, try_sh,
-    why,
+    Cause, Filesystem, LoopDisk, MOUNT_CONFIGFS, Namespace, Process, Propagation, Scratch,
+    ScsiDisk, State, Volume, busymount, eventually, expect_same_from_snapshot, modules_have_types,
+    settle_udev, sh, try_sh, why,
 };
 
 use crate::{follow, is_mounted};
@@ -142,7 +142,7 @@ fn a_volume_that_is_back_under_a_new_name_needs_no_path_for_its_old() {
 fn a_disk_that_has_gone_from_under_its_mount_is_detached() {
     let (disk, path) = (LoopDisk::copy_of("/var/lib/blank/ext4"), Scratch::new());
     sh(format!(
-        "modprobe --all nvmet-tcp nvme-tcp; mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+        "modprobe --all nvmet-tcp nvme-tcp; {MOUNT_CONFIGFS}
          cd /sys/kernel/config/nvmet; mkdir -p subsystems/gone/namespaces/1 ports/1; cd subsystems/gone
          echo 1 >attr_allow_any_host; printf {} >namespaces/1/device_path; echo 1 >namespaces/1/enable; cd ../../ports/1
          echo tcp >addr_trtype; echo ipv4 >addr_adrfam; echo 127.0.0.1 >addr_traddr; echo 4420 >addr_trsvcid

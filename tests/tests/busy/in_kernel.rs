@@ -1,14 +1,11 @@
 //! Holders inside the kernel, each with the command that frees it.
 
 use scenarios::{
-    Agent, Cause, Kind, LoopDisk, NfsServer, Report, Scratch, State, Volume, eventually,
-    expect_same_from_snapshot, settle_udev, sh, try_sh, why,
+    Agent, Cause, Kind, LoopDisk, MOUNT_CONFIGFS, NfsServer, Report, Scratch, State, Volume,
+    eventually, expect_same_from_snapshot, settle_udev, sh, try_sh, why,
 };
 
 use crate::{blocked_by, expect_unmountable, follow};
-
-const CONFIGFS: &str =
-    "mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config";
 
 #[track_caller]
 fn expect_named(report: &Report, subsystem: &str, name: &str) {
@@ -75,7 +72,7 @@ fn a_backstore_is_deleted_with_its_luns() {
     let volume = Volume::unmounted();
     let lun = "loopback/naa.5001405000000001/tpgt_1/lun/lun_0";
     sh(format!(
-        "modprobe --all target_core_iblock target_core_file tcm_loop; {CONFIGFS}; cd /sys/kernel/config/target
+        "modprobe --all target_core_iblock target_core_file tcm_loop; {MOUNT_CONFIGFS}; cd /sys/kernel/config/target
          mkdir -p core/iblock_0/disk1 {lun}; cd core/iblock_0/disk1
          echo udev_path={} >control; echo 1 >enable; ln -s $PWD ../../../{lun}/link",
         volume.path()
@@ -98,7 +95,7 @@ fn a_backstore_is_deleted_with_its_luns() {
 fn an_nvme_target_has_its_namespace_disabled() {
     let volume = Volume::unmounted();
     sh(format!(
-        "modprobe nvmet; {CONFIGFS}; cd /sys/kernel/config/nvmet/subsystems; mkdir -p served/namespaces/1
+        "modprobe nvmet; {MOUNT_CONFIGFS}; cd /sys/kernel/config/nvmet/subsystems; mkdir -p served/namespaces/1
          cd served/namespaces/1; printf {} >device_path; echo 1 >enable",
         volume.path()
     ));

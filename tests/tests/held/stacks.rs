@@ -1,8 +1,8 @@
 //! Devices on top of devices, and claims by the kernel itself.
 
 use scenarios::{
-    Agent, Cause, Cleanup, Kind, LoopDisk, Namespace, Process, Propagation, Report, Scratch,
-    ScsiDisk, State, Volume, settle_udev, sh, try_sh, why,
+    Agent, Cause, Cleanup, Kind, LoopDisk, MOUNT_CONFIGFS, Namespace, Process, Propagation, Report,
+    Scratch, ScsiDisk, State, Volume, settle_udev, sh, try_sh, why,
 };
 
 use crate::advice::{explained, follow};
@@ -148,9 +148,7 @@ fn a_disk_that_multipath_has_claimed_is_to_be_blacklisted_only_if_it_is_alone_an
 fn a_claim_that_nothing_explains_is_never_free() {
     let volume = Volume::unmounted();
     let _bystander = LoopDisk::blank(1);
-    sh(
-        "modprobe target_core_iblock; mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config",
-    );
+    sh(format!("modprobe target_core_iblock; {MOUNT_CONFIGFS}"));
     let agent = Agent::start();
     let store = "/sys/kernel/config/target/core/iblock_0/lun";
     let claim = format!(

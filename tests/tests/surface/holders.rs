@@ -1,8 +1,8 @@
 //! The kinds of holder, with the fields and words that only some reports have.
 
 use scenarios::{
-    Agent, Cleanup, Namespace, Process, Propagation, Scratch, Volume, pause_udev, resume_udev,
-    settle_udev, sh,
+    Agent, Cleanup, MOUNT_CONFIGFS, Namespace, Process, Propagation, Scratch, Volume, pause_udev,
+    resume_udev, settle_udev, sh,
 };
 
 use crate::{node, seen::Seen};
@@ -103,7 +103,7 @@ fn openers(volume: &Volume, seen: &mut Seen) {
     let store = "/sys/kernel/config/target/core/iblock_0/lun";
     sh(format!(
         "modprobe target_core_iblock
-         mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+         {MOUNT_CONFIGFS}
          mkdir -p {store}; echo udev_path={} >{store}/control; echo 1 >{store}/enable",
         claimed.path()
     ));

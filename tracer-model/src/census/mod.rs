@@ -74,7 +74,7 @@ pub struct Namespace {
     /// Whether its first member's cgroup has no task outside it. If so, it is that workload's own,
     /// and not that of something started from, say, an ssh session.
     pub has_whole_cgroup: bool,
-    /// Whether root runs a kubelet in it that has a pid namespace of its own, as in kind.
+    /// Whether another node's kubelet or systemd runs in it, in a pid namespace of its own, as in kind.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_orchestrator: bool,
     /// Read only if it has a filesystem that the node has not.
