@@ -9,7 +9,9 @@ use std::{
 
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, unmount};
 
-use crate::{Outcome, Process, Scratch, Volume, sh, shell::serial_number, shell::write, stop_udev};
+use crate::{
+    LightPod, Outcome, Process, Scratch, Volume, sh, shell::serial_number, shell::write, stop_udev,
+};
 
 const LOOP_CTL_GET_FREE: libc::Ioctl = 0x4c82;
 const LOOP_CONFIGURE: libc::Ioctl = 0x4c0a;
@@ -109,6 +111,20 @@ impl Fleet {
         );
         Self::unmount(name).expect("it should unmount");
         holder
+    }
+
+    /// Mounts them all, and starts pods that each take a private copy and are each a workload.
+    pub fn copy_into_pods(&self, count: usize) -> Vec<LightPod> {
+        self.names.iter().for_each(|name| Self::mount(name));
+        let pod = |index| LightPod::with_host_root(&format!("agent{index}-x7k2p"));
+        (0..count).map(pod).collect()
+    }
+
+    /// As in a drain.
+    pub fn unmount_all(&self) {
+        for name in &self.names {
+            Self::unmount(name).expect("it should unmount");
+        }
     }
 
     /// One `dmsetup` for all of them.

@@ -12,7 +12,17 @@ use crate::{
     host::{self, step},
 };
 
-const PARTS: [&str; 4] = ["overhead", "tenth", "crowded", "lifetimes"];
+const PARTS: [&str; 9] = [
+    "overhead",
+    "idle",
+    "tenth",
+    "crowded",
+    "drain-tenth",
+    "drain",
+    "descriptors",
+    "cycling",
+    "lifetimes",
+];
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -2,6 +2,8 @@
 //!
 //! `hold across FILE COMMAND…` has the file open only while the command runs, and
 //! `hold churn DIRECTORY` makes namespaces and busy binds as fast as any user can.
+//! `hold descriptors FILE COUNT` has that many descriptors of one open file, and
+//! `hold files FILE COUNT` opens it that often. Both fork as they need to.
 
 use std::{
     env,
@@ -26,6 +28,7 @@ use rustix::{
         self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, OpenTreeFlags,
     },
     net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg},
+    process::{Resource, Rlimit, setrlimit},
     thread::{UnshareFlags, unshare_unsafe},
 };
 
@@ -44,6 +47,8 @@ fn main() -> Outcome {
             process::exit(status.code().unwrap_or(1));
         }
         "churn" => return churn(what),
+        "descriptors" => duplicate(what, command[0].parse()?)?,
+        "files" => open_often(what, command[0].parse()?)?,
         "mapping" => map(what)?,
         "socket" => forget(UnixListener::bind(what)?),
         "in-flight" => send_to_self(what)?,
@@ -96,6 +101,49 @@ fn churn(directory: &str) -> Outcome {
         mount::unmount(directory, mount::UnmountFlags::empty())?;
     }
     Ok(())
+}
+
+fn duplicate(path: &str, count: u64) -> Outcome {
+    let (file, each) = (File::open(path)?, count.min(100_000));
+    allow_descriptors(each)?;
+    for _ in 1..each {
+        forget(file.try_clone()?);
+    }
+    forget(file);
+    (1..count / each).try_for_each(|_| leave_a_child())
+}
+
+fn open_often(path: &str, count: u64) -> Outcome {
+    let each = count.min(2000);
+    allow_descriptors(each)?;
+    for left in (0..count / each).rev() {
+        let files: Vec<_> = (0..each)
+            .map(|_| File::open(path))
+            .collect::<Result<_, _>>()?;
+        if left == 0 {
+            forget(files);
+        } else {
+            leave_a_child()?;
+        }
+    }
+    Ok(())
+}
+
+fn allow_descriptors(count: u64) -> rustix::io::Result<()> {
+    let (current, maximum) = (Some(count + 64), Some(count + 64));
+    setrlimit(Resource::Nofile, Rlimit { current, maximum })
+}
+
+/// It sleeps, with all that this process has open now.
+fn leave_a_child() -> Outcome {
+    // SAFETY: this process has one thread.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error().into()),
+        0 => loop {
+            thread::park();
+        },
+        _ => Ok(()),
+    }
 }
 
 fn map(path: &str) -> Outcome {

@@ -1,18 +1,14 @@
 //! A node with 400 namespaces, 100,000 mounts, 1,200 processes and 24,000 open files, or a part
 //! of that.
 
-use std::{
-    fs,
-    os::unix::process::CommandExt,
-    process::{Command, Stdio},
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{fs, os::unix::process::CommandExt, process::Command, thread::sleep, time::Duration};
 
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind};
-use scenarios::{Agent, Fleet, Process, Scratch, sh};
+use scenarios::{Agent, Fleet, Process, Scratch};
 
-use crate::{maps_kib, median, mib, processor_time, row};
+use crate::measures::{
+    flush_to_metric, heading, maps_kib, median, mib, ms, peers, row, share, time,
+};
 
 const MOUNTS_EACH: usize = 250;
 const IDLE: Duration = Duration::from_hours(1);
@@ -63,25 +59,6 @@ fn fill_the_node() {
     }
 }
 
-fn time(runs: usize, script: &str) -> Duration {
-    median(runs, || {
-        assert!(
-            Command::new("sh")
-                .args(["-c", script])
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .status()
-                .unwrap()
-                .code()
-                < Some(2)
-        );
-    })
-}
-
-fn ms(time: Duration) -> String {
-    format!("{:.1} ms", time.as_secs_f64() * 1000.0)
-}
-
 pub fn measure(fraction: usize) {
     let (fleet, others) = (Fleet::new(1), Fleet::new(200 / fraction));
     let name = &fleet.names[0];
@@ -94,56 +71,49 @@ pub fn measure(fraction: usize) {
         pods.len(),
         pods.len() * MOUNTS_EACH
     );
-    row(&["", &title]);
-    row(&["---"; 2]);
+    heading(&["", &title]);
 
-    let grep = time(3, &format!("grep -l {name} /proc/[0-9]*/mountinfo"));
-    let why = || {
-        assert_eq!(scenarios::why(name).pids(), [holder.pid()]);
-        let took = time(5, &format!("exec busymount why {name}"));
-        format!(
-            "{}, {:.1} times faster",
-            ms(took),
-            grep.div_duration_f64(took)
-        )
+    let grep = time(
+        1,
+        &[
+            "sh",
+            "-c",
+            &format!("grep -l {name} /proc/[0-9]*/mountinfo"),
+        ],
+    );
+    let why = |target: &str, pid, peer: Duration| {
+        assert_eq!(scenarios::why(target).pids(), [pid]);
+        let took = time(5, &["busymount", "why", target]);
+        let factor = peer.div_duration_f64(took);
+        format!("{}, {factor:.1} times faster", ms(took))
     };
     row(&["grep of /proc/*/mountinfo", &ms(grep)]);
-    row(&[
-        "fuser",
-        &ms(time(3, &format!("fuser -m /dev/mapper/{name}"))),
-    ]);
-    row(&["`why`, no agent", &why()]);
+    peers(name);
+    row(&["`why`, no agent", &why(name, holder.pid(), grep)]);
     let agent = Agent::start();
-    row(&["`why`, agent running", &why()]);
+    row(&["`why`, agent running", &why(name, holder.pid(), grep)]);
 
-    others.names.iter().for_each(|name| Fleet::mount(name));
-    let flushes = (1..=5).map(|failures| {
-        // Odd pauses, so that some flushes meet the agent in the middle of something else.
-        sleep(Duration::from_millis(137 * failures));
-        sh(format!("! multipath -f {name}"));
-        let start = Instant::now();
-        while agent.metrics().count("busymount_flush_failures_total", &[]) < failures {
-            sleep(Duration::from_millis(5));
-        }
-        start.elapsed()
-    });
+    Fleet::mount(&others.names[0]);
+    let path = Fleet::mount_point(&others.names[0]);
+    let user = Process::holding(format!("exec 3<{path}"));
+    sleep(Duration::from_secs(30));
+    let fuser = time(1, &["fuser", "-m", &path]);
+    row(&["`fuser -m PATH`", &ms(fuser)]);
+    row(&["`why PATH`, agent running", &why(&path, user.pid(), fuser)]);
+    drop(user);
+
+    others.names[1..].iter().for_each(|name| Fleet::mount(name));
+    let flush = flush_to_metric(&agent, name, || ());
+    let more = others.names.len();
     row(&[
-        &format!(
-            "failed flush to metric, {} more volumes (worst of 5)",
-            others.names.len()
-        ),
-        &ms(flushes.max().unwrap()),
+        &format!("failed flush to metric, {more} more volumes"),
+        &ms(flush),
     ]);
     row(&["a scrape", &ms(median(21, || drop(agent.get("/metrics"))))]);
 
     let idle = |what| {
         sleep(Duration::from_mins(2));
-        let before = processor_time(agent.pid());
-        sleep(IDLE);
-        let share = processor_time(agent.pid())
-            .saturating_sub(before)
-            .div_duration_f64(IDLE);
-        row(&[what, &format!("{:.3}% of a core", share * 100.0)]);
+        row(&[what, &share(agent.pid(), || sleep(IDLE))]);
     };
     idle("idle, with one device stuck");
     drop(holder);

@@ -7,83 +7,48 @@
 )]
 
 mod crowded;
+mod drain;
+mod measures;
+mod open_files;
 mod overhead;
 
-use std::{
-    fs,
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{thread::sleep, time::Duration};
 
-use scenarios::{Agent, Pid, live_and_die, sh, stop_udev};
+use scenarios::{Agent, Fleet, live_and_die, sh, stop_udev};
+
+use self::measures::{heading, mib, ms, peers, row, time};
 
 fn main() {
     stop_udev();
     match std::env::args().nth(1).as_deref() {
         Some("overhead") => overhead::measure(),
+        Some("idle") => idle(),
         Some("tenth") => crowded::measure(10),
         Some("crowded") => crowded::measure(1),
+        Some("drain-tenth") => drain::measure(25),
+        Some("drain") => drain::measure(250),
+        Some("descriptors") => open_files::descriptors(),
+        Some("cycling") => open_files::cycling(),
         Some("lifetimes") => lifetimes(),
         other => panic!("no part is called {other:?}"),
     }
 }
 
-fn row(cells: &[&str]) {
-    eprintln!("| {} |", cells.join(" | "));
-}
-
-fn median(runs: usize, mut action: impl FnMut()) -> Duration {
-    let mut times: Vec<_> = (0..runs)
-        .map(|_| {
-            let start = Instant::now();
-            action();
-            start.elapsed()
-        })
-        .collect();
-    times.sort();
-    times[runs / 2]
-}
-
-/// Of all its threads.
-fn processor_time(pid: Pid) -> Duration {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let each =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
-    Duration::from_nanos(
-        each.map(|line| line.split(' ').next().unwrap().parse::<u64>().unwrap())
-            .sum(),
-    )
-}
-
-fn mib(kib: u64) -> String {
-    format!("{:.1} MiB", kib as f64 / 1024.0)
-}
-
-/// What the kernel keeps for the agent's maps. Older kernels leave a ring's pages out of `memlock`.
-fn maps_kib(pid: Pid) -> u64 {
-    let mut seen = std::collections::BTreeMap::new();
-    for file in fs::read_dir(format!("/proc/{pid}/fdinfo"))
-        .unwrap()
-        .flatten()
-    {
-        let text = fs::read_to_string(file.path()).unwrap_or_default();
-        let field = |name| {
-            text.lines()
-                .find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok())
-        };
-        if let (Some(id), Some(locked)) = (field("map_id:"), field("memlock:")) {
-            let ring = field("max_entries:").filter(|_| field("map_type:") == Some(27));
-            seen.insert(id, locked.max(ring.unwrap_or(0)));
-        }
-    }
-    seen.values().sum::<u64>() / 1024
+/// One leak and nothing else, where the start of the program is most of the cost.
+fn idle() {
+    let fleet = Fleet::new(1);
+    let name = &fleet.names[0];
+    let holder = Fleet::leak(name);
+    assert_eq!(scenarios::why(name).pids(), [holder.pid()]);
+    heading(&["", "An idle node"]);
+    row(&["`why`, no agent", &ms(time(5, &["busymount", "why", name]))]);
+    peers(name);
 }
 
 fn lifetimes() {
     sh("modprobe dm_mod");
     let agent = Agent::start();
-    row(&["Lifetimes", "Heap", "Open files", "Series"]);
-    row(&["---"; 4]);
+    heading(&["Lifetimes", "Heap", "Open files", "Series"]);
     let mut lived = 0;
     for total in [0, 1000, 4000, 7000, 10_000] {
         live_and_die(total - lived, || agent.catch_up());

@@ -12,13 +12,14 @@ use rustix::{
     mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount},
     thread::{UnshareFlags, unshare_unsafe},
 };
-use scenarios::{Agent, Fleet, Pid, Process, Scratch, eventually, sh};
+use scenarios::{Agent, Fleet, Pid, Scratch};
 
-use crate::{mib, processor_time, row};
+use crate::measures::{heading, mib, mountsnoop, processor_time, row};
 
-const OPERATIONS: [&str; 4] = [
+const OPERATIONS: [&str; 5] = [
     "an unrelated system call",
     "bind and unmount on ext4",
+    "bind and unmount on tmpfs",
     "copying a namespace of 1,000 mounts",
     "fork and exec",
 ];
@@ -54,14 +55,16 @@ fn unshare() {
     unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
 }
 
-fn costs(volume: &str, agent: Option<Pid>) -> [Cost; 4] {
+fn costs(volume: &str, agent: Option<Pid>) -> [Cost; 5] {
     let call = cost(agent, 10_000, || {
         _ = std::hint::black_box(rustix::process::getppid());
     });
     let target = Scratch::new();
-    let bind = cost(agent, 100, || {
-        mount_bind(volume, target.path()).unwrap();
-        unmount(target.path(), UnmountFlags::empty()).unwrap();
+    let [on_ext4, on_tmpfs] = [volume, "/dev/shm"].map(|source| {
+        cost(agent, 100, || {
+            mount_bind(source, target.path()).unwrap();
+            unmount(target.path(), UnmountFlags::empty()).unwrap();
+        })
     });
     mount("many", target.path(), "tmpfs", MountFlags::empty(), None).unwrap();
     for index in 0..1000 {
@@ -76,14 +79,13 @@ fn costs(volume: &str, agent: Option<Pid>) -> [Cost; 4] {
     let exec = cost(agent, 1, || {
         assert!(Command::new("/bin/true").status().unwrap().success());
     });
-    [call, bind, copy, exec]
+    [call, on_ext4, on_tmpfs, copy, exec]
 }
 
 pub fn measure() {
     let fleet = Fleet::new(1);
     Fleet::mount(&fleet.names[0]);
     let volume = Fleet::mount_point(&fleet.names[0]);
-    sh("mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug");
     let alone = costs(&volume, None);
 
     let agent = Agent::start();
@@ -91,20 +93,16 @@ pub fn measure() {
     let lost = agent.metrics().count("busymount_events_lost_total", &[]);
     drop(agent);
 
-    let peer = Process::spawn("exec mountsnoop >/dev/null").once_named("mountsnoop");
-    eventually("mountsnoop to attach", || {
-        sh("bpftool link list").matches("perf_event").count() >= 4
-    });
+    let peer = mountsnoop();
     let (theirs, their_peak) = (costs(&volume, None), peer.pid().kib("VmHWM"));
 
-    row(&[
+    heading(&[
         "Operation",
         "Alone",
         "With busymount",
         "of that, in user space",
         "With mountsnoop",
     ]);
-    row(&["---"; 5]);
     for (index, name) in OPERATIONS.iter().enumerate() {
         let base = alone[index].total;
         let added = |seconds: f64| format!("{:+.1}%", seconds / base * 100.0);
