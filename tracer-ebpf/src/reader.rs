@@ -3,8 +3,9 @@
 //! A request is the program's arguments, the first of which is the operation. Lists of addresses
 //! and the answers pass through one [`Window`] that both sides have mapped.
 
-/// The most ranges or links that one run handles.
-pub const BATCH: usize = 256;
+/// The most ranges or links that one run handles. The verifier goes through every turn of a loop,
+/// so each command pays for this at its start.
+pub const BATCH: usize = 64;
 /// The longest range.
 pub const SLOT: usize = 512;
 
@@ -24,7 +25,7 @@ pub const FAULT: u32 = 1 << 31;
 
 #[repr(C)]
 pub struct Window {
-    /// The operation's result. aya's wrapper of the program discards what it returns.
+    /// The operation's result.
     pub result: u32,
     pub addresses: [u64; BATCH],
     /// Zero for each range that was read.

@@ -1,14 +1,12 @@
 //! Attaching each program to whichever of its hooks this kernel has.
 
 use std::io;
-use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use aya::Ebpf;
 use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{FEntry, FExit, KProbe, Program, ProgramError, ProgramFd, RawTracePoint};
-use aya_obj::generated::{bpf_cmd, bpf_prog_info};
 use strum::VariantArray as _;
 
 use super::btf::Btf;
@@ -16,6 +14,7 @@ use super::error::innermost;
 use super::hooks::{Hook, Place, Probe, Prototypes};
 use super::layout::groups::Groups;
 use super::privileges::{self, CapabilitySet};
+use super::syscall::recursion_misses;
 use super::{Error, Mechanism, ProbeStatus, Problem};
 
 /// How many instances of a tracepoint's program are attached.
@@ -61,7 +60,7 @@ pub(super) fn skipped(object: &Ebpf, tracepoints: &[Tracepoint], hook: &Hook) ->
         // A call is missed only if every instance is skipped.
         let mut instances = tracepoint.instances.iter();
         return instances.try_fold(u64::MAX, |fewest, (program, _)| {
-            Ok(fewest.min(recursion_misses(program)?))
+            Ok(fewest.min(recursion_misses(program.as_fd())?))
         });
     }
     let variants = object
@@ -69,40 +68,9 @@ pub(super) fn skipped(object: &Ebpf, tracepoints: &[Tracepoint], hook: &Hook) ->
         .filter(|(variant, _)| variant.starts_with(name));
     // Only a loaded program has a descriptor.
     let loaded = variants.filter_map(|(_, program)| program.fd().ok());
-    loaded.map(recursion_misses).sum()
-}
-
-/// aya keeps this member of `bpf_prog_info` private. A kernel that lacks it leaves it zero. See
-/// `bpf_prog_get_info_by_fd` in
-/// <https://github.com/torvalds/linux/blob/v6.12/kernel/bpf/syscall.c>.
-fn recursion_misses(program: &ProgramFd) -> io::Result<u64> {
-    /// The `info` member of `union bpf_attr`.
-    #[repr(C)]
-    struct Request {
-        bpf_fd: RawFd,
-        info_len: u32,
-        info: u64,
-    }
-
-    // SAFETY: it is all integers, for which zero is a value.
-    let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
-    // No further than is needed: a kernel insists on zero in any bytes that it does not know.
-    let length = offset_of!(bpf_prog_info, recursion_misses) + size_of::<u64>();
-    let mut request = Request {
-        bpf_fd: program.as_fd().as_raw_fd(),
-        info_len: length.try_into().map_err(io::Error::other)?,
-        info: (&raw mut info).expose_provenance() as u64,
-    };
-    let (command, size) = (
-        bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as libc::c_long,
-        size_of_val(&request),
-    );
-    // SAFETY: the kernel writes only to `request` and `info`, within the sizes that it is given.
-    // Every length in `info` is zero, so it follows none of the pointers there.
-    match unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut request, size) } {
-        0 => Ok(info.recursion_misses),
-        _ => Err(io::Error::last_os_error()),
-    }
+    loaded
+        .map(|program| recursion_misses(program.as_fd()))
+        .sum()
 }
 
 pub(super) fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P, Error>

@@ -10,7 +10,8 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use zerocopy::FromBytes;
 
 use super::Error;
 use super::layout::{Member, Types};
@@ -56,10 +57,9 @@ struct Type<'a> {
 
 impl<'a> Type<'a> {
     /// `None` if it is cut short or of an unknown kind, which [`Btf::extended`] reports.
-    fn decode(mut bytes: &'a [u8]) -> Option<Self> {
-        let name = bytes.try_get_u32_ne().ok()?;
-        let info = bytes.try_get_u32_ne().ok()?;
-        let size_or_target = bytes.try_get_u32_ne().ok()?;
+    #[inline]
+    fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let ([name, info, size_or_target], bytes) = <[u32; 3]>::read_from_prefix(bytes).ok()?;
         let (kind, count) = (info >> 24 & 0x1f, (info & 0xffff) as usize);
         // What follows a type of each kind: see `btf_type_size` in
         // <https://github.com/torvalds/linux/blob/v6.12/tools/lib/bpf/btf.c>.
@@ -114,8 +114,9 @@ impl Btf {
             .sum::<usize>();
         let (mut starts, mut structs, mut start) = (Vec::new(), Vec::new(), 0);
         while start < types.len() {
-            let found = Type::decode(&types[start..])
-                .ok_or(Error::BadBtf("a type is cut short or of an unknown kind"))?;
+            let Some(found) = Type::decode(&types[start..]) else {
+                return Err(Error::BadBtf("a type is cut short or of an unknown kind"));
+            };
             let too_large = |_| Error::BadBtf("it is too large");
             if found.kind == STRUCT && found.name != 0 {
                 structs.push((
@@ -131,7 +132,7 @@ impl Btf {
             .iter()
             .map(|part| part.strings.len())
             .sum::<usize>();
-        let named = structs.into_iter().rev().filter_map(|(name, id)| {
+        let named = structs.iter().rev().filter_map(|&(name, id)| {
             let own = (name as usize)
                 .checked_sub(own_from)
                 .and_then(|start| strings.get(start..));
@@ -141,9 +142,10 @@ impl Btf {
             Some((strings.slice_ref(name), id))
         });
         // Of two with one name, the first wins.
-        let structs = named.collect();
+        let mut by_name = FxHashMap::with_capacity_and_hasher(structs.len(), FxBuildHasher);
+        by_name.extend(named);
         self.parts.push(Rc::new(Part {
-            structs,
+            structs: by_name,
             types,
             strings,
             starts,

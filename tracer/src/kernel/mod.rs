@@ -21,6 +21,7 @@ mod probes;
 mod problem;
 mod reader;
 mod settings;
+mod syscall;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
@@ -77,8 +78,6 @@ impl Kernel {
         let btf = btf::Btf::of_kernel()?;
         let (layout, dm) = (Layout::resolve(&btf)?, dm::Layout::resolve(&btf));
         let modules = modules::Modules::new(&btf);
-        // aya parses its own, and the two together would set the peak of memory.
-        drop(btf);
         let dm = dm.map(Some).map(OnceCell::from).unwrap_or_default();
         Ok(Self {
             dm,

@@ -94,6 +94,7 @@ pub struct Probes {
     /// Of device-mapper too, if it had BTF at the start.
     prototypes: Prototypes,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    /// How many events the last drain had, or half as many as the one before.
     last_drained: usize,
     status: Vec<ProbeStatus>,
     /// The inode of `/sys/module/dm_mod` when the kprobes were attached; a reload changes it.
@@ -218,7 +219,7 @@ impl Probes {
     /// Everything recorded so far, oldest first.
     pub fn drain(&mut self) -> Vec<Event> {
         // In a storm, growing this would cost as much as all the rest.
-        let mut events = Vec::with_capacity(self.last_drained + self.last_drained / 4);
+        let mut events = Vec::with_capacity(2 * self.last_drained + self.last_drained / 2);
         // Removals first, so that all the activity that led up to one comes with it.
         for ring in [&mut self.removals, &mut self.activity] {
             for _ in 0..MAX_DRAIN {
@@ -230,7 +231,7 @@ impl Probes {
                 }
             }
         }
-        self.last_drained = events.len();
+        self.last_drained = events.len().max(self.last_drained / 2);
         events.sort_by_key(|event| event.time);
         if let Some(logger) = &mut self.logger {
             logger.flush();

@@ -1,23 +1,24 @@
 //! The real [`Memory`]: an eBPF program that is run on request and never attached or pinned.
 
 use std::cell::Cell;
-use std::os::fd::{AsFd, AsRawFd};
+use std::collections::HashMap;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
-use aya::EbpfLoader;
-use aya::maps::Map;
-use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun as _};
+use aya::maps::MapData;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use tracer_ebpf::reader::{BATCH, CURRENT_TASK, FAULT, FOLLOW, GATHER, PROCESSOR, SLOT, Window};
 
 use super::memory::Processor;
-use super::{Address, Error, ListChanged, Memory, Refused};
+use super::{Address, Error, ListChanged, Memory, Refused, syscall};
 
 static OBJECT: &[u8] = super::embedded!("reader.o");
+const PROGRAM: &str = "read_memory";
 const WHAT: &str = "the memory reader";
 
 pub struct Reader {
-    object: aya::Ebpf,
+    program: OwnedFd,
+    per_cpu: MapData,
     window: NonNull<Window>,
     /// Set while slices of the window are lent out.
     busy: Cell<bool>,
@@ -26,17 +27,33 @@ pub struct Reader {
 // SAFETY: the mapping belongs to this value alone, and to no thread in particular.
 unsafe impl Send for Reader {}
 
+/// aya's own loader begins by parsing all of the kernel's BTF, which this program has no use for.
+/// That would take longer than the rest of a `why`.
+fn load() -> Result<(OwnedFd, HashMap<String, MapData>), Box<dyn std::error::Error>> {
+    let mut object = aya_obj::Object::parse(OBJECT)?;
+    let mut maps = HashMap::new();
+    let definitions = std::mem::take(&mut object.maps);
+    for (name, definition) in &definitions {
+        maps.insert(
+            name.clone(),
+            MapData::create(definition.clone(), name, None)?,
+        );
+    }
+    let sections = object.functions.keys().map(|key| key.0).collect();
+    let fd = |name| maps[name].fd().as_fd().as_raw_fd();
+    let places = (definitions.iter()).map(|(name, map)| (name.as_str(), fd(name), map));
+    object.relocate_maps(places, &sections)?;
+    object.relocate_calls(&sections)?;
+    let code = &object.functions[&object.programs[PROGRAM].function_key()].instructions;
+    let program = syscall::load_raw_tracepoint(PROGRAM, code, &object.license)?;
+    Ok((program, maps))
+}
+
 impl Reader {
     pub fn load() -> Result<Self, Error> {
-        let loaded = EbpfLoader::new().btf(None).load(OBJECT);
-        let mut object = loaded.map_err(|error| Error::refused(WHAT, &error))?;
-        let program: &mut RawTracePoint = super::attach::program(&mut object, "read_memory")?;
-        program
-            .load()
-            .map_err(|error| Error::refused(WHAT, &error))?;
-        let Some(Map::Array(map)) = object.map("WINDOW") else {
-            unreachable!("the embedded object has this map");
-        };
+        let (program, mut maps) = load().map_err(|error| Error::refused(WHAT, &*error))?;
+        let [map, per_cpu] = ["WINDOW", "PER_CPU"]
+            .map(|name| maps.remove(name).expect("the embedded object has this map"));
         let access = ProtFlags::READ | ProtFlags::WRITE;
         let length = size_of::<Window>();
         // SAFETY: a new mapping at an address of the kernel's choice disturbs no other memory.
@@ -53,7 +70,8 @@ impl Reader {
         .map_err(|error| Error::refused(WHAT, &error))?;
         let window = NonNull::new(window.cast()).expect("mmap never succeeds with null");
         Ok(Self {
-            object,
+            program,
+            per_cpu,
             window,
             busy: Cell::new(false),
         })
@@ -76,20 +94,11 @@ impl Reader {
         for (slot, address) in request_slots.iter_mut().zip(addresses) {
             *slot = address.0;
         }
-        let mut options = RawTracePointRunOptions::new();
-        options.args[..4].copy_from_slice(&request);
-        let program = self
-            .object
-            .programs()
-            .find_map(|(_, program)| program.try_into().ok());
-        let result = program.and_then(|program: &RawTracePoint| {
-            program
-                .test_run(options)
-                .inspect_err(|error| tracing::debug!(%error, "cannot run the memory reader"))
-                .ok()
-        });
+        let result = syscall::run(self.program.as_fd(), &request)
+            .inspect_err(|error| tracing::debug!(%error, "cannot run the memory reader"))
+            .ok();
         // SAFETY: as above; the program has returned, and runs only from this function.
-        let value = result.map(|_| answer(unsafe { self.window.as_ref() }));
+        let value = result.map(|()| answer(unsafe { self.window.as_ref() }));
         self.busy.set(false);
         value
     }
@@ -145,14 +154,11 @@ impl Memory for Reader {
     }
 
     fn processor(&self) -> Option<Processor> {
-        let Some(Map::PerCpuArray(map)) = self.object.map("PER_CPU") else {
-            unreachable!("the embedded object has this map");
-        };
         let [number, value, jiffies, ..] =
             self.run(&[], [PROCESSOR, 0, 0, 0], |it| it.addresses)?;
         Some(Processor {
             number: number.try_into().ok()?,
-            map: map.fd().as_fd().as_raw_fd(),
+            map: self.per_cpu.fd().as_fd().as_raw_fd(),
             value: Address(value),
             jiffies,
         })
