@@ -35,4 +35,5 @@ mod pids;
 mod places;
 #[path = "../../runtime.rs"]
 mod runtime;
+mod unmounting;
 mod unmounts;

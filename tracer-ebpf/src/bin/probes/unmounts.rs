@@ -5,7 +5,7 @@
 //! <https://github.com/torvalds/linux/blob/v6.12/fs/namespace.c>.
 
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{HashMap, LruHashMap};
+use aya_ebpf::maps::LruHashMap;
 use tracer_ebpf::record::{Mount, NO_DEVICE, PRIVILEGED, kind};
 
 use crate::calls::{Arguments, int, on_entry, on_exit};
@@ -14,6 +14,7 @@ use crate::memory::{Probed, Read, current_task, field, setting};
 use crate::mounts::{container_of, device_of, is_on_device, locate};
 use crate::output::{ACTIVITY, count_lost_on, send_on};
 use crate::pids::thread;
+use crate::unmounting;
 
 const EBUSY: i32 = 16;
 
@@ -21,11 +22,6 @@ const EBUSY: i32 = 16;
 /// may be of a peer of the same mount.
 #[map]
 static BUSY: LruHashMap<u64, u8> = LruHashMap::with_max_entries(1024, 0);
-
-/// Unmounts under way, by thread. By the time that the result is known, the mount has left its
-/// parent and its namespace.
-#[map]
-static UNMOUNTING: HashMap<u32, Mount> = HashMap::with_max_entries(2048, 0);
 
 /// Where the call that gives the result has no path: the `vfsmount` that each thread unmounts.
 #[map]
@@ -60,7 +56,7 @@ fn asked<A: Arguments>(call: &A) {
         }
         let namespace = field(record.mount, setting!(mount_namespace));
         locate::<Probed>(&mut record, namespace);
-        if UNMOUNTING.insert(thread(), record, 0).is_err() {
+        if !unmounting::begin(&record) {
             count_lost_on(kind::UNMOUNTED, device);
         }
     }
@@ -94,10 +90,8 @@ fn returned(_: &impl Arguments, result: impl Fn() -> u64) {
 /// `plain` gives the same `vfsmount` as a plain number.
 #[inline(always)]
 fn finish<R: Read>(vfsmount: u64, result: i32, plain: impl Fn() -> u64) {
-    let thread = thread();
-    // SAFETY: only this thread touches its entry.
-    if let Some(record) = unsafe { UNMOUNTING.get(thread) } {
-        let mut record = Mount { result, ..*record };
+    if let Some(record) = unmounting::end() {
+        let mut record = Mount { result, ..record };
         if result != 0 && administers_node(current_task()) {
             record.detail |= PRIVILEGED;
         }
@@ -107,8 +101,6 @@ fn finish<R: Read>(vfsmount: u64, result: i32, plain: impl Fn() -> u64) {
         } else {
             count_lost_on(kind::UNMOUNTED, record.device);
         }
-        // The entry is there, and only this thread removes it.
-        let _ = UNMOUNTING.remove(thread);
     } else if setting!(all_storage) != 0 {
         let filesystem = filesystem_of::<R>(vfsmount);
         if result == -EBUSY || result == 0 && BUSY.get_ptr(filesystem).is_some() {
