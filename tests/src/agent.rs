@@ -2,7 +2,7 @@
 
 use std::{
     fmt, fs,
-    io::{Read, Write},
+    io::{Read, Seek, SeekFrom, Write},
     net::TcpStream,
     process::ExitStatus,
     thread,
@@ -213,6 +213,13 @@ impl Agent {
         for event in ["flush_failed", "stuck"] {
             assert!(self.events(event).is_empty(), "it logged {event}");
         }
+    }
+
+    /// Its log from now on.
+    pub fn follow_log(&self) -> fs::File {
+        let mut log = fs::File::open(&self.log).expect("it should have a log");
+        log.seek(SeekFrom::End(0)).expect("a file has an end");
+        log
     }
 
     /// All that it has printed.

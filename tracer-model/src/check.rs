@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::census::Device;
-use crate::diagnosis::{Assessment, RiskyNamespace, assess, assess_filesystem};
+use crate::diagnosis::{Assessment, Blame, Culprits, RiskyNamespace, assess, assess_filesystem};
 use crate::plan::Goal;
-use crate::report::{Fault, FaultKind};
+use crate::report::{Fault, FaultKind, Holder};
 use crate::{Detail, DeviceKey, Gap, Printable, Report, Snapshot, State, Subject, diagnose};
 
 /// What a check does about all that is neither a blocked nor a leaked device.
@@ -30,6 +30,13 @@ pub struct Check {
     pub(crate) more: Vec<State>,
     pub(crate) has_history: bool,
     pub(crate) findings: Vec<Finding>,
+    pub(crate) culprits: Culprits,
+    /// Of its reports.
+    #[serde(skip)]
+    pub detail: Detail,
+    /// How many of the findings have had their holders taken out.
+    #[serde(skip)]
+    abridged: usize,
     /// By serial.
     pub(crate) namespaces: BTreeMap<u64, RiskyNamespace>,
     /// The devices whose trouble is too new to count.
@@ -45,6 +52,7 @@ pub(crate) struct Finding {
     /// If it is on a device itself.
     key: Option<DeviceKey>,
     pub report: Report,
+    pub blame: Blame,
     /// The serials of the namespaces that put it at risk.
     pub namespaces: Vec<u64>,
 }
@@ -89,6 +97,33 @@ impl Check {
     }
 
     pub fn add(&mut self, snapshot: &Snapshot) {
+        let known = self.findings.len();
+        self.add_devices(snapshot, snapshot.devices());
+        self.blame_from(known);
+    }
+
+    fn blame_from(&mut self, first: usize) {
+        for finding in &mut self.findings[first..] {
+            finding.blame = self.culprits.blame(&finding.report);
+        }
+    }
+
+    /// Takes the trees of holders out of the reports that have been added since the last call. They
+    /// are nearly all of a check's size, and its summary needs none of them.
+    pub fn take_holders(&mut self) -> Vec<Vec<Holder>> {
+        let first = std::mem::replace(&mut self.abridged, self.findings.len());
+        let new = self.reports_mut().skip(first);
+        new.map(|it| std::mem::take(&mut it.holders)).collect()
+    }
+
+    /// Puts back all that was taken out, in that order.
+    pub fn restore_holders(&mut self, holders: Vec<Vec<Holder>>) {
+        for (report, holders) in self.reports_mut().zip(holders) {
+            report.holders = holders;
+        }
+    }
+
+    fn add_devices(&mut self, snapshot: &Snapshot, keys: impl Iterator<Item = DeviceKey>) {
         self.gaps.extend(
             snapshot
                 .all_gaps()
@@ -101,10 +136,7 @@ impl Check {
             State::Leaked
         };
         // A subject that a census without gaps did not find has been removed.
-        for device in snapshot
-            .devices()
-            .filter_map(|key| snapshot.census.devices.get(&key))
-        {
+        for device in keys.filter_map(|key| snapshot.census.devices.get(&key)) {
             let (key, assessment) = (device.info.key, assess(snapshot, device));
             let state = assessment.state();
             if state < least {
@@ -126,10 +158,13 @@ impl Check {
     pub fn add_others(&mut self, snapshot: &Snapshot, others: Others) {
         let mut all = Self {
             at_risk: true,
+            detail: self.detail,
             ..Self::default()
         };
-        all.add(snapshot);
-        for &subject in &snapshot.subjects {
+        let mut subjects = snapshot.subjects.clone();
+        subjects.retain(|it| it.device().is_none_or(|key| !self.has(key)));
+        all.add_devices(snapshot, subjects.iter().filter_map(|it| it.device()));
+        for subject in subjects {
             all.add_other(snapshot, subject);
         }
         let known: BTreeSet<_> = self.findings.iter().map(Finding::identity).collect();
@@ -146,7 +181,9 @@ impl Check {
             Others::Counted => self.more.extend(all.reports().map(|it| it.state)),
             Others::Shown => {
                 self.all = true;
+                let known = self.findings.len();
                 self.findings.append(&mut all.findings);
+                self.blame_from(known);
                 self.namespaces.append(&mut all.namespaces);
                 self.gaps.append(&mut all.gaps);
             }
@@ -188,7 +225,7 @@ impl Check {
         assessment: &Assessment,
         is_wanted: impl Fn(&Report) -> bool,
     ) {
-        let Some(report) = diagnose(snapshot, subject, Detail::Grouped).filter(is_wanted) else {
+        let Some(report) = diagnose(snapshot, subject, self.detail).filter(is_wanted) else {
             return;
         };
         for (&serial, &copy) in &assessment.risky_copies {
@@ -200,6 +237,7 @@ impl Check {
         self.findings.push(Finding {
             key: subject.device(),
             report,
+            blame: Blame::default(),
             namespaces: assessment.risky_copies.keys().copied().collect(),
         });
     }

@@ -66,6 +66,12 @@ pub enum Gap {
         to_string = "this kernel has a structure that cannot be read; `busymount doctor` says what that hides"
     )]
     KernelLayout,
+    #[strum(to_string = "so many processes use it that some are left out")]
+    TooManyUsers,
+    #[strum(
+        to_string = "the agent's history is full, so who made the newest mounts and filesystems is not known"
+    )]
+    HistoryFull,
 }
 
 impl Gap {
@@ -73,7 +79,7 @@ impl Gap {
     pub fn may_hide_trouble(self) -> bool {
         !matches!(
             self,
-            Self::HolderLeft | Self::AgentOutOfStep | Self::KernelLayout
+            Self::HolderLeft | Self::AgentOutOfStep | Self::KernelLayout | Self::HistoryFull
         ) && !self.is_of_names()
     }
 
@@ -81,7 +87,7 @@ impl Gap {
     pub(crate) fn may_hide_users(self) -> bool {
         use Gap::{
             ChildMounts, FilesystemMounts, Filesystems, KernelLayout, Mappings, MountCount,
-            Processes, Reader, Threads,
+            Processes, Reader, Threads, TooManyUsers,
         };
         [
             ChildMounts,
@@ -93,6 +99,7 @@ impl Gap {
             Processes,
             Reader,
             Threads,
+            TooManyUsers,
         ]
         .contains(&self)
     }

@@ -40,7 +40,7 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> Printable {
 
 /// The bytes before the first NUL.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
-    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+    &bytes[..bytes.iter().position(|&it| it == 0).unwrap_or(bytes.len())]
 }
 
 fn misleads(character: char) -> bool {
@@ -59,10 +59,11 @@ fn escape(text: &mut String, bytes: &[u8]) {
 impl Printable {
     /// Cut at its end if the text would be longer than `limit` bytes.
     pub fn within(bytes: &[u8], limit: usize) -> Self {
-        // A census makes one for every thread's name, and nearly all are plain.
-        let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && *byte != b'\\';
-        if bytes.len() <= limit && bytes.iter().all(is_plain) {
-            let text = String::from_utf8_lossy(bytes).into_owned();
+        // A census makes one for every thread's name, and nearly all are plain. With no
+        // early end, the processor looks at many bytes at once.
+        let is_plain = |byte: &u8| matches!(byte, b' '..=b'[' | b']'..=b'~');
+        if bytes.len() <= limit && bytes.iter().fold(true, |all, it| all & is_plain(it)) {
+            let text = str::from_utf8(bytes).unwrap_or_default().to_owned();
             return Self { text, cut: false };
         }
         let mut text = String::with_capacity(bytes.len().min(limit));
@@ -139,6 +140,9 @@ impl Printable {
 }
 
 fn unescape(text: &str) -> Option<Vec<u8>> {
+    if !text.contains('\\') {
+        return Some(text.into());
+    }
     let (mut bytes, mut rest) = (Vec::with_capacity(text.len()), text.as_bytes());
     let digit = |byte: u8| u8::try_from(char::from(byte).to_digit(16)?).ok();
     loop {

@@ -252,9 +252,9 @@ fn without_generated_suffix(pod: &str) -> &str {
 }
 
 /// The names in a Linux path, whatever system this runs on.
-fn segments(path: &str) -> impl Iterator<Item = &str> {
-    path.split('/')
-        .filter(|segment| !matches!(*segment, "" | "."))
+fn segments(path: &str) -> impl Iterator<Item = &[u8]> {
+    let all = path.as_bytes().split(|&byte| byte == b'/');
+    all.filter(|segment| !matches!(*segment, b"" | b"."))
 }
 
 fn start(id: &str, length: usize) -> &str {

@@ -103,6 +103,16 @@ fn any_open_file_that_keeps_it() {
 }
 
 #[test]
+fn a_file_that_keeps_it_is_found_beside_its_members() {
+    let volume = Volume::staged();
+    let copy = volume.leak();
+    for file in ["ns/mnt", "mountinfo"] {
+        let outsider = Process::holding(format!("exec 7</proc/{}/{file}", copy.pid()));
+        assert_eq!(why(&volume).pids(), [copy.pid(), outsider.pid()]);
+    }
+}
+
+#[test]
 fn one_thread() {
     let volume = Volume::staged();
     let holder = Process::holding_by("thread-namespace", "/");

@@ -2,6 +2,7 @@
 
 mod clients;
 mod crowds;
+mod loads;
 mod storms;
 mod users;
 

@@ -103,6 +103,14 @@ pub struct Task {
     pub namespace: ObjectId,
 }
 
+/// Those who share a file count once. Each reference that was only counted may be to another.
+fn count_files<'a>(references: impl IntoIterator<Item = &'a Reference>) -> usize {
+    let mut files = FxHashSet::default();
+    let each =
+        (references.into_iter()).map(|it| usize::from(files.insert(it.file)) + it.more as usize);
+    each.sum()
+}
+
 impl Census {
     /// Whether something in trouble may have gone unnoticed.
     pub fn may_have_missed_trouble(&self) -> bool {
@@ -140,8 +148,8 @@ impl Census {
     pub fn unexplained_opens(&self, device: &Device) -> u32 {
         let references = self.references_to(Target::Device(device.info.key)).iter();
         let (kernel, files): (Vec<_>, Vec<_>) = references.partition(|found| found.is_kernels());
-        let files: FxHashSet<_> = files.iter().map(|found| found.file).collect();
-        let once = files.len() + kernel.len() + device.filesystems.len() + device.above.len();
+        let once =
+            count_files(files) + kernel.len() + device.filesystems.len() + device.above.len();
         // A partition opens its disk once in all before Linux 6.5, and since then once per open.
         let partitions = device
             .partitions
@@ -172,8 +180,7 @@ impl Census {
             Referrer::Task(_, via) => *via == Via::Waiting,
             _ => false,
         };
-        let users: FxHashSet<_> = references.iter().map(|found| found.file).collect();
-        let count = users.len().try_into().ok();
+        let count = count_files(references).try_into().ok();
         count
             .filter(|_| !references.iter().any(is_open_ended))
             .unwrap_or(u32::MAX)

@@ -124,14 +124,17 @@ impl MountTable {
 
     /// The names from `dentry` up to, and without, `top` or the filesystem's root.
     fn names(&self, dentry: ObjectId, top: ObjectId) -> impl Iterator<Item = &[u8]> {
-        self.directories(dentry)
-            .take_while(move |&at| at != top)
-            .filter_map(|at| {
-                self.dentries
-                    .get(&at)
-                    .filter(|found| found.parent != at)
-                    .map(|found| &*found.name)
-            })
+        let mut at = dentry;
+        let up = move || {
+            let found = self
+                .dentries
+                .get(&at)
+                .filter(|it| at != top && it.parent != at)?;
+            at = found.parent;
+            Some(&*found.name)
+        };
+        // Only a torn read makes a cycle, and the length of a path ends that.
+        std::iter::from_fn(up)
     }
 
     /// The path from the top of the location's tree of mounts.
@@ -233,21 +236,22 @@ impl MountTable {
 
 /// The path of these names, which come last first. One too long keeps its end.
 fn join<'a>(names: impl Iterator<Item = &'a [u8]>) -> RawPath {
-    let (mut parts, mut length) = (Vec::new(), 0);
+    let (mut parts, mut length, mut cut) = (Vec::with_capacity(16), 0, false);
     for name in names {
-        length += name.len() + 1;
-        if length >= MAX_PATH {
+        cut = length + name.len() + 1 >= MAX_PATH;
+        if cut {
             break;
         }
-        parts.extend([name, b"/"]);
+        length += name.len() + 1;
+        parts.push(name);
     }
-    parts.reverse();
-    RawPath {
-        bytes: if parts.is_empty() {
-            b"/".to_vec()
-        } else {
-            parts.concat()
-        },
-        cut: length >= MAX_PATH,
+    let mut bytes = Vec::with_capacity(length.max(1));
+    for name in parts.into_iter().rev() {
+        bytes.push(b'/');
+        bytes.extend_from_slice(name);
     }
+    if bytes.is_empty() {
+        bytes.push(b'/');
+    }
+    RawPath { bytes, cut }
 }

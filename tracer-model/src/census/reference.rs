@@ -34,6 +34,9 @@ pub struct Reference {
     /// Whether the file is open for writing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub writes: bool,
+    /// How many further references of the same process it stands for, which were only counted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more: u32,
 }
 
 impl Reference {
@@ -43,6 +46,7 @@ impl Reference {
             file,
             path,
             writes: false,
+            more: 0,
         }
     }
 

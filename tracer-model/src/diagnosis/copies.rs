@@ -1,5 +1,7 @@
 //! How a mount came to be in a namespace other than the node's, and why it stayed.
 
+use std::cell::LazyCell;
+
 use crate::census::{Location, Mount};
 use crate::propagation::{self, Position};
 use crate::volume::volume_path;
@@ -97,13 +99,14 @@ impl Snapshot {
         let Some(counterpart) = self.counterpart(base).filter(|_| !own) else {
             return plain(Cause::PrivateCopy, MountOrigin::Own);
         };
-        let on_node = table
-            .path_of(Location {
+        let on_node = LazyCell::new(|| {
+            let at = Location {
                 mount: counterpart,
                 dentry: base.mountpoint,
-            })
-            .bytes;
-        let is_known = volume_path(&on_node).is_some() || self.node_had_it_there(base);
+            };
+            table.path_of(at).bytes
+        });
+        let is_known = self.node_had_it_there(base) || volume_path(&on_node).is_some();
         // A directory of the node keeps its path in a container, under a prefix such as `/host`.
         let origin = if is_known || table.path(id).bytes.ends_with(&on_node) {
             MountOrigin::CameAlong

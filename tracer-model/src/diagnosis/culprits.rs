@@ -1,22 +1,84 @@
 //! Who is to blame in a report, each with its own reason and its own lasting fix.
 
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
 use super::summary::among;
 use super::{HolderSummary, advice};
-use crate::report::{Holder, Kind, Process, Topic, Via};
-use crate::{Cause, Report, State};
+use crate::report::{Holder, Kind, Process, Via};
+use crate::volume::volume_path;
+use crate::{Cause, Report, State, text};
 
-pub(crate) struct Culprit<'a> {
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Culprit {
     pub holder: HolderSummary,
-    /// Its process, if that holds by a reference of its own and not as a namespace's member.
-    pub user: Option<&'a Process>,
+    /// Its process in words, if that holds by a reference of its own and not as a namespace's member.
+    pub user: Option<String>,
     /// Whether it holds nothing up yet.
     pub is_at_risk: bool,
     pub why: Option<String>,
     pub fix: Option<String>,
 }
 
+/// Those of many reports, each once: in a drain, the same few hold every volume.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Culprits {
+    all: Vec<Culprit>,
+    #[serde(skip)]
+    places: FxHashMap<Culprit, usize>,
+}
+
+/// All that a summary needs of one report's holders.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Blame {
+    /// By their places among the [`Culprits`].
+    culprits: Vec<usize>,
+    /// Whether the report leaves out some of those that hold it. A namespace's members are one.
+    pub is_cut: bool,
+    /// Whether any mount is outside a volume's directory.
+    pub has_other_paths: bool,
+}
+
+impl Culprits {
+    pub fn blame(&mut self, report: &Report) -> Blame {
+        let place = |culprit| {
+            *self.places.entry(culprit).or_insert_with_key(|culprit| {
+                self.all.push(culprit.clone());
+                self.all.len() - 1
+            })
+        };
+        let is_cut = |it: &Holder| it.omitted > 0 && !matches!(it.kind, Kind::Namespace(_));
+        let mounts = report.all_holders().filter_map(|it| match &it.kind {
+            Kind::Mount(mount) => Some(mount),
+            _ => None,
+        });
+        let mut paths: Vec<_> = mounts
+            .flat_map(|it| it.path.iter().chain(&it.other_paths))
+            .collect();
+        paths.dedup();
+        Blame {
+            culprits: culprits(report).into_iter().map(place).collect(),
+            is_cut: report.omitted > 0 || report.all_holders().any(is_cut),
+            has_other_paths: paths.iter().any(|it| volume_path(&it.to_bytes()).is_none()),
+        }
+    }
+
+    /// Each with its holder in words.
+    pub fn named(&self) -> Vec<(&Culprit, String)> {
+        let all = self.all.iter();
+        all.map(|it| (it, it.holder.to_string())).collect()
+    }
+}
+
+impl Blame {
+    /// Its own among [`Culprits::named`].
+    pub fn pick<'a, T>(&'a self, all: &'a [T]) -> impl Iterator<Item = &'a T> {
+        self.culprits.iter().filter_map(|&place| all.get(place))
+    }
+}
+
 /// The holders of what is only broken are its victims, so that has none.
-pub(crate) fn culprits(report: &Report) -> Vec<Culprit<'_>> {
+fn culprits(report: &Report) -> Vec<Culprit> {
     let mut found = Vec::new();
     if report.state >= State::AtRisk || report.faults.is_empty() {
         collect(&report.holders, &mut found);
@@ -32,7 +94,7 @@ pub(crate) fn culprits(report: &Report) -> Vec<Culprit<'_>> {
     found
 }
 
-fn collect<'a>(holders: &'a [Holder], found: &mut Vec<Culprit<'a>>) {
+fn collect(holders: &[Holder], found: &mut Vec<Culprit>) {
     for holder in holders {
         let passes_on = match holder.cause {
             None => !matches!(holder.kind, Kind::Mount(_)),
@@ -44,18 +106,16 @@ fn collect<'a>(holders: &'a [Holder], found: &mut Vec<Culprit<'a>>) {
         if passes_on && !holder.held_by.is_empty() {
             collect(&holder.held_by, found);
         } else if !is_harmless {
-            let advice = advice::on_risk(holder);
-            let sentence =
-                |topic| Some(advice.iter().find(|it| it.topic == topic)?.summary.clone());
             // JSON lacks what tells the kinds of an unexplained holder apart.
-            let why = sentence(Topic::Why).filter(|_| holder.cause != Some(Cause::Unexplained));
+            let why = advice::why(holder).filter(|_| holder.cause != Some(Cause::Unexplained));
+            let fix = advice::for_good(holder);
             let summaries = among(std::slice::from_ref(holder)).into_iter();
             found.extend(summaries.map(|summary| Culprit {
-                user: user(holder, &summary),
+                user: user(holder, &summary).map(|it| text::holders::process(it, 0, None)),
                 holder: summary,
                 is_at_risk,
                 why: why.clone(),
-                fix: sentence(Topic::ForGood),
+                fix: fix.clone(),
             }));
         }
     }

@@ -60,10 +60,11 @@ impl Snapshot {
         let Some((id, base)) = self.base(mount) else {
             return false;
         };
+        if self.was_the_nodes(base.filesystem) || self.census.device_of(base.filesystem).is_some() {
+            return false;
+        }
         let kind = volume_path(&self.census.mounts.path(id).bytes);
         kind.is_some()
-            && self.census.device_of(base.filesystem).is_none()
-            && !self.was_the_nodes(base.filesystem)
             && match self.provenance(id) {
                 _ if self.was_made_in_place(id) => true,
                 Provenance::LikelyOwn => true,

@@ -39,7 +39,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::advice::OTHER_NODE_WARNING;
 use self::advice::Remedy;
-pub(crate) use self::culprits::{Culprit, culprits};
+pub(crate) use self::culprits::{Blame, Culprit, Culprits};
 pub use self::failed_unmounts::pids_in_the_way;
 use self::faults::Faults;
 pub use self::faults::storms;
@@ -61,6 +61,9 @@ pub enum Detail {
     Grouped,
     /// Every mount and process, each on its own.
     All,
+    /// As `Grouped`, for a summary. That names no mount's maker, and has its own words on why a
+    /// device is held and on the lasting fix.
+    Steps,
 }
 
 /// `None` if the census did not find the subject.
@@ -146,6 +149,7 @@ fn of_device(snapshot: &Snapshot, device: &Device, detail: Detail) -> Report {
         device: Some(&device.info),
         releasable: leak.is_some() && plan::would_free(snapshot, Subject::Device(device.info.key)),
         is_doubtful: assessment.is_doubtful,
+        explains: detail != Detail::Steps,
     };
     report.advice = advice::of(&report, &remedy, &faults);
     report.faults = faults.found;
@@ -190,6 +194,7 @@ fn of_filesystem(snapshot: &Snapshot, id: ObjectId, detail: Detail) -> Option<Re
         device: None,
         releasable,
         is_doubtful: verdict.is_doubtful,
+        explains: detail != Detail::Steps,
     };
     report.advice = advice::of(&report, &remedy, &faults);
     report.faults = faults.found;

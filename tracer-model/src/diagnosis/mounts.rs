@@ -83,7 +83,7 @@ impl Builder<'_> {
             };
             if matches!(home, Home::Follower(_)) {
                 followers += 1;
-                if self.detail == Detail::Grouped {
+                if self.detail != Detail::All {
                     continue;
                 }
             }
@@ -298,19 +298,7 @@ impl Builder<'_> {
                 paths.push(path);
             }
         }
-        // In a storm, whoever made the latest mount is the one to name.
-        let makings = group
-            .mounts
-            .iter()
-            .filter_map(|&mount| snapshot.creation(mount))
-            .map(|made| &made.event.actor);
-        let latest = makings
-            .max_by_key(|actor| actor.time)
-            .filter(|_| group.mounts.len() > SAMPLE);
         let found = table.get(shown).copied().unwrap_or_default();
-        // The probes see only the mounts of block devices, and of trees that may have some.
-        let is_watched = snapshot.census.device_of(found.filesystem).is_some()
-            || snapshot.provenance(shown) == Provenance::Inherited;
         let mut paths = paths.into_iter();
         let mount = report::Mount {
             path: paths.next(),
@@ -321,11 +309,27 @@ impl Builder<'_> {
             at_risk: group.at_risk,
             was_on_node: snapshot.was_the_nodes(found.filesystem),
             failure: snapshot.failure_of(shown),
-            made: latest
-                .or_else(|| snapshot.maker(shown).filter(|_| attached && is_watched))
-                .map(|actor| snapshot.actor(actor)),
+            made: (self.detail != Detail::Steps)
+                .then(|| self.maker(group, shown, attached))
+                .flatten(),
             ..report::Mount::default()
         };
         (shown, mount)
+    }
+
+    fn maker(&self, group: &Group, shown: ObjectId, attached: bool) -> Option<report::Actor> {
+        let (snapshot, census) = (self.snapshot, &self.snapshot.census);
+        // In a storm, whoever made the latest mount is the one to name.
+        let storm = group.mounts.iter().filter(|_| group.mounts.len() > SAMPLE);
+        let makings = storm.filter_map(|&mount| Some(&snapshot.creation(mount)?.event.actor));
+        // The probes see only the mounts of block devices, and of trees that may have some.
+        let is_watched = || {
+            let filesystem = census.mounts.get(shown).map(|it| it.filesystem);
+            filesystem.and_then(|it| census.device_of(it)).is_some()
+                || snapshot.provenance(shown) == Provenance::Inherited
+        };
+        let maker = (makings.max_by_key(|actor| actor.time))
+            .or_else(|| snapshot.maker(shown).filter(|_| attached && is_watched()));
+        maker.map(|actor| snapshot.actor(actor))
     }
 }

@@ -342,12 +342,12 @@ impl<'a> Builder<'a> {
             };
             match entries.get_mut(position) {
                 Some((shown, others)) => {
-                    *others += 1;
+                    *others += 1 + found.more as usize;
                     if self.weight(found) > self.weight(shown) {
                         *shown = found;
                     }
                 }
-                None => entries.push((found, 0)),
+                None => entries.push((found, found.more as usize)),
             }
         }
         // Members beyond the first few say nothing new, but any other holder outlasts them all.

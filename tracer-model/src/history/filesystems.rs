@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Actor, History, MountCreation, MountEvent, Opener, insert_bounded};
+use super::{Actor, History, MAX_ENTRIES, MountCreation, MountEvent, Opener, insert_bounded};
 use crate::snapshot::stored::is_default;
 use crate::{BootTime, DeviceNumber, MountId, ObjectId, Printable, Volume};
 
@@ -128,7 +128,9 @@ impl History {
             born: Some(actor),
             ..FilesystemHistory::new(device, BootTime::default())
         };
-        insert_bounded(&mut self.filesystems, filesystem, past);
+        if self.has_room_for((filesystem, device)) {
+            self.filesystems.insert(filesystem, past);
+        }
     }
 
     /// The device has a newer filesystem, which must not be told with the end of an older one.
@@ -148,12 +150,19 @@ impl History {
         creation: MountCreation,
         on: Option<(ObjectId, DeviceNumber)>,
     ) {
-        if let Some(past) = on.map(|on| self.filesystem(on))
+        if let Some(past) = on.and_then(|on| self.filesystem(on))
             && creation.event.clone().add_to(&mut past.mounts)
         {
             past.whole_since = Some(creation.event.actor.time);
         }
-        insert_bounded(&mut self.mounts, id, creation);
+        let time = creation.event.actor.time;
+        if !insert_bounded(&mut self.mounts, id, creation) {
+            // Else a workload's own mount, of which there is now no record, would pass for a copy.
+            self.whole_since = time;
+            if let Some(past) = on.and_then(|on| self.filesystem(on)) {
+                past.whole_since = Some(time);
+            }
+        }
     }
 
     pub fn unmounted(
@@ -162,22 +171,36 @@ impl History {
         event: MountEvent,
         on: Option<(ObjectId, DeviceNumber)>,
     ) {
-        if let Some(on) = on {
-            event.add_to(&mut self.filesystem(on).unmounts);
+        if let Some(past) = on.and_then(|on| self.filesystem(on)) {
+            event.add_to(&mut past.unmounts);
         }
         self.mounts.remove(&id);
     }
 
+    /// Any user can make FUSE filesystems, so those on a device have some room to themselves.
+    fn has_room_for(&self, (filesystem, device): (ObjectId, DeviceNumber)) -> bool {
+        let reserve = if device.major == 0 {
+            0
+        } else {
+            MAX_ENTRIES / 4
+        };
+        self.filesystems.len() < MAX_ENTRIES + reserve || self.filesystems.contains_key(&filesystem)
+    }
+
+    /// `None` if there is no room for it.
     fn filesystem(
         &mut self,
         (filesystem, device): (ObjectId, DeviceNumber),
-    ) -> &mut FilesystemHistory {
+    ) -> Option<&mut FilesystemHistory> {
+        if !self.has_room_for((filesystem, device)) {
+            return None;
+        }
         let new = || FilesystemHistory::new(device, self.whole_since);
         let past = self.filesystems.entry(filesystem).or_insert_with(new);
         if !past.devices.contains(&device) {
             *past = new();
         }
-        past
+        Some(past)
     }
 
     pub fn filesystem_released(
@@ -219,7 +242,9 @@ impl History {
             self.forget_filesystem(seen.id);
         }
         self.forget_release_before(device, time);
-        let past = self.filesystem((seen.id, own_number));
+        let Some(past) = self.filesystem((seen.id, own_number)) else {
+            return;
+        };
         if !past.devices.contains(&device) {
             past.devices.push(device);
         }
@@ -245,5 +270,62 @@ impl History {
             let was_missing = std::mem::replace(&mut past.is_missing, !exists(id));
             !(was_missing && past.is_missing)
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Gap, NamespaceInode};
+
+    fn mount(history: &mut History, index: usize, filesystem: usize, major: u32) {
+        let (number, time) = (u32::try_from(index).unwrap(), BootTime(index as u64));
+        let creation = MountCreation {
+            mount: ObjectId(index as u64),
+            event: MountEvent {
+                namespace: NamespaceInode(1),
+                parent_group: 0,
+                actor: Actor {
+                    time,
+                    ..Actor::default()
+                },
+            },
+        };
+        let on = (
+            ObjectId(filesystem as u64),
+            DeviceNumber { major, minor: 1 },
+        );
+        history.mounted(MountId(number), creation, Some(on));
+    }
+
+    #[test]
+    fn filesystems_are_bounded_and_those_on_no_device_do_not_crowd_out_a_disk() {
+        let mut history = History::default();
+        for index in 0..2 * MAX_ENTRIES {
+            mount(&mut history, 0, index, 0);
+        }
+        assert_eq!(
+            (history.filesystems.len(), history.gap()),
+            (MAX_ENTRIES, Some(Gap::HistoryFull))
+        );
+
+        mount(&mut history, 0, usize::MAX, 253);
+        assert_eq!(history.filesystems.len(), MAX_ENTRIES + 1);
+
+        (0..2).for_each(|_| history.keep_filesystems(|_| false));
+        assert_eq!(history.gap(), None);
+    }
+
+    #[test]
+    fn a_mount_that_finds_no_room_ends_the_claim_to_have_seen_them_all() {
+        let mut history = History::default();
+        (0..MAX_ENTRIES).for_each(|index| mount(&mut history, index, 8, 253));
+        assert_eq!(history.whole_since(ObjectId(8)), BootTime(0));
+
+        mount(&mut history, MAX_ENTRIES, 8, 253);
+        assert_eq!(
+            history.whole_since(ObjectId(8)),
+            BootTime(MAX_ENTRIES as u64)
+        );
     }
 }

@@ -21,7 +21,9 @@ pub use tool::Tool;
 
 use crate::census::Census;
 use crate::snapshot::stored::{cgroups, command, entries};
-use crate::{BootTime, DeviceNumber, MountId, NamespaceInode, ObjectId, Pid, Workload, until_nul};
+use crate::{
+    BootTime, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Pid, Workload, until_nul,
+};
 
 /// The kernel hands out the lowest free id, so tables by id grow with the node, not with time.
 const MAX_ENTRIES: usize = 16_384;
@@ -90,13 +92,36 @@ pub struct History {
     pub whole_since: BootTime,
 }
 
-fn insert_bounded<K: std::hash::Hash + Eq, V>(table: &mut FxHashMap<K, V>, key: K, value: V) {
-    if table.len() < MAX_ENTRIES || table.contains_key(&key) {
+/// Returns whether there was room.
+fn insert_bounded<K: std::hash::Hash + Eq, V>(
+    table: &mut FxHashMap<K, V>,
+    key: K,
+    value: V,
+) -> bool {
+    let has_room = table.len() < MAX_ENTRIES || table.contains_key(&key);
+    if has_room {
         table.insert(key, value);
     }
+    has_room
 }
 
 impl History {
+    /// Set while anything new would go unrecorded.
+    pub fn gap(&self) -> Option<Gap> {
+        let sizes = [
+            self.filesystems.len(),
+            self.mounts.len(),
+            self.namespaces.len(),
+        ];
+        (sizes.iter().any(|&it| it >= MAX_ENTRIES)).then_some(Gap::HistoryFull)
+    }
+
+    /// Whether it is time to drop the mounts that went with their namespace or their tree, which no
+    /// event tells.
+    pub fn has_many_mounts(&self) -> bool {
+        self.mounts.len() >= MAX_ENTRIES / 2
+    }
+
     pub fn namespace_created(&mut self, inode: NamespaceInode, creation: NamespaceCreation) {
         insert_bounded(&mut self.namespaces, inode, creation);
     }

@@ -8,7 +8,7 @@ use crate::diagnosis::copies::MountOrigin;
 use crate::diagnosis::inference::Provenance;
 use crate::propagation::{Position, Unmount};
 use crate::volume::volume_path;
-use crate::{Basis, ObjectId, Snapshot};
+use crate::{Basis, ObjectId, RawPath, Snapshot};
 
 pub(super) struct Hazards<'a> {
     snapshot: &'a Snapshot,
@@ -29,11 +29,10 @@ impl<'a> Hazards<'a> {
             .iter()
             .filter_map(|&mount| Some(table.get(mount)?.mountpoint))
             .collect();
-        let others = table.mounts.iter().filter(|&(id, mount)| {
-            mountpoints.contains(&mount.mountpoint) && !planned.contains(id)
-        });
+        let others = mountpoints.iter().flat_map(|&it| snapshot.mounts_on(it));
         let occupied = others
-            .filter_map(|(&id, _)| Position::of(table, id))
+            .filter(|(_, id)| !planned.contains(id))
+            .filter_map(|&(_, id)| Position::of(table, id))
             .flat_map(|position| position.receives(table));
         let mut directories: FxHashMap<_, FxHashSet<_>> = FxHashMap::default();
         for (_, base) in mounts.iter().filter_map(|&mount| snapshot.base(mount)) {
@@ -56,7 +55,7 @@ impl<'a> Hazards<'a> {
         }
     }
 
-    pub fn of(&self, id: ObjectId) -> Option<Reason> {
+    pub fn of(&self, id: ObjectId, path: &RawPath) -> Option<Reason> {
         let (snapshot, census) = (self.snapshot, &self.snapshot.census);
         let table = &census.mounts;
         let mount = table.get(id)?;
@@ -73,7 +72,7 @@ impl<'a> Hazards<'a> {
             Some(Reason::Unreachable)
         } else if snapshot.census.is_at_root(id) {
             Some(Reason::NamespaceRoot)
-        } else if self.may_be_own(id, mount) {
+        } else if self.may_be_own(id, mount, path) {
             Some(Reason::OwnVolume)
         } else if !census.references_to(Target::Mount(id)).is_empty() {
             Some(Reason::Busy)
@@ -89,8 +88,8 @@ impl<'a> Hazards<'a> {
         }
     }
 
-    fn may_be_own(&self, id: ObjectId, mount: &Mount) -> bool {
-        let (snapshot, census) = (self.snapshot, &self.snapshot.census);
+    fn may_be_own(&self, id: ObjectId, mount: &Mount, path: &RawPath) -> bool {
+        let snapshot = self.snapshot;
         if self.goal == Goal::AtRisk {
             // It stands where the node's own mount of the filesystem does.
             return snapshot.was_made_in_place(id);
@@ -99,7 +98,7 @@ impl<'a> Hazards<'a> {
             return true;
         }
         // A trapped volume is as much left behind as a copy: its plugin has lost track of it.
-        let is_volume = volume_path(&census.mounts.path(id).bytes).is_some();
+        let is_volume = volume_path(&path.bytes).is_some();
         if is_volume && !snapshot.census.is_container_root(mount.parent) {
             return false;
         }
@@ -179,6 +178,6 @@ impl<'a> Hazards<'a> {
                 && self.planned.contains(&parent)
                 && table.covers_parent(*cover)
         };
-        !table.covers_on_the_way(id).all(|cover| goes_first(&cover))
+        !self.snapshot.covers_of(id).all(|cover| goes_first(&cover))
     }
 }

@@ -27,8 +27,8 @@ use crate::census::Census;
 use crate::snapshot::MountIdentity;
 use crate::volume::volume_path;
 use crate::{
-    Basis, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, Snapshot, Subject,
-    Workload,
+    Basis, DeviceNumber, Gap, MountId, NamespaceInode, ObjectId, Printable, RawPath, Snapshot,
+    Subject, Workload,
 };
 
 /// A release is for a stuck volume, not for a mount storm.
@@ -136,8 +136,21 @@ pub(crate) fn would_free(snapshot: &Snapshot, subject: Subject) -> bool {
     Held::of(&snapshot.census, subject).is_some_and(|held| {
         let mut gaps = snapshot.census.gaps.clone();
         gaps.extend(snapshot.gaps.get(&Gap::KernelLayout));
-        let plan = snapshot.plan_to_free(held, &gaps);
-        plan.refusals.is_empty() && !plan.steps.is_empty() && !plan.other_holders
+        let mounts = held.mounts();
+        if held.is_free()
+            || held.has_other_holders()
+            || mounts.is_empty()
+            || snapshot.reason_against_all(held, &mounts, &gaps).is_some()
+        {
+            return false;
+        }
+        let hazards = hazards::Hazards::new(snapshot, &mounts, Goal::Free);
+        mounts.iter().all(|&mount| {
+            let path = snapshot.census.mounts.path(mount);
+            hazards.of(mount, &path).is_none()
+                && !snapshot.is_asked_for(mount, &path)
+                && snapshot.can_reach(mount, &path)
+        })
     })
 }
 
@@ -146,6 +159,8 @@ impl Snapshot {
     fn gaps_about(&self, mounts: &[ObjectId]) -> BTreeSet<Gap> {
         let mut gaps = self.all_gaps();
         gaps.remove(&Gap::VolumeName);
+        // Each step has its own basis, which takes that into account.
+        gaps.remove(&Gap::HistoryFull);
         // Where pods come and go, some holder of some other copy has always just left.
         if !self.left_cgroups.is_empty() && !mounts.iter().any(|&it| self.has_lost_a_holder(it)) {
             gaps.remove(&Gap::HolderLeft);
@@ -176,16 +191,7 @@ impl Snapshot {
         if held.is_free() {
             return plan;
         }
-        let whole = match held.sickness() {
-            _ if held.is_on_node() => Some(Reason::NodeMounted),
-            Some(reason) => Some(reason),
-            None if held.filesystems().any(|(_, found)| found.frozen) => Some(Reason::Frozen),
-            None if mounts.is_empty() && census.gaps.is_empty() => Some(Reason::NoCopies),
-            None if mounts.len() > MAX_STEPS => Some(Reason::TooMany),
-            None if !gaps.is_empty() || census.covers_unknown => Some(Reason::Incomplete),
-            None => None,
-        };
-        match whole {
+        match self.reason_against_all(held, &mounts, gaps) {
             Some(Reason::Incomplete) => plan.refusals.push(Refusal::incomplete(gaps)),
             Some(Reason::NoPaths)
                 if held
@@ -198,6 +204,41 @@ impl Snapshot {
             None => self.add_steps(&mut plan, mounts, Goal::Free),
         }
         plan
+    }
+
+    /// Why none of these mounts, which are all that it has, may be unmounted to free it.
+    fn reason_against_all(
+        &self,
+        held: Held,
+        mounts: &[ObjectId],
+        gaps: &BTreeSet<Gap>,
+    ) -> Option<Reason> {
+        match held.sickness() {
+            _ if held.is_on_node() => Some(Reason::NodeMounted),
+            Some(reason) => Some(reason),
+            None if held.filesystems().any(|(_, found)| found.frozen) => Some(Reason::Frozen),
+            None if mounts.is_empty() && self.census.gaps.is_empty() => Some(Reason::NoCopies),
+            None if mounts.len() > MAX_STEPS => Some(Reason::TooMany),
+            None if !gaps.is_empty() || self.census.covers_unknown => Some(Reason::Incomplete),
+            None => None,
+        }
+    }
+
+    /// Whether the runtime lists, or may list, a bind at the mount's path.
+    fn is_asked_for(&self, mount: ObjectId, path: &RawPath) -> bool {
+        let task =
+            (self.census.attached_to(mount)).and_then(|(id, _)| self.census.first_task_of(id));
+        task.and_then(|task| self.workloads.get(&task.cgroups))
+            .is_some_and(|workload| {
+                workload.declares(&path.printable())
+                    || workload.has_unknown_binds() && volume_path(&path.bytes).is_none()
+            })
+    }
+
+    /// Whether [`Self::step`] would give one that frees it.
+    fn can_reach(&self, mount: ObjectId, path: &RawPath) -> bool {
+        let namespace = self.census.attached_to(mount);
+        !path.cut && namespace.is_some_and(|(id, _)| Route::to(&self.census, id).is_some())
     }
 
     fn add_steps(&self, plan: &mut Plan, mut mounts: Vec<ObjectId>, goal: Goal) {
@@ -217,23 +258,16 @@ impl Snapshot {
             let basis = hazards.basis(mount);
             plan.is_doubtful |= basis == Basis::Inferred && !self.may_go_on_inference(mount);
             let step = self.step(mount, basis, goal);
-            let is_declared = |step: &Step| {
-                step.workload.as_ref().is_some_and(|workload| {
-                    workload.declares(&step.path)
-                        || workload.has_unknown_binds() && volume_path(&step.order.path).is_none()
-                })
-            };
-            let declared = step
-                .as_ref()
-                .is_some_and(is_declared)
-                .then_some(Reason::OwnVolume);
+            let path = census.mounts.path(mount);
+            let declared =
+                (step.is_some() && self.is_asked_for(mount, &path)).then_some(Reason::OwnVolume);
             let reason = hazards
-                .of(mount)
+                .of(mount, &path)
                 .or(declared)
                 .or(step.is_none().then_some(Reason::Unreachable));
             if let Some(reason) = reason {
                 let namespace = census.attached_to(mount);
-                let path = namespace.map(|_| census.mounts.path(mount).printable());
+                let path = namespace.map(|_| path.printable());
                 plan.refusals.push(Refusal {
                     path,
                     namespace: namespace.map(|(_, found)| found.inode),

@@ -195,8 +195,16 @@ impl Holder {
     }
 
     /// This holder and all below it, each before its own holders.
-    pub fn walk(&self) -> Box<dyn Iterator<Item = &Self> + '_> {
-        Box::new(std::iter::once(self).chain(self.held_by.iter().flat_map(Self::walk)))
+    pub fn walk(&self) -> impl Iterator<Item = &Self> {
+        let (mut first, mut rest) = (Some(self), Vec::new());
+        std::iter::from_fn(move || {
+            let holder = first.take().or_else(|| rest.pop())?;
+            if let [next, others @ ..] = &holder.held_by[..] {
+                first = Some(next);
+                rest.extend(others.iter().rev());
+            }
+            Some(holder)
+        })
     }
 
     /// Whether it is a FUSE daemon, which is shown although it is in the way of nothing.
@@ -206,9 +214,9 @@ impl Holder {
 
     /// The first process at or below it.
     pub fn process(&self) -> Option<&Process> {
-        self.walk().find_map(|holder| match &holder.kind {
+        match &self.kind {
             Kind::Process(process) => Some(process),
-            _ => None,
-        })
+            _ => self.held_by.iter().find_map(Self::process),
+        }
     }
 }

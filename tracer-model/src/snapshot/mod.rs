@@ -7,6 +7,7 @@ mod agent_history;
 pub mod file;
 mod lookup;
 mod mount_identity;
+mod mount_points;
 pub(crate) mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -64,6 +65,9 @@ pub struct Snapshot {
     #[serde(skip)]
     pub left_cgroups: BTreeSet<ObjectId>,
     pub census: Census,
+    /// Worked out on first use.
+    #[serde(skip)]
+    pub mount_points: mount_points::MountPoints,
 }
 
 /// Where a snapshot was taken, and by what.

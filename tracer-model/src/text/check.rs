@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::summary::{Context, short_name, summary};
 use super::{counted, report, shortened, some_of};
+use crate::check::Finding;
 use crate::plan::Goal;
 use crate::{Check, NamespaceInode, Report, State};
 
@@ -23,17 +24,25 @@ pub fn check(check: &Check, settings: &str) -> String {
         passing: passing_namespaces(check),
         settings,
     };
-    parts.extend(summary(&reports, &context));
+    let blamed: Vec<_> = worst_first(check)
+        .map(|it| (&it.report, &it.blame))
+        .collect();
+    parts.extend(summary(&blamed, &check.culprits, &context));
     let mut notes = Vec::from_iter((!check.has_history).then_some(NO_HISTORY));
     notes.extend((!reports.is_empty()).then_some("Add --full for each volume's whole report.\n"));
     parts.extend((!notes.is_empty()).then(|| notes.concat()));
     parts.join("\n")
 }
 
+fn worst_first(check: &Check) -> impl Iterator<Item = &Finding> {
+    let mut findings: Vec<_> = check.findings.iter().collect();
+    findings.sort_by_key(|it| std::cmp::Reverse(it.report.state));
+    findings.into_iter()
+}
+
 /// The reports with the worst first, and the first paragraph.
 fn start(check: &Check) -> (Vec<&Report>, Vec<String>) {
-    let mut reports: Vec<_> = check.reports().collect();
-    reports.sort_by_key(|report| std::cmp::Reverse(report.state));
+    let reports: Vec<_> = worst_first(check).map(|it| &it.report).collect();
     let head = [vec![verdict(check, &reports)], caveats(check)].concat();
     (reports, vec![head.join("\n") + "\n"])
 }

@@ -271,7 +271,7 @@ fn mount(mount: &Mount, cause: Option<Cause>, basis: Basis, now: Timestamp) -> S
         .join(", ")
 }
 
-pub(super) fn process(process: &Process, fellows: usize, base: Option<&str>) -> String {
+pub(crate) fn process(process: &Process, fellows: usize, base: Option<&str>) -> String {
     let thread = process
         .tid
         .map(|tid| format!(", thread {tid}"))

@@ -3,7 +3,7 @@
 mod check;
 mod failed_unmounts;
 mod history;
-mod holders;
+pub(crate) mod holders;
 mod list;
 pub mod release;
 mod report;

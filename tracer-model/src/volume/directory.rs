@@ -12,7 +12,13 @@ pub struct VolumeDirectory {
     /// What the path alone says.
     pub volume: Volume,
     /// The directory that has the metadata, and how many of its segments are kubelet's root.
-    metadata: Option<(Vec<Vec<u8>>, usize)>,
+    metadata: Option<(Vec<u8>, usize)>,
+}
+
+fn segments(path: &[u8]) -> Vec<&[u8]> {
+    let mut segments = Vec::with_capacity(16);
+    segments.extend(path.split(|&byte| byte == b'/').filter(|it| !it.is_empty()));
+    segments
 }
 
 impl VolumeDirectory {
@@ -20,8 +26,7 @@ impl VolumeDirectory {
         if path.len() > MAX_PATH {
             return None;
         }
-        let segments = path.split(|&byte| byte == b'/');
-        let segments: Vec<_> = segments.filter(|segment| !segment.is_empty()).collect();
+        let segments = segments(path);
         Self::parse(&segments).or_else(|| staging::unnamed(&segments))
     }
 
@@ -41,8 +46,7 @@ impl VolumeDirectory {
     }
 
     pub(super) fn with_metadata(mut self, root: &[&[u8]], directory: &[&[u8]]) -> Self {
-        let segments = root.iter().chain(directory).map(|segment| segment.to_vec());
-        self.metadata = Some((segments.collect(), root.len()));
+        self.metadata = Some(([root, directory].concat().join(&b'/'), root.len()));
         self
     }
 
@@ -52,10 +56,10 @@ impl VolumeDirectory {
 
     /// Where on the node kubelet's `vol_data.json` for it may be, the likeliest first.
     pub fn metadata_paths(&self) -> Vec<Vec<u8>> {
-        let Some((segments, root_length)) = &self.metadata else {
+        let Some((path, root_length)) = &self.metadata else {
             return Vec::new();
         };
-        let segments: Vec<_> = segments.iter().map(Vec::as_slice).collect();
+        let segments = segments(path);
         let (root, directory) = segments.split_at(*root_length);
         // A kubelet root inside a volume is not the node's, and the way to it may hang.
         if (1..=root.len()).any(|end| Self::parse(&root[..end]).is_some()) {

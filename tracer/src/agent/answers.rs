@@ -1,19 +1,51 @@
 //! The agent's answers to the commands. Asking changes nothing that the agent knows or exports.
+//!
+//! An answer is worked out in steps of one batch at most, and the agent reads its events after each.
 
 use std::time::Duration;
 
 use tracer_model::history::Loss;
 use tracer_model::plan::StepResult;
-use tracer_model::{BootTime, DeviceKey, Query, Snapshot, snapshot_file};
+use tracer_model::{BootTime, Check, DeviceKey, Query, Snapshot, snapshot_file};
 
 use super::protocol::{Answer, Request};
 use super::record::Record;
 use super::state::Agent;
-use crate::collect::{Background, Collector};
+use crate::collect::{
+    Background, Checking, Collector, Extent, Found, RELOAD_LOOKS, RELOAD_PAUSE, report_on,
+};
 use crate::events::{EventReader, Host};
 
 /// The longest that a question waits for the agent to deal with what came before it.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(2);
+
+/// What is left of an answer.
+pub(super) type Rest<H> = Box<dyn FnOnce(&mut Agent<H>) -> Step<H> + Send>;
+
+pub(super) struct Step<H> {
+    /// For the command. The last step has its answer.
+    pub says: Option<Answer>,
+    /// To be done once that has been sent, and after this pause.
+    pub rest: Option<(Duration, Rest<H>)>,
+}
+
+impl<H> Step<H> {
+    fn then(pause: Duration, rest: impl FnOnce(&mut Agent<H>) -> Self + Send + 'static) -> Self {
+        Self {
+            says: None,
+            rest: Some((pause, Box::new(rest))),
+        }
+    }
+}
+
+impl<H> From<Answer> for Step<H> {
+    fn from(answer: Answer) -> Self {
+        Self {
+            says: Some(answer),
+            rest: None,
+        }
+    }
+}
 
 /// Whether the answer would take in all that the agent had seen by `asked`. A question does not
 /// hurry the agent, or a holder in passing would be blamed only because somebody asked.
@@ -22,8 +54,8 @@ pub(super) fn is_ready(agent: &Agent<impl Host>, request: &Request, asked: BootT
         Request::Why { .. } | Request::Snapshot { .. } | Request::Mounts(..) => {
             agent.reader.is_behind(asked) || agent.has_unexplained_unmount(asked)
         }
-        Request::Check { .. } | Request::List | Request::History { .. } => {
-            agent.reader.is_behind(asked) || agent.is_behind(asked)
+        Request::Check(_) | Request::List | Request::History { .. } => {
+            agent.reader.is_behind(asked) || agent.is_behind(asked, asked + MAX_WAIT)
         }
         Request::Node | Request::Settings | Request::Released(_) | Request::Find(_) => false,
     };
@@ -54,20 +86,42 @@ pub(super) fn look<T>(
     }
 }
 
-pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
+/// The first step.
+pub(super) fn answer<H: Host + 'static>(agent: &mut Agent<H>, request: Request) -> Step<H> {
     let clock = agent.reader.host.clock();
-    match request {
+    Step::from(match request {
         Request::Why { target, detail } => {
-            let report = look(agent, |node, known| node.why(&target, detail, known));
-            report.map_or_else(Answer::Unknown, |report| Answer::Report(report.into()))
+            match look(agent, |node, known| {
+                node.snapshot_for_why(&target, detail, known)
+            }) {
+                Ok(snapshot) => {
+                    return after_reloads(agent, snapshot, RELOAD_LOOKS, move |_, snapshot| {
+                        let report = report_on(&snapshot, &target, detail);
+                        report
+                            .map_or_else(Answer::Unknown, |it| Answer::Report(it.into()))
+                            .into()
+                    });
+                }
+                Err(unknown) => Answer::Unknown(unknown),
+            }
         }
-        Request::Check { at_risk, others } => Answer::Check(look(agent, |node, known| {
-            node.check(at_risk, others, known)
-        })),
-        Request::List => Answer::List(look(agent, Collector::list)),
+        Request::Check(extent) => return check(agent, extent, |_, it| Answer::Check(it)),
+        Request::List => {
+            return check(agent, Extent::OF_LIST, |agent, check| {
+                Answer::List(look(agent, |node, known| node.list(&check, known)))
+            });
+        }
         Request::Snapshot { targets } => {
-            let snapshot = look(agent, |node, known| node.snapshot_of(&targets, known));
-            snapshot.map_or_else(Answer::Unknown, |snapshot| as_file(agent, snapshot))
+            match look(agent, |node, known| node.snapshot_of(&targets, known)) {
+                Ok(snapshot) => {
+                    return Step::then(Duration::ZERO, |agent| {
+                        after_reloads(agent, snapshot, RELOAD_LOOKS, |agent, it| {
+                            as_file(agent, it).into()
+                        })
+                    });
+                }
+                Err(unknown) => Answer::Unknown(unknown),
+            }
         }
         Request::Mounts(devices, filesystems) => {
             let snapshot = look(agent, |node, known| {
@@ -108,6 +162,63 @@ pub(super) fn answer(agent: &mut Agent<impl Host>, request: Request) -> Answer {
             agent.record(Record::Release(act));
             Answer::Noted
         }
+    })
+}
+
+/// [`Collector::wait_out_reloads`], with a step for each look.
+fn after_reloads<H: Host + 'static>(
+    agent: &mut Agent<H>,
+    mut snapshot: Snapshot,
+    looks: usize,
+    go_on: impl FnOnce(&mut Agent<H>, Snapshot) -> Step<H> + Send + 'static,
+) -> Step<H> {
+    if looks > 0
+        && agent
+            .reader
+            .collector
+            .has_suspended_map(&mut snapshot.census)
+    {
+        Step::then(RELOAD_PAUSE, move |agent| {
+            after_reloads(agent, snapshot, looks - 1, go_on)
+        })
+    } else {
+        go_on(agent, snapshot)
+    }
+}
+
+type Finish<H> = fn(&mut Agent<H>, Check) -> Answer;
+
+fn check<H: Host + 'static>(agent: &mut Agent<H>, extent: Extent, finish: Finish<H>) -> Step<H> {
+    next_batch(
+        look(agent, |node, known| Checking::begin(node, extent, known)),
+        finish,
+    )
+}
+
+/// The trees of holders go out as they are found, so the agent never has more than a batch of them.
+fn next_batch<H: Host + 'static>(mut checking: Checking, finish: Finish<H>) -> Step<H> {
+    let mut holders = checking.check.take_holders();
+    // A command that needs none still hears that the agent is at work, and is found out if it has gone.
+    holders.retain(|_| checking.extent.with_holders);
+    let rest = move |agent: &mut Agent<H>| {
+        let found = look(agent, |node, known| checking.look(node, known));
+        let Some(found) = found else {
+            return finish(agent, checking.check).into();
+        };
+        let take_in = move |found| {
+            checking.take_in(found);
+            next_batch(checking, finish)
+        };
+        match found {
+            Found::Others(snapshot) => after_reloads(agent, snapshot, RELOAD_LOOKS, |_, it| {
+                take_in(Found::Others(it))
+            }),
+            found => take_in(found),
+        }
+    };
+    Step {
+        says: Some(Answer::Holders(holders)),
+        ..Step::then(Duration::ZERO, rest)
     }
 }
 

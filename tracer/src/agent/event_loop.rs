@@ -6,7 +6,7 @@ use super::Options;
 use super::answers::{self, MAX_WAIT};
 use super::automatic::Automatic;
 use super::automatic::releaser::Releaser;
-use super::inbox::{Inbox, Question, Waiting};
+use super::inbox::{Ask, Inbox, Question, Waiting};
 use super::state::Agent;
 use super::status::SharedStatus;
 use super::supervisor::Heartbeat;
@@ -37,8 +37,16 @@ pub(super) fn run(
         records.into_iter().for_each(records::write);
     };
     let mut waiting: Vec<(BootTime, Question)> = Vec::new();
+    // Each turn has one step of an answer and one batch of the agent's own, and events come first.
     loop {
-        let limits = waiting.iter().map(|&(asked, _)| asked + MAX_WAIT);
+        waiting.retain(|(_, (_, reply))| !reply.is_closed());
+        let limits = waiting.iter().map(|it| {
+            if is_ready(&agent, it) {
+                it.0
+            } else {
+                it.0 + MAX_WAIT
+            }
+        });
         let until = limits.fold(agent.next_due(), BootTime::min);
         agent
             .reader
@@ -70,28 +78,34 @@ pub(super) fn run(
         }
         let now = agent.reader.host.now();
         waiting.extend(questions.into_iter().map(|question| (now, question)));
-        let mut reply_to_those_ready = |agent: &mut Agent<_>| {
-            publish(agent);
-            waiting.retain(|(_, (_, reply))| !reply.is_closed());
-            let is_ready = |(asked, (request, _)): &mut (BootTime, Question)| {
-                answers::is_ready(agent, request, *asked)
+        publish(&mut agent);
+        if let Some(index) = waiting.iter().position(|it| is_ready(&agent, it)) {
+            let (_, (ask, reply)) = waiting.remove(index);
+            let step = match ask {
+                Ask::New(request) => answers::answer(&mut agent, request),
+                Ask::GoOn(rest) => rest(&mut agent),
             };
-            for (_, (request, reply)) in waiting.extract_if(.., is_ready).collect::<Vec<_>>() {
-                let answer = answers::answer(agent, request);
-                publish(agent);
-                // The command may have given up.
-                drop(reply.send(answer));
-            }
-        };
-        reply_to_those_ready(&mut agent);
+            agent.read_events();
+            publish(&mut agent);
+            // The command may have given up.
+            drop(reply.send(step));
+        }
         if let Some((releaser, job)) = releaser.zip(agent.plan_release()) {
             releaser.send(job);
         }
         agent.do_what_is_due();
-        reply_to_those_ready(&mut agent);
+        agent.read_events();
+        publish(&mut agent);
         if let Some(state) = agent.state_to_save(false) {
             store.save(state, false);
             crate::heap::trim();
         }
+    }
+}
+
+fn is_ready(agent: &Agent<LiveHost>, (asked, (ask, _)): &(BootTime, Question)) -> bool {
+    match ask {
+        Ask::New(request) => answers::is_ready(agent, request, *asked),
+        Ask::GoOn(_) => true,
     }
 }

@@ -154,7 +154,7 @@ impl FailedUnmounts {
             (!collector.is_excluded(&device.info))
                 .then(|| (Some(device.info.name.clone()), pending))
         };
-        let batch = ..self.pending.len().min(4 * BATCH);
+        let batch = ..self.pending.len().min(BATCH);
         let failures: Vec<_> = self.pending.drain(batch).filter_map(with_device).collect();
         let subjects = failures.iter().map(|(_, it)| it.subject()).collect();
         let snapshot = collector.snapshot(subjects, &reader.history, clock, Detail::Grouped);

@@ -1,7 +1,7 @@
 //! The faults of volumes and multipath maps, and storms. No event tells of a fault, so they are
 //! polled for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +28,18 @@ pub(super) struct Faults {
     known: BTreeMap<FaultLabels, Known>,
     /// Those that an earlier agent exported, until the first poll.
     earlier: BTreeSet<FaultLabels>,
+    poll: Option<Poll>,
     pub exported: Arc<[Fault]>,
+    /// How many more the last poll found.
+    pub omitted: usize,
+}
+
+/// One that is under way.
+struct Poll {
+    suspects: VecDeque<Subject>,
+    found: Vec<Fault>,
+    is_blind: bool,
+    cost: Duration,
 }
 
 struct Known {
@@ -91,32 +102,60 @@ impl Faults {
         new.map(|it| it.since + LASTS).min()
     }
 
-    pub fn poll(&mut self, reader: &mut EventReader<impl Host>, records: &mut Vec<Record>) {
-        let (clock, collector) = (reader.host.clock(), &mut reader.collector);
-        let (mut found, mut is_blind) = (self.storms.clone(), false);
-        // One that is reloaded again and again can be caught suspended twice.
-        let is_unsure = (self.known.iter())
-            .any(|(it, known)| it.kind == FaultKind::Suspended && !known.has_lasted);
-        for batch in collector.fault_suspects(&self.prefilter).chunks(BATCH) {
-            let mut snapshot = collector.snapshot_of_faults(batch.to_vec(), &reader.history, clock);
-            if is_unsure {
+    /// Does one batch of a poll. After the last, returns what they have cost.
+    pub fn poll(
+        &mut self,
+        reader: &mut EventReader<impl Host>,
+        records: &mut Vec<Record>,
+    ) -> Option<Duration> {
+        let (start, clock) = (reader.host.effort(), reader.host.clock());
+        let collector = &mut reader.collector;
+        let poll = self.poll.get_or_insert_with(|| Poll {
+            suspects: collector.fault_suspects(&self.prefilter).into(),
+            found: self.storms.clone(),
+            is_blind: false,
+            cost: Duration::ZERO,
+        });
+        let batch: Vec<_> = poll
+            .suspects
+            .drain(..poll.suspects.len().min(BATCH))
+            .collect();
+        if !batch.is_empty() {
+            let mut snapshot = collector.snapshot_of_faults(batch, &reader.history, clock);
+            // One that is reloaded again and again can be caught suspended twice.
+            let mut known = self.known.iter();
+            if known.any(|(it, known)| it.kind == FaultKind::Suspended && !known.has_lasted) {
                 collector.wait_out_reloads(&mut snapshot.census);
             }
-            is_blind |= snapshot.census.may_have_missed_trouble();
-            found.extend(batch.iter().flat_map(|&subject| of(&snapshot, subject)));
+            poll.is_blind |= snapshot.census.may_have_missed_trouble();
+            let subjects = snapshot.subjects.iter();
+            (poll.found).extend(subjects.flat_map(|&subject| of(&snapshot, subject)));
         }
+        poll.cost += reader.host.effort().saturating_sub(start);
+        let poll = self.poll.take_if(|it| it.suspects.is_empty())?;
+        self.take_in(poll.found, poll.is_blind, clock.boot, records);
+        Some(poll.cost)
+    }
 
+    fn take_in(
+        &mut self,
+        found: Vec<Fault>,
+        is_blind: bool,
+        now: BootTime,
+        records: &mut Vec<Record>,
+    ) {
+        self.omitted = found.len().saturating_sub(MAX_FAULTS);
         let mut before = std::mem::take(&mut self.known);
         for fault in found.into_iter().take(MAX_FAULTS) {
             let labels = fault.labels.clone();
             if self.known.contains_key(&labels) {
                 continue;
             }
-            let first = (clock.boot, self.earlier.remove(&labels));
+            let first = (now, self.earlier.remove(&labels));
             let (since, was_exported) = before
                 .remove(&labels)
                 .map_or(first, |it| (it.since, it.has_lasted));
-            let has_lasted = was_exported || clock.boot.since(since) >= LASTS;
+            let has_lasted = was_exported || now.since(since) >= LASTS;
             if has_lasted && !was_exported {
                 records.push(Record::Fault(fault.clone().into()));
             }

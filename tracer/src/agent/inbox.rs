@@ -7,9 +7,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::oneshot;
 
-use super::protocol::{Answer, Request};
+use super::answers::{Rest, Step};
+use super::protocol::Request;
+use crate::events::LiveHost;
 
-pub(super) type Question = (Request, oneshot::Sender<Answer>);
+pub(super) enum Ask {
+    New(Request),
+    GoOn(Rest<LiveHost>),
+}
+
+pub(super) type Question = (Ask, oneshot::Sender<Step<LiveHost>>);
 /// The process is about to exit, and waits until this is dropped.
 pub(super) type Stopping = oneshot::Sender<()>;
 
@@ -55,11 +62,11 @@ impl Inbox {
         self.post(|waiting| waiting.job_has_ended = true);
     }
 
-    pub fn ask(&self, request: Request) -> oneshot::Receiver<Answer> {
+    pub fn ask(&self, ask: Ask) -> oneshot::Receiver<Step<LiveHost>> {
         let (reply, answer) = oneshot::channel();
         self.post(|waiting| {
             waiting.questions.retain(|(_, reply)| !reply.is_closed());
-            waiting.questions.push((request, reply));
+            waiting.questions.push((ask, reply));
         });
         answer
     }

@@ -17,6 +17,7 @@ mod port;
 pub mod protocol;
 mod record;
 mod risks;
+mod round;
 mod saving;
 mod socket;
 mod state;

@@ -56,7 +56,7 @@ pub(super) const RECHECKS: Pace = Pace {
     busy: Pause {
         factor: 20,
         shortest: Duration::from_millis(250),
-        longest: Duration::from_secs(5),
+        longest: Duration::from_secs(20),
     },
     idle: Pause {
         factor: 5000,
@@ -162,6 +162,8 @@ pub(super) struct Schedule {
     ended: BootTime,
     /// Since when an event has been waiting for the next census.
     prompted: Option<BootTime>,
+    /// The same for the one that is under way.
+    serving: Option<BootTime>,
 }
 
 impl Schedule {
@@ -173,6 +175,7 @@ impl Schedule {
             paid: BootTime::default(),
             ended: BootTime::default(),
             prompted: None,
+            serving: None,
         }
     }
 
@@ -191,25 +194,27 @@ impl Schedule {
         self.by(self.earliest(now));
     }
 
-    /// Whether something that had happened by `time` still waits for its census.
-    pub fn is_behind(&self, time: BootTime) -> bool {
-        self.prompted.is_some_and(|since| since <= time)
+    /// Whether something that had happened by `time` still waits for a census that is under way, or
+    /// is due by `limit`.
+    pub fn is_behind(&self, time: BootTime, limit: BootTime) -> bool {
+        let next = self.prompted.filter(|_| self.due <= limit);
+        (next.into_iter().chain(self.serving)).any(|since| since <= time)
     }
 
-    /// A census is needed at `time`, whatever it costs.
+    /// A census is needed at `time`, or as soon after that as the earlier ones are paid for.
     pub fn by(&mut self, time: BootTime) {
-        self.due = self.due.min(time);
+        self.due = self.due.min(time + self.paid.since(time + SAVINGS));
     }
 
     /// Call this first, so that what happens during the census prompts another.
     pub fn begin(&mut self) {
         self.due = BootTime(u64::MAX);
-        self.prompted = None;
+        self.serving = self.prompted.take();
     }
 
     pub fn finish(&mut self, now: BootTime, cost: Duration) {
         let Pace { busy, idle, .. } = self.pace;
-        self.ended = now;
+        (self.ended, self.serving) = (now, None);
         self.paid = (self.paid.max(now) + cost.saturating_mul(busy.factor))
             .min(now + SAVINGS + busy.longest);
         let idle = cost
@@ -242,6 +247,21 @@ mod tests {
         let starts: Vec<_> = under_constant_activity().take(20).collect();
         assert_eq!(starts[1].since(starts[0]), COST + SCANS.busy.shortest);
         assert_eq!(starts[19].since(starts[18]), COST * 40);
+    }
+
+    #[test]
+    fn a_deadline_buys_no_census_outside_the_pacing() {
+        let mut schedule = Schedule::new(RECHECKS);
+        let starts = std::iter::repeat_with(|| {
+            let start = schedule.due();
+            schedule.begin();
+            schedule.finish(start + COST, COST);
+            schedule.by(start + COST);
+            start
+        });
+        let starts: Vec<_> = starts.take(20).collect();
+        assert_eq!(starts[1].since(starts[0]), COST);
+        assert_eq!(starts[19].since(starts[18]), COST * 20);
     }
 
     #[test]

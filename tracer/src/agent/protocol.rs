@@ -14,16 +14,17 @@ use serde::{Deserialize, Serialize};
 use tracer_model::census::NodeNamespace;
 use tracer_model::episode::Episode;
 use tracer_model::list::List;
+use tracer_model::report::Holder;
 use tracer_model::{
-    Check, Detail, DeviceKey, DeviceNumber, Gap, Others, Printable, Query, Report, Unknown,
+    Check, Detail, DeviceKey, DeviceNumber, Gap, Printable, Query, Report, Unknown,
 };
 
-use crate::collect::SettingsInForce;
+use crate::collect::{Extent, SettingsInForce};
 use crate::release::Act;
 use crate::{deadline, json, trust};
 
 pub const DEFAULT_SOCKET: &str = "/run/busymount/agent.sock";
-pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), " protocol 6\n");
+pub(super) const GREETING: &str = concat!("busymount ", env!("CARGO_PKG_VERSION"), " protocol 7\n");
 pub(super) const MAX_REQUEST: u64 = 1 << 20;
 const MAX_ANSWER: u64 = 256 << 20;
 /// The greeting waits for no census, so an agent that misses this is stopped or starved.
@@ -36,10 +37,7 @@ pub enum Request {
         target: Query,
         detail: Detail,
     },
-    Check {
-        at_risk: bool,
-        others: Others,
-    },
+    Check(Extent),
     List,
     Snapshot {
         targets: Vec<Query>,
@@ -62,6 +60,8 @@ pub enum Request {
 pub enum Answer {
     Report(Box<Report>),
     Check(Check),
+    /// Any number of these come before a check, with what was taken out of its reports.
+    Holders(Vec<Vec<Holder>>),
     List(List),
     /// The file follows the line.
     Snapshot {
@@ -99,16 +99,25 @@ impl Answer {
     }
 
     pub(super) fn read(mut from: impl BufRead) -> io::Result<Self> {
-        let mut line = Vec::new();
-        from.read_until(b'\n', &mut line)?;
-        let mut line = serde_json::Deserializer::from_slice(&line);
-        // A tall stack of devices makes a deep report, and the writer is root's own agent.
-        line.disable_recursion_limit();
-        let mut answer = Self::deserialize(&mut line)?;
-        if let Self::Snapshot { file } = &mut answer {
-            from.read_to_end(file)?;
+        let mut holders = Vec::new();
+        loop {
+            let mut line = Vec::new();
+            from.read_until(b'\n', &mut line)?;
+            let mut line = serde_json::Deserializer::from_slice(&line);
+            // A tall stack of devices makes a deep report, and the writer is root's own agent.
+            line.disable_recursion_limit();
+            let mut answer = Self::deserialize(&mut line)?;
+            match &mut answer {
+                Self::Holders(more) => {
+                    holders.append(more);
+                    continue;
+                }
+                Self::Check(check) => check.restore_holders(holders),
+                Self::Snapshot { file } => drop(from.read_to_end(file)?),
+                _ => {}
+            }
+            return Ok(answer);
         }
-        Ok(answer)
     }
 }
 

@@ -8,9 +8,6 @@ use tracer_model::{BootTime, Snapshot};
 
 use super::status::{FixLabels, HolderLabels};
 
-/// The most series for the workloads at risk.
-const MAX_WORKLOADS: usize = 256;
-
 /// By each namespace's serial.
 #[derive(Default)]
 pub(super) struct Risks {
@@ -78,7 +75,6 @@ impl Risks {
             .map(|(labels, count)| (labels.clone(), count))
             .collect();
         counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        counts.truncate(MAX_WORKLOADS);
         let confirmed = self.known.values().filter(|risk| risk.confirmed);
         (
             counts,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tracer_model::episode::EpisodeLog;
 use tracer_model::state::{FaultLabels, Leak, Live, State};
-use tracer_model::{BootTime, DeviceKey, Subject, Volume};
+use tracer_model::{BootTime, DeviceKey, ObjectId, Subject, Volume};
 
 use super::device_states::DeviceStates;
 use super::faults::Faults;
@@ -17,8 +17,10 @@ use crate::events::{EventReader, Host};
 
 pub(super) struct Saving {
     schedule: Schedule,
-    /// Whether an event has changed history since the last scan.
+    /// Whether an event has changed history since the last scan began.
     has_events: bool,
+    /// Whether the scan that is under way follows any.
+    follows_events: bool,
     findings: Findings,
 }
 
@@ -32,6 +34,8 @@ pub(super) struct Findings {
     faults: BTreeSet<FaultLabels>,
     risks: BTreeMap<u64, BootTime>,
     volumes: BTreeMap<DeviceKey, Volume>,
+    /// Those on no device.
+    other_volumes: BTreeMap<ObjectId, Volume>,
 }
 
 impl Findings {
@@ -54,6 +58,9 @@ impl Findings {
                 .chain(devices.risks.starts())
                 .collect(),
             volumes: reader.collector.volumes().clone(),
+            other_volumes: (reader.history.filesystems.iter())
+                .filter_map(|(&id, past)| Some((id, past.volume.clone()?)))
+                .collect(),
         }
     }
 }
@@ -87,6 +94,7 @@ impl Saving {
         Self {
             schedule: Schedule::new(SAVES),
             has_events: false,
+            follows_events: false,
             findings: Findings::default(),
         }
     }
@@ -104,8 +112,13 @@ impl Saving {
         self.has_events = true;
     }
 
+    /// An event that comes from now on may be too late for this scan.
+    pub fn begin_scan(&mut self) {
+        self.follows_events = std::mem::take(&mut self.has_events);
+    }
+
     pub fn after_census(&mut self, findings: Findings, is_scan: bool, now: BootTime) {
-        if is_scan && std::mem::take(&mut self.has_events) || findings != self.findings {
+        if is_scan && self.follows_events || findings != self.findings {
             self.findings = findings;
             self.prompt(now);
         }
@@ -138,5 +151,25 @@ impl Saving {
             episodes: episodes.clone(),
             live: live?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_that_comes_during_a_scan_has_the_next_one_saved() {
+        let (mut saving, now) = (Saving::new(), BootTime::default());
+        saving.begin_scan();
+        saving.note_events();
+        saving.after_census(Findings::default(), true, now);
+        saving.schedule.begin();
+        saving.schedule.finish(now, Duration::ZERO);
+
+        saving.begin_scan();
+        saving.after_census(Findings::default(), true, now);
+
+        assert!(saving.due() < now + Duration::from_mins(1));
     }
 }

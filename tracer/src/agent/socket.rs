@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::inbox::Inbox;
+use super::inbox::{Ask, Inbox};
 use super::protocol::{ANSWER_PATIENCE, Answer, GREETING, MAX_REQUEST};
 use super::status::SharedStatus;
 use super::{TAKEOVER, TAKEOVER_RETRY};
@@ -19,13 +19,15 @@ use crate::connections::{ACCEPT_PAUSE, Connections};
 use crate::trust;
 
 const MAX_CLIENTS: usize = 32;
+/// Of all its steps together.
+const LONGEST_ANSWER: Duration = Duration::from_mins(10);
 
 /// How often it looks whether the socket's file is still its own, or can be had now.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 /// Serves commands at `path` for ever, whenever that can be had.
 pub(super) async fn serve(path: &Path, inbox: &Arc<Inbox>, shared: &SharedStatus) -> ! {
-    let mut connections = Connections::new(MAX_CLIENTS, ANSWER_PATIENCE);
+    let mut connections = Connections::new(MAX_CLIENTS, LONGEST_ANSWER);
     let (started, mut has_warned) = (Instant::now(), false);
     loop {
         let socket = match Socket::bind(path).await {
@@ -133,15 +135,27 @@ async fn converse(mut client: UnixStream, inbox: Arc<Inbox>) -> io::Result<()> {
     }
     client.write_all(GREETING.as_bytes()).await?;
     let mut line = Vec::new();
-    BufReader::new((&mut client).take(MAX_REQUEST))
-        .read_until(b'\n', &mut line)
-        .await?;
-    let answer = match serde_json::from_slice(&line) {
-        Ok(request) => inbox.ask(request).await.map_err(io::Error::other)?,
-        Err(_) => Answer::BadRequest(tracer_model::printable(format!(
-            "a request is one line of JSON, of at most {MAX_REQUEST} bytes"
-        ))),
+    let mut request = BufReader::new((&mut client).take(MAX_REQUEST));
+    timeout(ANSWER_PATIENCE, request.read_until(b'\n', &mut line)).await??;
+    let Ok(mut ask) = serde_json::from_slice(&line).map(Ask::New) else {
+        let problem = format!("a request is one line of JSON, of at most {MAX_REQUEST} bytes");
+        let answer = Answer::BadRequest(tracer_model::printable(problem));
+        return client.write_all(&answer.into_bytes()).await;
     };
     drop(line);
-    client.write_all(&answer.into_bytes()).await
+    loop {
+        let step = timeout(ANSWER_PATIENCE, inbox.ask(ask))
+            .await?
+            .map_err(io::Error::other)?;
+        if let Some(answer) = step.says {
+            timeout(ANSWER_PATIENCE, client.write_all(&answer.into_bytes())).await??;
+        }
+        let Some((pause, rest)) = step.rest else {
+            return Ok(());
+        };
+        if !pause.is_zero() {
+            sleep(pause).await;
+        }
+        ask = Ask::GoOn(rest);
+    }
 }

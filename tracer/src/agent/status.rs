@@ -32,6 +32,7 @@ pub struct Status {
     pub devices: Arc<Devices>,
     pub filesystems: Arc<Filesystems>,
     pub faults: Arc<[Fault]>,
+    pub faults_omitted: usize,
     pub largest_namespace: u32,
     pub mount_limit: Option<u32>,
 }
@@ -140,11 +141,20 @@ pub struct Stuck {
     /// The stuck device above or below whose alert covers this one too.
     pub parent: Option<Printable>,
     pub volume: Option<Volume>,
-    pub holders: Vec<HolderSummary>,
-    pub fixes: BTreeSet<FixLabels>,
+    pub holders: Arc<[HolderSummary]>,
+    pub fixes: Arc<BTreeSet<FixLabels>>,
 }
 
 impl Stuck {
+    pub(super) fn share_with(&mut self, other: &Self) {
+        if self.holders == other.holders {
+            self.holders = other.holders.clone();
+        }
+        if self.fixes == other.fixes {
+            self.fixes = other.fixes.clone();
+        }
+    }
+
     pub fn state(&self) -> State {
         State::worst([(State::Leaked, self.leaked), (State::Blocked, self.blocked)])
     }

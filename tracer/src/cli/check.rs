@@ -9,6 +9,7 @@ use super::flags::{FromFile, NodeFlags, Socket, StateDirectory};
 use super::typed_settings::TypedSettings;
 use super::{note, print, settings_notes, source, terminal};
 use crate::agent::protocol::{Answer, Request};
+use crate::collect::Extent;
 use crate::json;
 
 /// A finding that has had no grace must at least last this long.
@@ -42,12 +43,15 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// Whether volumes at risk count, and what to do about all else.
-    fn extent(&self) -> (bool, Others) {
-        match (self.all, self.json) {
-            (true, _) => (true, Others::Shown),
-            (false, true) => (self.at_risk, Others::Ignored),
-            (false, false) => (self.at_risk, Others::Counted),
+    fn extent(&self) -> Extent {
+        Extent {
+            at_risk: self.all || self.at_risk,
+            others: match (self.all, self.json) {
+                (true, _) => Others::Shown,
+                (false, true) => Others::Ignored,
+                (false, false) => Others::Counted,
+            },
+            with_holders: self.full || self.json,
         }
     }
 }
@@ -55,8 +59,8 @@ impl Arguments {
 pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
     let mut check = match &arguments.file.from {
         Some(path) => {
-            let (snapshot, (at_risk, others)) = (source::read_file(path)?, arguments.extent());
-            Check::of_all(&snapshot, at_risk, others)
+            let (snapshot, extent) = (source::read_file(path)?, arguments.extent());
+            Check::of_all(&snapshot, extent.at_risk, extent.others)
         }
         None => of_node(arguments)?,
     };
@@ -96,12 +100,12 @@ fn as_text(check: &Check, arguments: &Arguments, typed: &TypedSettings) -> Strin
 }
 
 fn of_node(arguments: &Arguments) -> Result<Check> {
-    let ((at_risk, others), socket) = (arguments.extent(), &arguments.socket.socket);
+    let (extent, socket) = (arguments.extent(), &arguments.socket.socket);
     let mut alone = None;
     let mut look = || -> Result<Check> {
         let (problem, collector, history) = match &mut alone {
             Some(alone) => alone,
-            none => match source::ask_agent(socket, &Request::Check { at_risk, others }) {
+            none => match source::ask_agent(socket, &Request::Check(extent)) {
                 Ok(Answer::Check(check)) => return Ok(check),
                 Ok(other) => return Err(source::refusal(other)),
                 Err(problem) => {
@@ -111,7 +115,7 @@ fn of_node(arguments: &Arguments) -> Result<Check> {
                 }
             },
         };
-        Ok(collector.check(at_risk, others, &source::without_agent(problem, history)))
+        Ok(collector.check(extent, &source::without_agent(problem, history)))
     };
     let first = look()?;
     let check = if first.needs_second_look() {

@@ -6,6 +6,7 @@ use tracer_model::text;
 use super::flags::{NodeFlags, Socket, StateDirectory};
 use super::{fitted, print, source};
 use crate::agent::protocol::{Answer, Request};
+use crate::collect::Extent;
 use crate::json;
 
 #[derive(clap::Args)]
@@ -28,7 +29,9 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         Err(problem) => {
             let mut collector = arguments.node.collector()?;
             let history = source::saved_history(&arguments.state, &mut collector);
-            collector.list(&source::without_agent(&problem, &history))
+            let background = source::without_agent(&problem, &history);
+            let check = collector.check(Extent::OF_LIST, &background);
+            collector.list(&check, &background)
         }
     };
     print(if arguments.json {

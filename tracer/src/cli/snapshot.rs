@@ -44,8 +44,9 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         Err(problem) => {
             let mut collector = arguments.node.collector()?;
             let history = source::saved_history(&arguments.state, &mut collector);
-            let snapshot =
+            let mut snapshot =
                 collector.snapshot_of(&targets, &source::without_agent(&problem, &history))?;
+            collector.wait_out_reloads(&mut snapshot.census);
             let file = snapshot_file::write(&snapshot).map_err(|_| source::too_large())?;
             (snapshot, file)
         }

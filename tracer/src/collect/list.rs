@@ -3,14 +3,22 @@
 use std::collections::BTreeSet;
 
 use tracer_model::list::{List, Row};
-use tracer_model::{DeviceKind, Others, State, Volume, printable};
+use tracer_model::{Check, DeviceKind, Others, State, Volume, printable};
 
 use super::census::{DeviceSummary, OtherFilesystem};
-use super::{Background, Collector};
+use super::{Background, Collector, Extent};
+
+impl Extent {
+    pub const OF_LIST: Self = Self {
+        at_risk: true,
+        others: Others::Shown,
+        with_holders: false,
+    };
+}
 
 impl Collector {
-    pub fn list(&mut self, background: &Background) -> List {
-        let check = self.check(true, Others::Shown, background);
+    /// `check` is of [`Extent::OF_LIST`].
+    pub fn list(&mut self, check: &Check, background: &Background) -> List {
         let summary = self.full_node_summary();
         self.name_volumes(summary.devices.values());
         let devices = summary
@@ -23,7 +31,7 @@ impl Collector {
                 rows.extend(self.rows_of_filesystem(filesystem));
             }
         }
-        let mut list = List::new(rows, &check);
+        let mut list = List::new(rows, check);
         list.gaps.extend(summary.gaps);
         list
     }

@@ -127,15 +127,27 @@ impl Collector {
 
     fn find_as_spelled(&mut self, query: &Query, history: &History) -> Result<Subject, Unknown> {
         self.sysfs.refresh();
-        let mut found = self.listed(query);
-        if found.is_empty() || !found.iter().all(|info| self.sysfs.is_current(info)) {
-            self.sysfs.reload();
-            found = self.listed(query);
-        }
-        if let Some(info) = query.only(&found)? {
+        let found = self.listed(query);
+        if found.iter().all(|info| self.sysfs.is_current(info))
+            && let Some(info) = query.only(&found)?
+        {
             return Ok(Subject::Device(info.key));
         }
-        let at_path = Finder::new(&self.sources(), query).at_path(history);
+        let sources = self.sources();
+        let mut finder = Finder::new(&sources, query);
+        let at_path = finder.at_path(history);
+        if let Ok(Some(mount @ Subject::Mount { filesystem, .. })) = at_path
+            && query.is_path()
+        {
+            let devices = finder.devices_of(filesystem);
+            self.refresh_names(&devices);
+            return Ok(mount);
+        }
+        // It may be the new name of a map.
+        self.sysfs.reload();
+        if let Some(info) = query.only(&self.listed(query))? {
+            return Ok(Subject::Device(info.key));
+        }
         if let Ok(Some(subject)) = at_path
             && query.is_path()
         {

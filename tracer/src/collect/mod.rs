@@ -9,9 +9,11 @@
 //! | `suspects` | picks the devices and filesystems that may be in trouble |
 //! | `list` | the rows of `list` |
 //! | `resumption` | ties a state file to the kernel's objects, and back |
-//! | `questions` | answers `why`, `check` and `snapshot`, for the agent and for a lone command |
+//! | `reloads` | tells a suspended map from one that is being reloaded |
+//! | `questions`, `checking` | answer `why`, `snapshot` and `check`, for the agent and for a lone command |
 
 pub mod census;
+mod checking;
 pub mod confined;
 pub mod identity;
 mod list;
@@ -20,6 +22,7 @@ mod names;
 mod nearest;
 pub mod paths;
 mod questions;
+mod reloads;
 mod resumption;
 mod settings;
 mod suspects;
@@ -40,9 +43,11 @@ use tracer_model::{
 };
 
 use self::census::{NodeChoice, NodeSummary, Scope, Sources, Sysfs};
+pub use self::checking::{Checking, Extent, Found};
 pub use self::lookup::query;
 use self::names::Names;
-pub use self::questions::Background;
+pub use self::questions::{Background, report_on};
+pub use self::reloads::{RELOAD_LOOKS, RELOAD_PAUSE};
 pub use self::settings::SettingsInForce;
 pub use self::suspects::StagedVolume;
 use crate::kernel::{self, Kernel};
@@ -191,6 +196,20 @@ impl Collector {
             self.sysfs.refresh();
         } else {
             self.sysfs.reload();
+        }
+    }
+
+    /// Makes room in history, once that needs it.
+    pub fn forget_gone_mounts(&self, history: &mut History) {
+        if history.has_many_mounts() {
+            let known: Vec<_> = history
+                .mounts
+                .iter()
+                .map(|(&id, it)| (id, it.mount))
+                .collect();
+            for id in census::gone_mounts(&self.kernel, &known) {
+                history.mounts.remove(&id);
+            }
         }
     }
 

@@ -1,13 +1,11 @@
-//! `why`, `check` and `snapshot`. The agent and a lone command answer them with this same code.
+//! `why` and `snapshot`. The agent and a lone command answer them with this same code.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use tracer_model::census::{Census, Health};
 use tracer_model::history::{FailedUnmount, History};
 use tracer_model::{
-    Check, Clock, Detail, DeviceKey, DeviceNumber, Gap, Grace, Others, Query, Report, Snapshot,
-    Source, Subject, Unknown, diagnose, printable,
+    Clock, Detail, DeviceKey, DeviceNumber, Gap, Grace, Query, Report, Snapshot, Source, Subject,
+    Unknown, diagnose, printable,
 };
 
 use super::census::{Finder, NodeSummary, Scope, host_name};
@@ -15,9 +13,6 @@ use super::{BATCH, Collector, subjects};
 
 /// How often the node is summarised before a gap is accepted.
 const SUMMARIES: usize = 5;
-/// A map counts as suspended if it is so at each of these looks, which take a second.
-const RELOAD_LOOKS: usize = 100;
-const RELOAD_PAUSE: Duration = Duration::from_millis(10);
 
 /// What an answer rests on, besides the kernel. A question can change none of it.
 pub struct Background<'a> {
@@ -28,6 +23,13 @@ pub struct Background<'a> {
     pub gap: Option<Gap>,
 }
 
+/// From [`Collector::snapshot_for_why`].
+pub fn report_on(snapshot: &Snapshot, query: &Query, detail: Detail) -> Result<Report, Unknown> {
+    (snapshot.subjects.first())
+        .and_then(|&subject| diagnose(snapshot, subject, detail))
+        .ok_or_else(|| Unknown::missed(query, &snapshot.census.gaps))
+}
+
 impl Collector {
     pub fn why(
         &mut self,
@@ -35,72 +37,22 @@ impl Collector {
         detail: Detail,
         background: &Background,
     ) -> Result<Report, Unknown> {
-        let subject = self.find(query, background.history)?;
-        let mut snapshot = self.answer_in(Scope::Users, vec![subject], detail, background);
+        let mut snapshot = self.snapshot_for_why(query, detail, background)?;
         self.wait_out_reloads(&mut snapshot.census);
-        diagnose(&snapshot, subject, detail)
-            .ok_or_else(|| Unknown::missed(query, &snapshot.census.gaps))
+        report_on(&snapshot, query, detail)
     }
 
-    /// A map is suspended for a moment whenever its table is replaced. That is no fault.
-    pub fn wait_out_reloads(&self, census: &mut Census) {
-        let devices = census.devices.values_mut().map(|it| &mut it.health);
-        let mut all: Vec<_> = devices
-            .chain(census.filesystems.values_mut().map(|it| &mut it.health))
-            .collect();
-        for _ in 0..RELOAD_LOOKS {
-            all.retain_mut(|health| {
-                let Health::Suspended(info) = health else {
-                    return false;
-                };
-                let is_over = self
-                    .sysfs
-                    .attribute(info, "dm/suspended")
-                    .is_some_and(|it| it == "0");
-                if is_over {
-                    **health = Health::Usable;
-                }
-                !is_over
-            });
-            if all.is_empty() {
-                return;
-            }
-            self.kernel.wait(RELOAD_PAUSE);
-        }
+    pub fn snapshot_for_why(
+        &mut self,
+        query: &Query,
+        detail: Detail,
+        background: &Background,
+    ) -> Result<Snapshot, Unknown> {
+        let subject = self.find(query, background.history)?;
+        Ok(self.answer_in(Scope::Users, vec![subject], detail, background))
     }
 
-    pub fn check(&mut self, at_risk: bool, others: Others, background: &Background) -> Check {
-        let summary = self.settled_summary(others != Others::Ignored);
-        let mut gaps = summary.gaps.clone();
-        gaps.extend(background.gap);
-        let mut check = Check::new(at_risk, background.history.since.is_some(), gaps);
-        for batch in self
-            .suspects(&summary, at_risk, background.history)
-            .chunks(BATCH)
-        {
-            check.add(&self.answer_in(Scope::Users, subjects(batch), Detail::Grouped, background));
-        }
-        if others == Others::Ignored {
-            return check;
-        }
-        let mut rest = self.all_suspects(&summary, background.history, !at_risk);
-        rest.retain(|it| it.device().is_none_or(|key| !check.has(key)));
-        if others == Others::Counted {
-            rest.retain(|&it| summary.storms.iter().all(|storm| storm.top != it));
-            check.count_storms(summary.storms.len());
-        }
-        // With nothing to look at, it is still a check of everything.
-        check.add_others(&Snapshot::default(), others);
-        for batch in rest.chunks(BATCH) {
-            let mut snapshot =
-                self.answer_in(Scope::Users, batch.to_vec(), Detail::Grouped, background);
-            self.wait_out_reloads(&mut snapshot.census);
-            check.add_others(&snapshot, others);
-        }
-        check
-    }
-
-    /// Of these subjects, or with none, of all that may be in trouble.
+    /// Of these subjects, or with none, of all that may be in trouble. Reloads are not waited out.
     pub fn snapshot_of(
         &mut self,
         queries: &[Query],
@@ -112,8 +64,9 @@ impl Collector {
         let mut asked: BTreeMap<_, _> = asked.collect::<Result<_, _>>()?;
         let (all, gaps) = if queries.is_empty() {
             let summary = self.settled_summary(true);
-            let mut all = subjects(&self.suspects(&summary, true, background.history));
-            all.extend(self.all_suspects(&summary, background.history, false));
+            let mut all = subjects(&self.stuck_suspects(&summary, background.history));
+            all.extend(subjects(&self.doubtful(&self.staged(&summary))));
+            all.extend(self.further_suspects(&summary, background.history));
             all.sort_unstable();
             all.dedup();
             (all, summary.gaps)
@@ -127,7 +80,6 @@ impl Collector {
         let asked_as = devices.collect();
         asked.retain(|_, subject| subject.device().is_none());
         let mut snapshot = self.answer_in(Scope::Snapshot, all, Detail::All, background);
-        self.wait_out_reloads(&mut snapshot.census);
         snapshot.gaps.extend(gaps);
         let system = rustix::system::uname();
         let source = Source {
@@ -187,7 +139,7 @@ impl Collector {
             .collect()
     }
 
-    fn answer_in(
+    pub(super) fn answer_in(
         &mut self,
         scope: Scope,
         subjects: Vec<Subject>,
@@ -235,10 +187,11 @@ impl Collector {
         );
         snapshot.grace.clone_from(&background.grace);
         snapshot.gaps.extend(background.gap);
+        snapshot.gaps.extend(background.history.gap());
         self.name(snapshot, detail)
     }
 
-    fn settled_summary(&mut self, in_full: bool) -> NodeSummary {
+    pub(super) fn settled_summary(&mut self, in_full: bool) -> NodeSummary {
         let mut summary = self.summarise(in_full);
         for _ in 1..SUMMARIES {
             if !summary.gaps.is_empty() {
@@ -246,37 +199,5 @@ impl Collector {
             }
         }
         summary
-    }
-
-    /// All that may be in trouble, besides blocked and leaked devices. Those at risk are among them
-    /// only `with_risks`.
-    fn all_suspects(
-        &self,
-        summary: &NodeSummary,
-        history: &History,
-        with_risks: bool,
-    ) -> Vec<Subject> {
-        let at_risk = with_risks.then(|| self.doubtful(&self.staged(summary)));
-        let all = (subjects(&at_risk.unwrap_or_default()).into_iter())
-            .chain(history.repeated_unmounts().map(FailedUnmount::subject))
-            .chain(self.other_suspects(summary, history, true))
-            .chain(self.fault_suspects(&summary.faults))
-            .chain(summary.storms.iter().map(|it| it.top));
-        all.collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
-    /// The devices that may be blocked or leaked, or `at_risk`.
-    fn suspects(&self, summary: &NodeSummary, at_risk: bool, history: &History) -> Vec<DeviceKey> {
-        let refused = history.devices.iter().filter(|(_, past)| past.failures > 0);
-        let refused = refused.filter_map(|(&number, _)| self.sysfs.by_number(number));
-        let mut suspects: BTreeSet<_> = refused
-            .filter(|info| !self.is_excluded(info))
-            .map(|info| info.key)
-            .collect();
-        suspects.extend(self.orphans(summary));
-        if at_risk {
-            suspects.extend(self.doubtful(&self.staged(summary)));
-        }
-        suspects.into_iter().collect()
     }
 }

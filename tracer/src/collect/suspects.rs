@@ -1,7 +1,9 @@
 //! Which devices and filesystems in a summary of the node deserve a census.
 
+use std::collections::BTreeSet;
+
 use tracer_model::diagnosis::{is_persistent_path, is_risky_path};
-use tracer_model::history::History;
+use tracer_model::history::{FailedUnmount, History};
 use tracer_model::{DeviceInfo, DeviceKey, DeviceKind, Subject};
 
 use super::Collector;
@@ -35,6 +37,32 @@ impl Collector {
         keys.sort_unstable();
         keys.dedup();
         keys
+    }
+
+    /// Those, and the devices that may be blocked.
+    pub(super) fn stuck_suspects(
+        &self,
+        summary: &NodeSummary,
+        history: &History,
+    ) -> Vec<DeviceKey> {
+        let refused = history.devices.iter().filter(|(_, past)| past.failures > 0);
+        let refused = refused.filter_map(|(&number, _)| self.sysfs.by_number(number));
+        let refused = refused.filter(|info| !self.is_excluded(info));
+        let all = refused.map(|info| info.key).chain(self.orphans(summary));
+        all.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// All that may be in trouble, besides devices that are blocked, leaked or at risk.
+    pub(super) fn further_suspects(
+        &self,
+        summary: &NodeSummary,
+        history: &History,
+    ) -> BTreeSet<Subject> {
+        (history.repeated_unmounts().map(FailedUnmount::subject))
+            .chain(self.other_suspects(summary, history, true))
+            .chain(self.fault_suspects(&summary.faults))
+            .chain(summary.storms.iter().map(|it| it.top))
+            .collect()
     }
 
     /// The devices that may be at risk.

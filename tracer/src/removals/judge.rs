@@ -10,8 +10,8 @@ use tracer_model::{BootTime, Clock, Detail, DeviceKey, Gap, Snapshot, Subject};
 use super::images::NbdImages;
 use super::targets::{self, RemovalTarget};
 use super::{Removal, verdict};
-use crate::collect::Collector;
 use crate::collect::census::Scope;
+use crate::collect::{BATCH, Collector};
 
 /// A process that has only just opened a device gets this long to show that it is passing.
 const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(1);
@@ -20,6 +20,8 @@ const BENEFIT_IF_DEFERRED: Duration = Duration::from_secs(4);
 const JUST_OPENED: Duration = Duration::from_secs(5);
 /// How long a removal waits for a census that can see its devices.
 const BLIND_PATIENCE: Duration = Duration::from_secs(30);
+/// The most that are left for a later batch.
+const MAX_WAITING: usize = 4096;
 
 #[derive(Default)]
 pub struct Judge {
@@ -76,7 +78,7 @@ impl Judge {
         self.is_nbd_current &= Tool::named(actor.command()) != Tool::RbdNbd;
     }
 
-    /// Takes a census for the removals that have just finished, and those that have waited enough.
+    /// Takes a census for a batch of the removals that have just finished, or have waited enough.
     pub fn investigate(
         &mut self,
         finished: Vec<Removal>,
@@ -87,8 +89,11 @@ impl Judge {
             collector.sysfs.refresh();
             self.nbd.refresh(collector);
         }
+        self.waiting
+            .extend(finished.into_iter().map(|it| (now, it)));
+        let count = BATCH.max(self.waiting.len().saturating_sub(MAX_WAITING));
         let due = self.waiting.extract_if(.., |(due, _)| *due <= now);
-        let removals: Vec<_> = due.map(|(_, removal)| removal).chain(finished).collect();
+        let removals: Vec<_> = due.map(|(_, removal)| removal).take(count).collect();
         if removals.is_empty() {
             return None;
         }

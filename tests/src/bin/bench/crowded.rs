@@ -97,7 +97,7 @@ pub fn measure(fraction: usize) {
     let path = Fleet::mount_point(&others.names[0]);
     let user = Process::holding(format!("exec 3<{path}"));
     sleep(Duration::from_secs(30));
-    let fuser = time(1, &["fuser", "-m", &path]);
+    let fuser = time(3, &["fuser", "-m", &path]);
     row(&["`fuser -m PATH`", &ms(fuser)]);
     row(&["`why PATH`, agent running", &why(&path, user.pid(), fuser)]);
     drop(user);

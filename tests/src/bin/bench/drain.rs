@@ -45,8 +45,13 @@ pub fn measure(volumes: usize) {
 
     let metrics = agent.metrics();
     let holders = metrics.series("busymount_device_holder_info", &[]);
-    let [devices, workloads] = ["device", "holder_workload"]
-        .map(|label| BTreeSet::from_iter(holders.iter().map(|it| it.label(label))).len());
+    let [devices, workloads] = ["device", "holder_workload"].map(|label| {
+        holders
+            .iter()
+            .map(|it| it.label(label))
+            .collect::<BTreeSet<_>>()
+            .len()
+    });
     let series = metrics.samples().len();
     let named = format!("{series}, naming {devices} volumes and {workloads} workloads");
     row(&["series", &named]);

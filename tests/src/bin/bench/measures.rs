@@ -3,12 +3,13 @@
 use std::{
     collections::BTreeMap,
     fs,
+    io::Read,
     process::{Command, Stdio},
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use scenarios::{Agent, Pid, Process, eventually, sh};
+use scenarios::{Agent, Metrics, Pid, Process, eventually, sh};
 
 pub fn row(cells: &[&str]) {
     eprintln!("| {} |", cells.join(" | "));
@@ -53,8 +54,8 @@ pub fn time(runs: usize, command: &[&str]) -> Duration {
 /// The rows for the tools that an operator would try on a device.
 pub fn peers(name: &str) {
     let device = format!("/dev/mapper/{name}");
-    row(&["`fuser -m`", &ms(time(1, &["fuser", "-m", &device]))]);
-    row(&["`lsof`", &ms(time(1, &["lsof", &device]))]);
+    row(&["`fuser -m`", &ms(time(3, &["fuser", "-m", &device]))]);
+    row(&["`lsof`", &ms(time(3, &["lsof", &device]))]);
 }
 
 /// Once it is attached.
@@ -78,13 +79,21 @@ pub fn flush_to_metric<T>(agent: &Agent, name: &str, before: impl Fn() -> T) -> 
         let _meanwhile = before();
         // Odd pauses, so that some flushes meet the agent in the middle of something else.
         sleep(Duration::from_millis(137 * failures));
+        let mut log = agent.follow_log();
         sh(format!("! multipath -f {name}"));
         let start = Instant::now();
-        let counted = format!("{COUNTER}{{tool=\"multipath\"}} {}\n", earlier + failures);
-        while !agent.get("/metrics").1.contains(&counted) {
-            sleep(Duration::from_millis(5));
+        // Scraping in a loop would take the one processor from the agent. It logs once it has counted.
+        let mut logged = String::new();
+        while !logged.contains("flush_failed") {
+            sleep(Duration::from_millis(2));
+            log.read_to_string(&mut logged).unwrap();
         }
-        start.elapsed()
+        let (scraped, took) = (agent.get("/metrics").1, start.elapsed());
+        assert_eq!(
+            Metrics::parse(scraped).count(COUNTER, &[]),
+            earlier + failures
+        );
+        took
     });
     flushes.max().unwrap()
 }

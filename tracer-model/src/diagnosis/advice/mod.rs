@@ -13,6 +13,7 @@ mod steps;
 pub(super) use self::in_kernel::describe as describe_kernel_user;
 pub(super) use self::paths::{Unmount, on_directory, on_file, on_mount};
 pub(super) use self::processes::is_daemon;
+pub(super) use self::reasons::{for_good, why};
 use super::faults::Faults;
 use super::summarise;
 use crate::plan::{DiskFormat, writes_as_it_ends};
@@ -49,6 +50,8 @@ pub(super) struct Remedy<'a> {
     pub releasable: bool,
     /// Whether it is only inferred whose its mounts are.
     pub is_doubtful: bool,
+    /// Whether to say why each holder holds, and what prevents that.
+    pub explains: bool,
 }
 
 pub(super) fn of(report: &Report, remedy: &Remedy, faults: &Faults) -> Vec<Advice> {
@@ -63,7 +66,9 @@ pub(super) fn of(report: &Report, remedy: &Remedy, faults: &Faults) -> Vec<Advic
     if faults.is_sick && faults.come_first {
         advice.push(Advice::new(Topic::Why, NO_IO));
     }
-    advice.extend(for_each_holder(report, Topic::Why, reasons::why));
+    if remedy.explains {
+        advice.extend(for_each_holder(report, Topic::Why, why));
+    }
     let is_used = |it: &Holder| it.cause == Some(Cause::NodeMount) && !it.held_by.is_empty();
     // A volume that is only at risk is in use, and nothing is stuck yet.
     let is_stuck = report.state != State::AtRisk
@@ -79,7 +84,9 @@ pub(super) fn of(report: &Report, remedy: &Remedy, faults: &Faults) -> Vec<Advic
         let topic = if is_stuck { Topic::Later } else { Topic::Now };
         advice.push(Advice::new(topic, before_a_drain(&remedy.name)));
     }
-    advice.extend(fixes::of(report));
+    if remedy.explains {
+        advice.extend(fixes::of(report));
+    }
     advice
 }
 
@@ -121,10 +128,7 @@ fn for_each_holder(
 
 /// For one holder, such as a copy at risk.
 pub(super) fn on_risk(copy: &Holder) -> Vec<Advice> {
-    let sentences = [
-        (Topic::Why, reasons::why(copy)),
-        (Topic::ForGood, reasons::for_good(copy)),
-    ];
+    let sentences = [(Topic::Why, why(copy)), (Topic::ForGood, for_good(copy))];
     sentences
         .into_iter()
         .filter_map(|(topic, sentence)| Some(Advice::new(topic, sentence?)))

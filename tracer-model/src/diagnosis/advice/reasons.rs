@@ -24,7 +24,7 @@ fn may_be_trapped(mount: &Mount) -> bool {
                 .is_some_and(|path| volume_path(&path.to_bytes()).is_some()))
 }
 
-pub(super) fn why(holder: &Holder) -> Option<String> {
+pub fn why(holder: &Holder) -> Option<String> {
     let sentence = match (holder.cause?, &holder.kind) {
         (_, Kind::Mount(mount)) if is_harmless(mount) => return None,
         (
@@ -141,7 +141,7 @@ fn why_copy(cause: Cause, mount: &Mount, workload: Option<&Workload>) -> String 
     }
 }
 
-pub(super) fn for_good(holder: &Holder) -> Option<String> {
+pub fn for_good(holder: &Holder) -> Option<String> {
     let sentence = match (holder.cause?, &holder.kind) {
         (_, Kind::Mount(mount)) if is_harmless(mount) => return None,
         (Cause::PrivateCopy, Kind::Mount(mount)) => {

@@ -4,9 +4,8 @@ use std::cmp::Reverse;
 
 use super::{Entry, distinct, fitting, grouped, short_name};
 use crate::diagnosis::Culprit;
-use crate::report::{Holder, Kind};
 use crate::text::report::labelled;
-use crate::text::{counted, holders, some_of};
+use crate::text::{counted, some_of};
 use crate::{Cause, Report};
 
 const MAX_LINES: usize = 44;
@@ -16,22 +15,22 @@ const MAX_NAMES: usize = 3;
 const MAX_HOLDERS: usize = 10;
 const MIN_HOLDERS: usize = 3;
 
-type Blame<'a> = (&'a Report, &'a Culprit<'a>);
+/// A volume, one that holds it, and that holder in words.
+type Hold<'a> = (&'a Report, &'a Culprit, &'a str);
 
 /// A mount's own users have no cause in a report. This is theirs in an alert.
 pub(super) fn name(cause: Option<Cause>) -> &'static str {
     cause.unwrap_or(Cause::NodeMount).into_str()
 }
 
-/// Whether the report leaves out some of those that hold it. A namespace's members are one.
-pub(super) fn is_cut(holder: &Holder) -> bool {
-    holder.omitted > 0 && !matches!(holder.kind, Kind::Namespace(_))
-}
-
 pub(super) fn groups(entries: &[Entry]) -> Vec<Vec<String>> {
     let all = entries.iter().flat_map(|entry| {
-        let key = |it: &Culprit| (it.is_at_risk, it.holder.cause, it.fix.clone());
-        (entry.culprits.iter()).map(move |it| (key(it), (entry.report, it)))
+        entry.culprits.iter().map(|&(it, who)| {
+            (
+                (it.is_at_risk, it.holder.cause, &it.fix),
+                (entry.report, it, who),
+            )
+        })
     });
     let mut groups: Vec<_> = grouped(all).into_iter().map(|(_, all)| all).collect();
     // The largest of each cause comes first, so that many fixes for one cause hide no other cause.
@@ -51,7 +50,7 @@ pub(super) fn groups(entries: &[Entry]) -> Vec<Vec<String>> {
         .collect();
     paragraphs.truncate(fitting(&paragraphs, MAX_LINES));
     let rest = groups[paragraphs.len()..].concat();
-    let rest = distinct(rest.iter().map(|(_, it)| it.holder.to_string()));
+    let rest = distinct(rest.iter().map(|&(.., who)| who));
     if !rest.is_empty() {
         let count = counted(rest.len(), "more holder has", "more holders have");
         paragraphs.push(vec![format!(
@@ -63,8 +62,8 @@ pub(super) fn groups(entries: &[Entry]) -> Vec<Vec<String>> {
 }
 
 /// The volumes, each once.
-fn volumes<'a>(all: &[Blame<'a>]) -> Vec<&'a Report> {
-    let mut reports: Vec<_> = all.iter().map(|&(report, _)| report).collect();
+fn volumes<'a>(all: &[Hold<'a>]) -> Vec<&'a Report> {
+    let mut reports: Vec<_> = all.iter().map(|&(report, ..)| report).collect();
     reports.dedup_by(|a, b| std::ptr::eq(*a, *b));
     reports
 }
@@ -74,7 +73,7 @@ fn names(reports: &[&Report]) -> String {
 }
 
 /// `total` is how many volumes there are in all groups.
-fn group(all: &[Blame], listed: usize, total: usize) -> Vec<String> {
+fn group(all: &[Hold], listed: usize, total: usize) -> Vec<String> {
     let (first, reports) = (all[0].1, volumes(all));
     let which = if reports.len() == total && total > MAX_NAMES {
         format!("all {total} volumes")
@@ -87,25 +86,25 @@ fn group(all: &[Blame], listed: usize, total: usize) -> Vec<String> {
         Some(_) => format!("{cause} holds {which}"),
         None => format!("processes are using {which}"),
     };
-    let mut holders = grouped(all.iter().map(|&it| (it.1.holder.to_string(), it)));
+    let mut holders = grouped(all.iter().map(|&it| (it.2, it)));
     holders.sort_by_cached_key(|(_, all)| Reverse(volumes(all).len()));
     let more = Some(holders.len().saturating_sub(listed)).filter(|&more| more > 0);
     let more = more.map(|more| format!("and {}", counted(more, "more holder", "more holders")));
     let lines = holders.iter().take(listed).map(|(who, all)| {
         let own = volumes(all);
         let count = counted(own.len(), "volume", "volumes");
-        match (all[0].1.user, &own[..]) {
+        match (&all[0].1.user, &own[..]) {
             _ if first.is_at_risk => format!("{who} can block a drain, with copies of {count}"),
-            (Some(user), [_]) if reports.len() == 1 => holders::process(user, 0, None),
+            (Some(user), [_]) if reports.len() == 1 => user.clone(),
             (Some(user), [only]) => {
-                format!("{} ({})", holders::process(user, 0, None), short_name(only))
+                format!("{user} ({})", short_name(only))
             }
-            _ if reports.len() == own.len() => who.clone(),
+            _ if reports.len() == own.len() => (*who).to_owned(),
             (_, [only]) => format!("{who}: {}", short_name(only)),
             _ => format!("{who}: {count}"),
         }
     });
-    let is_alike = all.iter().all(|(_, it)| it.why == first.why);
+    let is_alike = all.iter().all(|(_, it, _)| it.why == first.why);
     let example = if is_alike {
         String::new()
     } else {

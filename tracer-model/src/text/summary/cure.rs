@@ -2,10 +2,9 @@
 
 use super::{Context, Entry, distinct, fitting, grouped, short_name};
 use crate::diagnosis::OTHER_NODE_WARNING;
-use crate::report::{Advice, Holder, Kind, Subject, Topic};
+use crate::report::{Advice, Subject, Topic};
 use crate::text::report::advice;
 use crate::text::{counted, some_of};
-use crate::volume::volume_path;
 use crate::{Report, State};
 
 const MAX_LINES: usize = 24;
@@ -15,13 +14,17 @@ const SHORT_TARGETS: usize = 200;
 
 pub(super) fn steps(entries: &[Entry], context: &Context) -> Vec<Vec<String>> {
     let reports = entries.iter().map(|entry| entry.report);
-    let stuck = reports.filter(|it| it.state != State::AtRisk || !it.faults.is_empty());
+    let is_stuck = |it: &Report| it.state != State::AtRisk || !it.faults.is_empty();
+    let stuck = reports.filter(|it| is_stuck(it));
     let (releasable, others): (Vec<_>, Vec<_>) = stuck.partition(|it| is_releasable(it));
     let is_all = !context.has_unreported
         && others
             .iter()
             .all(|it| it.state < State::Leaked || !is_device(it))
-        && releasable.iter().all(|it| is_taken_by_all(it));
+        && (entries
+            .iter()
+            .filter(|it| is_stuck(it.report) && is_releasable(it.report)))
+        .all(is_taken_by_all);
     let mut paragraphs = own_steps(&others);
     let is_alone = paragraphs.is_empty();
     let release = release(&releasable, is_all, is_alone, context);
@@ -66,13 +69,8 @@ fn is_device(report: &Report) -> bool {
 }
 
 /// `release --all` takes devices, and outside a volume's directory it may ask for a name.
-fn is_taken_by_all(report: &Report) -> bool {
-    let is_a_volumes = |holder: &Holder| match &holder.kind {
-        Kind::Mount(it) => (it.path.iter().chain(&it.other_paths))
-            .all(|path| volume_path(&path.to_bytes()).is_some()),
-        _ => true,
-    };
-    is_device(report) && report.all_holders().all(is_a_volumes)
+fn is_taken_by_all(entry: &Entry) -> bool {
+    is_device(entry.report) && !entry.blame.has_other_paths
 }
 
 fn targets(reports: &[&Report]) -> String {
@@ -148,7 +146,7 @@ fn release(reports: &[&Report], is_all: bool, is_alone: bool, context: &Context)
 fn before_a_drain(entries: &[Entry], topic: Topic, context: &Context) -> Vec<Advice> {
     let at_risk = entries
         .iter()
-        .filter(|entry| entry.culprits.iter().any(|it| it.is_at_risk));
+        .filter(|entry| entry.culprits.iter().any(|(it, _)| it.is_at_risk));
     let (sound, broken): (Vec<_>, Vec<_>) = at_risk
         .map(|it| it.report)
         .partition(|it| it.faults.is_empty());

@@ -8,7 +8,7 @@ mod volumes;
 
 use std::collections::BTreeSet;
 
-use crate::diagnosis::{Culprit, culprits};
+use crate::diagnosis::{Blame, Culprit, Culprits};
 use crate::report::Subject;
 use crate::{NamespaceInode, Printable, Report};
 
@@ -28,19 +28,29 @@ pub(super) struct Context<'a> {
 
 struct Entry<'a> {
     report: &'a Report,
-    culprits: Vec<Culprit<'a>>,
+    blame: &'a Blame,
+    /// Each with its holder in words.
+    culprits: Vec<(&'a Culprit, &'a str)>,
 }
 
 /// Its paragraphs. `reports` has the worst first.
-pub(super) fn summary(reports: &[&Report], context: &Context) -> Vec<String> {
+pub(super) fn summary(
+    reports: &[(&Report, &Blame)],
+    culprits: &Culprits,
+    context: &Context,
+) -> Vec<String> {
     let is_passing = |it: &Culprit| {
         let namespace = it.holder.mount_namespace;
         it.is_at_risk && namespace.is_some_and(|it| context.passing.contains(&it))
     };
-    let entries = reports.iter().map(|&report| {
-        let mut culprits = culprits(report);
-        culprits.retain(|it| !is_passing(it));
-        Entry { report, culprits }
+    let named = culprits.named();
+    let entries = reports.iter().map(|&(report, blame)| {
+        let lasting = blame.pick(&named).filter(|(it, _)| !is_passing(it));
+        Entry {
+            report,
+            blame,
+            culprits: lasting.map(|(it, name)| (*it, name.as_str())).collect(),
+        }
     });
     let entries: Vec<_> = entries.collect();
     let paragraphs = [

@@ -45,7 +45,10 @@ fn shown(reports: &[Report], context: &Context) -> String {
         shorten: true,
         colour: false,
     };
-    terminal.show(&summary(&Vec::from_iter(reports), context).join("\n"))
+    let mut culprits = Culprits::default();
+    let blames: Vec<_> = reports.iter().map(|it| culprits.blame(it)).collect();
+    let reports: Vec<_> = reports.iter().zip(&blames).collect();
+    terminal.show(&summary(&reports, &culprits, context).join("\n"))
 }
 
 fn commands(text: &str) -> Vec<&str> {

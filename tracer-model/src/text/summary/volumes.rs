@@ -56,9 +56,12 @@ fn state(report: &Report) -> &'static str {
 
 fn cause(entry: &Entry) -> String {
     let faults = entry.report.faults.iter().map(|it| it.kind.into_str());
-    let is_stuck = entry.culprits.iter().any(|it| !it.is_at_risk);
-    let culprits = entry.culprits.iter().filter(|it| it.is_at_risk != is_stuck);
-    let causes = culprits.map(|it| super::causes::name(it.holder.cause));
+    let is_stuck = entry.culprits.iter().any(|(it, _)| !it.is_at_risk);
+    let culprits = entry
+        .culprits
+        .iter()
+        .filter(|(it, _)| it.is_at_risk != is_stuck);
+    let causes = culprits.map(|(it, _)| super::causes::name(it.holder.cause));
     match &distinct(faults.chain(causes))[..] {
         [] => "-".to_owned(),
         [only] => (*only).to_owned(),
@@ -67,10 +70,9 @@ fn cause(entry: &Entry) -> String {
 }
 
 fn holders(entry: &Entry) -> String {
-    let is_cut = entry.report.omitted > 0 || entry.report.all_holders().any(super::causes::is_cut);
-    match distinct(entry.culprits.iter().map(|it| it.holder.to_string())).len() {
+    match distinct(entry.culprits.iter().map(|&(_, who)| who)).len() {
         0 => "-".to_owned(),
-        count if is_cut => format!("{count}+"),
+        count if entry.blame.is_cut => format!("{count}+"),
         count => count.to_string(),
     }
 }

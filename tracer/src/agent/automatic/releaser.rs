@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use tokio::sync::oneshot;
 
 use super::Job;
-use crate::agent::inbox::Inbox;
+use crate::agent::inbox::{Ask, Inbox};
 use crate::agent::protocol::Request;
 use crate::kernel::privileges;
 use crate::release::{self, Act, Attempt, Helper};
@@ -82,7 +82,9 @@ fn run(job: &Job, inbox: &Inbox, is_stopping: &AtomicBool) {
             ..act
         };
         // The worker answers once it has counted the act, and handed it to the log.
-        let _ = inbox.ask(Request::Released(act.into())).blocking_recv();
+        let _ = inbox
+            .ask(Ask::New(Request::Released(act.into())))
+            .blocking_recv();
         log::flush(Duration::from_secs(1));
     };
     let unmount_all = || {

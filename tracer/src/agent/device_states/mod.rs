@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use tracer_model::census::Device;
 use tracer_model::diagnosis::{Fix, assess, summarise};
 use tracer_model::episode::{Ending, EpisodeKey, EpisodeLog};
@@ -28,6 +29,8 @@ pub(super) struct DeviceStates {
     /// Whether each device of the node is held.
     held: BTreeMap<DeviceKey, bool>,
     troubled: BTreeMap<DeviceKey, Troubled>,
+    /// The troubled devices that an event may have freed, each with its time.
+    changed: BTreeMap<DeviceKey, BootTime>,
     pub risks: Risks,
     pub episodes: EpisodeLog,
     /// What is exported, until something changes.
@@ -51,6 +54,11 @@ struct Troubled {
 }
 
 impl Troubled {
+    /// Whether it is blocked or leaked, if only within the grace.
+    fn is_urgent(&self) -> bool {
+        self.stuck.is_some() || self.leak.is_some()
+    }
+
     fn has_leaked_for(&self, grace: Duration, now: BootTime) -> bool {
         self.leak
             .as_ref()
@@ -64,6 +72,7 @@ impl DeviceStates {
             grace,
             held: BTreeMap::new(),
             troubled: BTreeMap::new(),
+            changed: BTreeMap::new(),
             risks: Risks::default(),
             episodes: EpisodeLog::default(),
             exported: None,
@@ -91,8 +100,8 @@ impl DeviceStates {
                 failures,
                 parent: None,
                 volume: episode.volume.clone(),
-                holders: episode.holders.clone(),
-                fixes: BTreeSet::new(),
+                holders: episode.holders.clone().into(),
+                fixes: Arc::default(),
             });
         }
         self.risks.earlier.clone_from(&live.risks);
@@ -144,7 +153,13 @@ impl DeviceStates {
         for (&key, troubled) in &mut self.troubled {
             // The next filesystem often gets the same address.
             let ended = (troubled.filesystems).extract_if(.., |own| *own == (filesystem, device));
-            if ended.count() > 0 && troubled.stuck.is_some() {
+            if ended.count() == 0 {
+                continue;
+            }
+            if troubled.is_urgent() {
+                self.changed.entry(key).or_insert(event.time);
+            }
+            if troubled.stuck.is_some() {
                 let actor = reader.actor(event);
                 self.episodes.note_release(
                     EpisodeKey::Device(key),
@@ -153,6 +168,30 @@ impl DeviceStates {
                 );
             }
         }
+    }
+
+    /// A device has gone, which may be a troubled one or have been on top of one.
+    pub fn note_gone(&mut self, number: DeviceNumber, now: BootTime) {
+        for (&key, troubled) in self.troubled.iter().filter(|(_, it)| it.is_urgent()) {
+            if troubled
+                .above
+                .iter()
+                .chain([&key])
+                .any(|it| it.number == number)
+            {
+                self.changed.entry(key).or_insert(now);
+            }
+        }
+    }
+
+    pub fn changed_since(&self) -> Option<BootTime> {
+        self.changed.values().copied().min()
+    }
+
+    /// Some of the devices that an event may have freed.
+    pub fn take_changed(&mut self, limit: usize) -> Vec<DeviceKey> {
+        let all = std::iter::from_fn(|| self.changed.pop_first());
+        all.take(limit).map(|(key, _)| key).collect()
     }
 
     /// Reads the events that came during a census, before that ends an episode: it may have seen a
@@ -192,13 +231,13 @@ impl DeviceStates {
             .is_some_and(|troubled| troubled.leak.is_some())
     }
 
-    /// The devices that are blocked or leaked, if only within the grace.
     pub fn urgent(&self) -> Vec<DeviceKey> {
-        self.troubled
-            .keys()
-            .copied()
-            .filter(|&key| self.is_stuck(key) || self.is_leaked(key))
-            .collect()
+        let urgent = self.troubled.iter().filter(|(_, it)| it.is_urgent());
+        urgent.map(|(&key, _)| key).collect()
+    }
+
+    pub fn has_urgent(&self) -> bool {
+        self.troubled.values().any(Troubled::is_urgent)
     }
 
     /// The devices that are at risk, with the namespaces that have been so for the whole grace.
@@ -218,10 +257,9 @@ impl DeviceStates {
 
     /// Whether a process that is exported as a holder has exited.
     pub fn has_lost_a_holder(&self, host: &impl Host) -> bool {
-        self.troubled
-            .values()
-            .flat_map(|troubled| &troubled.processes)
-            .any(|&pid| !host.is_alive(pid))
+        let all = self.troubled.values().flat_map(|it| &it.processes);
+        // In a drain, the same few hold every device.
+        (all.collect::<FxHashSet<_>>().into_iter()).any(|&pid| !host.is_alive(pid))
     }
 
     /// When the next leak's grace runs out, or a failed removal becomes too old to block.
@@ -300,13 +338,22 @@ impl DeviceStates {
                 clock,
             ));
             let episode = self.episodes.get(EpisodeKey::Device(key));
-            let stuck = Stuck {
+            let mut stuck = Stuck {
                 blocked: assessment.blocked,
                 leaked,
                 since: episode.map_or(report.time, |episode| episode.started),
                 at_least: episode.is_some_and(|episode| episode.at_least),
                 ..describe(&device.info, report)
             };
+            // What is the same as before, or as for the device before, is kept and compared once.
+            let before = self.troubled.range(..key).next_back().map(|(_, it)| it);
+            for other in before
+                .into_iter()
+                .chain([&troubled])
+                .flat_map(|it| &it.stuck)
+            {
+                stuck.share_with(other);
+            }
             troubled.above = above(report);
             let pids = stuck.holders.iter().filter_map(|holder| holder.pid);
             troubled
@@ -348,8 +395,8 @@ fn describe(info: &Arc<DeviceInfo>, report: &Report) -> Stuck {
         info: info.clone(),
         failures: report.failures,
         volume: report.volume.clone(),
-        holders,
-        fixes: Fix::all_in(report).map(Into::into).collect(),
+        holders: holders.into(),
+        fixes: Arc::new(Fix::all_in(report).map(Into::into).collect()),
         ..Stuck::default()
     }
 }

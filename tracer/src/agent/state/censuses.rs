@@ -1,16 +1,17 @@
 //! The state machine's own censuses: scans of the node, rechecks of what is stuck, and polls for faults.
 
 use super::Agent;
-use crate::agent::node_scan::{NodeScan, examine};
+use crate::agent::node_scan::NodeScan;
 use crate::agent::pacing::{Backoff, POLLS, SCANS};
 use crate::agent::record::Record;
+use crate::agent::round::{Round, examine};
 use crate::agent::saving::Findings;
 use crate::agent::status::LastCensus;
 use crate::collect::BATCH;
 use crate::events::Host;
 
 impl<H: Host> Agent<H> {
-    pub(super) fn recheck(&mut self) {
+    pub(super) fn begin_recheck(&mut self) {
         let start = self.reader.host.effort();
         self.rechecks.begin();
         let (collector, mut devices) = (&mut self.reader.collector, self.devices.urgent());
@@ -25,42 +26,61 @@ impl<H: Host> Agent<H> {
         );
         devices.sort_unstable();
         devices.dedup();
-        let mut lacks_names = false;
-        if !devices.is_empty() {
-            lacks_names = examine(
-                &devices,
-                &mut self.reader,
-                &mut self.devices,
-                &mut self.records,
-            )
-            .lacks_names;
+        let filesystems = self.filesystems.urgent(&self.reader.history);
+        self.recheck = Some(Round {
+            suspects: devices,
+            filesystems: filesystems.into_iter().collect(),
+            cost: self.reader.host.effort().saturating_sub(start),
+            ..Round::default()
+        });
+        self.continue_recheck();
+    }
+
+    /// Does one batch of the round, and returns it if that was its last.
+    fn go_on(&mut self, round: fn(&mut Self) -> &mut Option<Round>) -> Option<Round> {
+        let mut under_way = round(self).take()?;
+        let (reader, records) = (&mut self.reader, &mut self.records);
+        if under_way.go_on(reader, &mut self.devices, &mut self.filesystems, records) {
+            return Some(under_way);
         }
-        let filesystems: Vec<_> = self
-            .filesystems
-            .urgent(&self.reader.history)
-            .into_iter()
-            .collect();
-        for batch in filesystems.chunks(BATCH) {
-            let episodes = &mut self.devices.episodes;
-            lacks_names |= self
-                .filesystems
-                .examine(batch, &mut self.reader, episodes, &mut self.records)
-                .lacks_names();
+        *round(self) = Some(under_way);
+        None
+    }
+
+    pub(super) fn continue_recheck(&mut self) {
+        if let Some(round) = self.go_on(|it| &mut it.recheck) {
+            self.rechecks.finish(self.reader.host.now(), round.cost);
+            self.after_recheck(round.lacks_names);
         }
-        let host = &self.reader.host;
-        self.rechecks
-            .finish(host.now(), host.effort().saturating_sub(start));
+    }
+
+    /// Of the stuck devices that an event has told of, and no others.
+    pub(super) fn examine_changed(&mut self) {
+        let devices = self.devices.take_changed(BATCH);
+        self.reader.collector.refresh_names(&devices);
+        let seen = examine(
+            &devices,
+            &mut self.reader,
+            &mut self.devices,
+            &mut self.records,
+        );
+        self.after_recheck(seen.lacks_names);
+    }
+
+    fn after_recheck(&mut self, lacks_names: bool) {
         self.note_findings(false);
         self.retry_names(lacks_names);
         self.await_graces();
     }
 
-    pub(super) fn poll_faults(&mut self) {
-        let start = self.reader.host.effort();
+    /// Does one batch of a poll. Returns whether that was the last.
+    pub(super) fn poll_faults(&mut self) -> bool {
+        let Some(cost) = self.faults.poll(&mut self.reader, &mut self.records) else {
+            return false;
+        };
+        let now = self.reader.host.now();
         self.polls.begin();
-        self.faults.poll(&mut self.reader, &mut self.records);
-        let (host, now) = (&self.reader.host, self.reader.host.now());
-        self.polls.finish(now, host.effort().saturating_sub(start));
+        self.polls.finish(now, cost);
         if let Some(time) = self.faults.next_change() {
             self.polls.by(time.max(now + POLLS.debounce));
         }
@@ -72,6 +92,7 @@ impl<H: Host> Agent<H> {
             self.rechecks.prompt(now);
         }
         self.note_findings(false);
+        true
     }
 
     pub(super) fn findings(&mut self) -> Findings {
@@ -91,6 +112,7 @@ impl<H: Host> Agent<H> {
 
     pub(super) fn begin_scan(&mut self) {
         self.scans.begin();
+        self.saving.begin_scan();
         let scan = NodeScan::begin(
             &mut self.reader,
             &mut self.devices,
@@ -116,33 +138,25 @@ impl<H: Host> Agent<H> {
             self.scans.prompt(host.now());
         }
         host.report_crowds_from(self.storms.threshold().unwrap_or(0));
-        self.scan = Some(scan);
+        self.scan = Some(scan.round);
     }
 
     pub(super) fn continue_scan(&mut self) {
-        let is_done = |scan: &mut NodeScan| {
-            !scan.go_on(
-                &mut self.reader,
-                &mut self.devices,
-                &mut self.filesystems,
-                &mut self.records,
-            )
-        };
-        let Some(scan) = self.scan.take_if(is_done) else {
+        let Some(scan) = self.go_on(|it| &mut it.scan) else {
             return;
         };
         let clock = self.reader.host.clock();
         self.status.census = Some(LastCensus {
             time: clock.at(clock.boot),
             took: scan.cost,
-            complete: scan.complete,
+            complete: !scan.has_gaps,
         });
         self.scans.finish(clock.boot, scan.cost);
-        if scan.complete {
+        if scan.has_gaps {
+            self.scans.prompt(clock.boot);
+        } else {
             self.devices.risks.earlier.clear();
             self.filesystems.risks.earlier.clear();
-        } else {
-            self.scans.prompt(clock.boot);
         }
         let lacks_names = scan.lacks_names || self.reader.collector.has_unread_volumes();
         if !lacks_names {
@@ -150,9 +164,7 @@ impl<H: Host> Agent<H> {
         }
         self.retry_names(lacks_names);
         // An alert must not find an agent up that has yet to look for the faults.
-        if !self.status.up {
-            self.poll_faults();
-        }
+        while !self.status.up && !self.poll_faults() {}
         self.note_findings(true);
         self.await_graces();
         if !std::mem::replace(&mut self.status.up, true) {

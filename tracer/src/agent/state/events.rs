@@ -8,7 +8,6 @@ use tracer_model::history::Loss;
 use tracer_model::{BootTime, Detail, Subject, diagnose};
 
 use super::Agent;
-use crate::agent::pacing::RECHECKS;
 use crate::agent::record::Record;
 use crate::collect::BATCH;
 use crate::events::Host;
@@ -28,7 +27,6 @@ impl<H: Host> Agent<H> {
         }
         let mut has_changed = false;
         for event in &events {
-            self.devices.note_release(event, &mut self.reader);
             has_changed |= self.note(event, now);
         }
         if has_changed {
@@ -46,14 +44,6 @@ impl<H: Host> Agent<H> {
         }
         let verdicts = self.reader.verdicts();
         self.count(&verdicts);
-        if self.failed_unmounts.due().is_some_and(|due| due <= now)
-            && self
-                .failed_unmounts
-                .explain(&mut self.reader, &mut self.records)
-        {
-            self.rechecks.prompt(now);
-            self.saving.prompt(now);
-        }
     }
 
     /// Ends its episode at once, since the next filesystem often gets its address and its number.
@@ -155,14 +145,11 @@ impl<H: Host> Agent<H> {
             EventKind::NamespaceCopied(copy) => {
                 self.status.counts.namespaces += u64::from(copy.result == 0);
             }
-            // The last sign of a stuck device's holder comes just before the device is closed.
-            EventKind::Released { .. } | EventKind::DeviceGone(_) => {
-                if let EventKind::Released { filesystem, .. } = event.kind {
-                    self.note_end(filesystem, event);
-                }
-                self.rechecks.prompt(now);
-                self.rechecks.by(now + RECHECKS.debounce);
+            EventKind::Released { filesystem, .. } => {
+                self.devices.note_release(event, &mut self.reader);
+                self.note_end(filesystem, event);
             }
+            EventKind::DeviceGone(number) => self.devices.note_gone(number, now),
             EventKind::NamespaceEnded => self.rechecks.prompt(now),
             EventKind::Closed { .. } => {
                 self.rechecks.prompt(now);

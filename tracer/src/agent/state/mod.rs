@@ -19,9 +19,9 @@ use super::device_states::DeviceStates;
 use super::failed_unmounts::FailedUnmounts;
 use super::faults::Faults;
 use super::filesystem_states::FilesystemStates;
-use super::node_scan::NodeScan;
 use super::pacing::{Backoff, POLLING_SCANS, POLLS, RECHECKS, SCANS, Schedule, Throttle};
 use super::record::Record;
+use super::round::Round;
 use super::saving::{self, Saving};
 use super::status::Status;
 use super::storms::Storms;
@@ -45,8 +45,9 @@ pub(super) struct Agent<H> {
     /// For the names that could not be read.
     name_retries: Backoff,
     scans: Schedule,
-    scan: Option<NodeScan>,
+    scan: Option<Round>,
     rechecks: Schedule,
+    recheck: Option<Round>,
     /// Until its first mount has been seen.
     newest_filesystem: Option<Address>,
     /// Devices whose filesystem was first mounted off the node. They do not wait for a scan.
@@ -81,6 +82,7 @@ impl<H: Host> Agent<H> {
             scans: Schedule::new(if polls { POLLING_SCANS } else { SCANS }),
             scan: None,
             rechecks: Schedule::new(RECHECKS),
+            recheck: None,
             newest_filesystem: None,
             maybe_trapped: Vec::new(),
             failed_unmounts: FailedUnmounts::default(),
@@ -98,13 +100,14 @@ impl<H: Host> Agent<H> {
     /// When it has something to do without a further event.
     pub fn next_due(&self) -> BootTime {
         let times = [
-            Some(if self.scan.is_some() {
+            Some(if self.scan.is_some() || self.recheck.is_some() {
                 BootTime::default()
             } else {
                 self.scans.due()
             }),
             self.has_rechecks().then(|| self.rechecks.due()),
             self.failed_unmounts.due(),
+            self.changed_due(),
             self.status.up.then(|| self.polls.due()),
             self.status.up.then(|| self.saving.due()),
             self.is_gathering().then_some(self.gathering_until),
@@ -128,9 +131,16 @@ impl<H: Host> Agent<H> {
     }
 
     /// Whether a failed unmount, or a sign that a stuck device may be free, had come by `time` and
-    /// is not yet dealt with.
-    pub fn is_behind(&self, time: BootTime) -> bool {
-        self.failed_unmounts.is_behind(time) || self.has_rechecks() && self.rechecks.is_behind(time)
+    /// is not yet dealt with. A recheck that the pacing puts off past `limit` does not count.
+    pub fn is_behind(&self, time: BootTime, limit: BootTime) -> bool {
+        self.failed_unmounts.is_behind(time)
+            || self.devices.changed_since().is_some_and(|it| it <= time)
+            || self.has_rechecks() && self.rechecks.is_behind(time, limit)
+    }
+
+    /// The last sign of a stuck device's holder comes just before the device is closed.
+    fn changed_due(&self) -> Option<BootTime> {
+        Some(self.devices.changed_since()? + RECHECKS.debounce)
     }
 
     /// Takes at most one census that is due.
@@ -144,7 +154,7 @@ impl<H: Host> Agent<H> {
                 || self.filesystems.has_lost_a_holder(host)
                 || !sees_releases
             {
-                self.rechecks.by(now);
+                self.rechecks.prompt(now);
             }
             let clock = host.clock();
             // The times that are exported are by the wall clock as it was.
@@ -153,8 +163,21 @@ impl<H: Host> Agent<H> {
             }
             self.count_skipped(now);
         }
-        if self.rechecks.due() <= now && self.has_rechecks() {
-            self.recheck();
+        let is_due = |time: Option<BootTime>| time.is_some_and(|it| it <= now);
+        if is_due(self.failed_unmounts.due()) {
+            if self
+                .failed_unmounts
+                .explain(&mut self.reader, &mut self.records)
+            {
+                self.rechecks.prompt(now);
+                self.saving.prompt(now);
+            }
+        } else if is_due(self.changed_due()) {
+            self.examine_changed();
+        } else if self.recheck.is_some() {
+            self.continue_recheck();
+        } else if self.rechecks.due() <= now && self.has_rechecks() {
+            self.begin_recheck();
         } else if self.status.up && self.polls.due() <= now {
             self.poll_faults();
         } else if self.scan.is_some() {
@@ -179,6 +202,7 @@ impl<H: Host> Agent<H> {
         self.status.devices = self.devices.exported();
         self.status.filesystems = self.filesystems.exported();
         self.status.faults = self.faults.exported.clone();
+        self.status.faults_omitted = self.faults.omitted;
         self.status.largest_namespace = self.storms.largest;
         self.status.mount_limit = self.storms.limit;
         (std::mem::take(&mut self.records), &self.status)
@@ -234,7 +258,7 @@ impl<H: Host> Agent<H> {
 
     fn has_rechecks(&self) -> bool {
         !self.maybe_trapped.is_empty()
-            || !self.devices.urgent().is_empty()
+            || self.devices.has_urgent()
             || !self.filesystems.urgent(&self.reader.history).is_empty()
     }
 }

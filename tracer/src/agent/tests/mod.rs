@@ -2,6 +2,7 @@
 
 mod automatic;
 mod gaps;
+mod load;
 mod names;
 mod races;
 mod restarts;
@@ -152,10 +153,7 @@ fn questions_change_nothing_that_is_exported() {
             }
             let requests = [
                 why(),
-                Request::Check {
-                    at_risk: true,
-                    others: tracer_model::Others::Shown,
-                },
+                Request::Check(crate::collect::Extent::OF_LIST),
                 Request::List,
                 Request::Snapshot {
                     targets: Vec::new(),

@@ -7,12 +7,13 @@ use tracer_model::state::file::{self, Body, Stamp};
 use tracer_model::{Check, Detail, Query, Report, Snapshot, State, snapshot_file, state};
 
 use super::world::{Step, World};
-use crate::agent::answers::answer;
+use crate::agent::answers::{self, answer};
 use crate::agent::automatic::Job;
 use crate::agent::protocol::{Answer, Request};
 use crate::agent::record::Record;
 use crate::agent::state::Agent;
 use crate::agent::status::Status;
+use crate::collect::Extent;
 use crate::collect::census::fake::FakeNode;
 use crate::events::fake::FakeHost;
 use crate::events::{EventReader, Host};
@@ -134,7 +135,20 @@ impl Running {
 
     /// The answer, as the command would read it.
     pub fn ask(&mut self, request: Request) -> Answer {
-        Answer::read(&answer(&mut self.agent, request).into_bytes()[..]).unwrap()
+        let step = answer(&mut self.agent, request);
+        self.finish(step)
+    }
+
+    /// Takes this step's words, and all further steps.
+    pub fn finish(&mut self, mut step: answers::Step<FakeHost>) -> Answer {
+        let mut said = Vec::new();
+        loop {
+            said.extend(step.says.into_iter().flat_map(Answer::into_bytes));
+            let Some((_, rest)) = step.rest else {
+                return Answer::read(&said[..]).unwrap();
+            };
+            step = rest(&mut self.agent);
+        }
     }
 
     pub fn report(&mut self) -> Report {
@@ -161,10 +175,11 @@ impl Running {
     }
 
     pub fn check(&mut self, at_risk: bool) -> Check {
-        match self.ask(Request::Check {
+        match self.ask(Request::Check(Extent {
             at_risk,
             others: tracer_model::Others::Counted,
-        }) {
+            with_holders: true,
+        })) {
             Answer::Check(check) => check,
             other => panic!("{other:?}"),
         }

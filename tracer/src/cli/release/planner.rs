@@ -125,11 +125,12 @@ impl<'a> Planner<'a> {
         let (arguments, collector) = (self.arguments, &mut self.collector);
         let socket = &arguments.socket.socket;
         let targets = if arguments.targets.is_empty() {
-            let request = Request::Check {
+            let extent = collect::Extent {
                 at_risk: true,
                 others: Others::Ignored,
+                with_holders: false,
             };
-            let check = match source::ask_agent(socket, &request) {
+            let check = match source::ask_agent(socket, &Request::Check(extent)) {
                 Ok(Answer::Check(check)) => {
                     let own = NodeSettings {
                         exclude: None,
@@ -141,11 +142,7 @@ impl<'a> Planner<'a> {
                 Ok(other) => return Err(source::refusal(other)),
                 Err(problem) => {
                     let history = source::saved_history(&arguments.state, collector);
-                    collector.check(
-                        true,
-                        Others::Ignored,
-                        &source::without_agent(&problem, &history),
-                    )
+                    collector.check(extent, &source::without_agent(&problem, &history))
                 }
             };
             settings_notes::of_own_search(collector);

@@ -84,7 +84,16 @@ impl Sightings {
             .map(has_moved)
             .fold(self.churning, |any, moved| any || moved);
         for (&target, references) in &mut census.references {
-            references.retain(|found| seen_again(reference_key(target, found)));
+            references.retain(|found| {
+                // Which of a process's many references are kept can change from pass to pass.
+                let has_many = match &found.referrer {
+                    Referrer::Task(task, _) if found.more > 0 => {
+                        seen_again(key((target, task.pid)))
+                    }
+                    _ => false,
+                };
+                seen_again(reference_key(target, found)) || has_many
+            });
         }
         for left in census.left_below.values_mut() {
             left.retain(|&mount| seen_again(key((mount, "left"))));

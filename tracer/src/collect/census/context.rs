@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use tracer_model::census::{Attachment, Census, Task};
 use tracer_model::{DeviceNumber, Gap, Pid};
 
@@ -32,7 +33,11 @@ pub(super) struct Context<'a> {
     /// Open devices that sysfs did not list. Most are only newer than the listing.
     pub unlisted: Vec<DeviceNumber>,
     pub scope: Scope,
+    /// The first pass is only compared with the next, so it leaves out what is not compared.
+    pub is_first_pass: bool,
     pub init_namespace: Address,
+    /// Mounts that are listed among their parents' children and have not been read, by directory.
+    pub unread_siblings: FxHashMap<Address, Vec<Address>>,
     /// Read only if needed.
     binds: Option<Vec<(Address, Address)>>,
     per_cpu_offsets: OnceCell<Option<Vec<u64>>>,
@@ -70,7 +75,9 @@ impl<'a> Context<'a> {
             superblocks,
             bdevs,
             scope,
+            is_first_pass: false,
             init_namespace,
+            unread_siblings: FxHashMap::default(),
             binds: None,
             per_cpu_offsets: OnceCell::new(),
         };
@@ -102,17 +109,22 @@ impl<'a> Context<'a> {
         namespaces::load(self.kernel, namespaces, places);
     }
 
-    /// How many users each of these mounts has by the kernel's own count.
-    pub fn count_users(&mut self, mounts: &[Address]) -> Option<Vec<u32>> {
-        let (kernel, table) = (self.kernel, &mut self.census.mounts);
+    /// What each processor adds to a per-CPU pointer.
+    pub fn per_cpu_offsets(&self) -> Option<&[u64]> {
         let offsets = self.per_cpu_offsets.get_or_init(|| {
             let threads = self
                 .tasks
                 .iter()
                 .filter(|task| task.command.starts_with("ksoftirqd/"));
-            kernel.per_cpu_offsets(&threads.map(|task| task.id).collect::<Vec<_>>())
+            (self.kernel).per_cpu_offsets(&threads.map(|task| task.id).collect::<Vec<_>>())
         });
-        let counts = kernel.mount_counts(mounts, offsets.as_ref()?)?;
+        offsets.as_deref()
+    }
+
+    /// How many users each of these mounts has by the kernel's own count.
+    pub fn count_users(&mut self, mounts: &[Address]) -> Option<Vec<u32>> {
+        let counts = self.kernel.mount_counts(mounts, self.per_cpu_offsets()?)?;
+        let (kernel, table) = (self.kernel, &mut self.census.mounts);
         table.load_children(kernel, mounts);
         // A mount that is attached has one reference for that, and on older kernels one for each child.
         let users = mounts.iter().zip(counts).map(|(&mount, count)| {

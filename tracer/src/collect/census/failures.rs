@@ -87,6 +87,7 @@ impl Walk<'_> {
         let counts = self.context.count_users(mounts)?;
         let held = mounts.iter().zip(counts).filter(|&(_, users)| users > 0);
         let held: Vec<_> = held.map(|(&mount, _)| mount).collect();
+        self.expect_users_of(&held);
         for &mount in &held {
             self.record(Target::Mount(mount), true);
         }

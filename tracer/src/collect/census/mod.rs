@@ -30,6 +30,7 @@ mod references;
 mod risk_prefilter;
 mod superblocks;
 mod sysfs;
+mod task_references;
 mod tasks;
 mod users;
 mod uuids;
@@ -46,7 +47,7 @@ use tracer_model::census::Census;
 pub use self::cgroups::{cgroups_of, is_still_in_cgroups};
 pub use self::fault_prefilter::FaultPrefilter;
 pub use self::finder::Finder;
-pub use self::mounts::directory_path;
+pub use self::mounts::{directory_path, gone_mounts};
 pub use self::node::{NAMED, NodeChoice};
 pub use self::node_summary::{DeviceSummary, NodeMount, NodeSummary};
 pub use self::orchestrators::nested_node;
@@ -125,8 +126,9 @@ pub fn take(sources: &Sources, subjects: &[Subject], scope: Scope, deadline: Ins
             .kernel
             .wait(Duration::from_millis(PAUSES_MS[passes]));
         passes += 1;
-        let mut census =
-            walk::from_subjects(context::Context::new(sources, scope), subjects, suspects);
+        let mut context = context::Context::new(sources, scope);
+        context.is_first_pass = passes == 1;
+        let mut census = walk::from_subjects(context, subjects, suspects);
         // The second pass can only confirm what the first saw, so it looks no further than that.
         suspects = (passes == 1).then(|| census.referring_processes());
         sightings.confirm(&mut census);

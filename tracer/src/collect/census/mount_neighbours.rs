@@ -39,7 +39,7 @@ impl Context<'_> {
                 .filter(|mount| node_unmounted || is_copy(mount))
                 .collect(),
         );
-        if node_unmounted {
+        if node_unmounted && !self.is_first_pass {
             self.load_covers(mounts);
             self.load_neighbours(mounts);
         }
@@ -72,7 +72,46 @@ impl Context<'_> {
             let lineage = self.census.mounts.lineage(mount).map(|(at, _)| at);
             ancestors.extend(lineage.take_while(|&at| seen.insert(at)));
         }
-        self.census.mounts.load_children(self.kernel, &ancestors);
+        // The copies of all volumes hang from the same few mounts.
+        ancestors.retain(|it| !self.census.mounts.children.contains_key(it));
+        let table = &mut self.census.mounts;
+        let mut siblings = table.list_children(self.kernel, &ancestors);
+        if !self.scope.has_hazards() {
+            siblings = self.siblings_that_matter(&siblings, &seen);
+        }
+        self.census.mounts.load(self.kernel, &siblings);
+    }
+
+    /// Of these and earlier ones, those that are on the way to any of `mounts`, and those that are
+    /// where the node has a mount, by which an inference tells the order of things. The rest are
+    /// mostly the copies of other volumes.
+    fn siblings_that_matter(
+        &mut self,
+        new: &[Address],
+        mounts: &FxHashSet<Address>,
+    ) -> Vec<Address> {
+        let (table, unread) = (&self.census.mounts, &mut self.unread_siblings);
+        let mountpoints = self
+            .kernel
+            .pointers(new, self.kernel.layout.mount_mountpoint);
+        for (&sibling, mountpoint) in new.iter().zip(mountpoints) {
+            unread.entry(mountpoint).or_default().push(sibling);
+        }
+        let mountpoint = |mount: &Address| Some(table.get(*mount)?.mountpoint);
+        let own: FxHashSet<_> = mounts.iter().filter_map(mountpoint).collect();
+        let nodes = self
+            .census
+            .node
+            .mounts
+            .values()
+            .flatten()
+            .filter(|_| !new.is_empty());
+        let ways = own.into_iter().flat_map(|it| table.directories(it));
+        let directories = ways.chain(nodes.filter_map(mountpoint));
+        directories
+            .filter_map(|it| unread.remove(&it))
+            .flatten()
+            .collect()
     }
 
     /// Under a shared parent, an unmount also reaches the same directory in other namespaces,

@@ -40,7 +40,10 @@ pub(super) trait LoadMounts {
     /// Reads these mounts, their ancestors and masters, and the directories that name them all.
     fn load(&mut self, kernel: &Kernel, mounts: &[Address]);
 
-    /// Reads the mounts attached to these, and returns them.
+    /// Notes which mounts are attached to these, and returns them.
+    fn list_children(&mut self, kernel: &Kernel, parents: &[Address]) -> Vec<Address>;
+
+    /// The same, and reads them.
     fn load_children(&mut self, kernel: &Kernel, parents: &[Address]) -> Vec<Address>;
 
     /// Reads the whole tree under `root`, and returns its mounts, parents before children.
@@ -126,7 +129,7 @@ impl LoadMounts for MountTable {
         self.load_dentries(kernel, dentries);
     }
 
-    fn load_children(&mut self, kernel: &Kernel, parents: &[Address]) -> Vec<Address> {
+    fn list_children(&mut self, kernel: &Kernel, parents: &[Address]) -> Vec<Address> {
         let layout = &kernel.layout;
         let mut all = Vec::new();
         for &parent in parents {
@@ -148,6 +151,11 @@ impl LoadMounts for MountTable {
                 })
             }));
         }
+        all
+    }
+
+    fn load_children(&mut self, kernel: &Kernel, parents: &[Address]) -> Vec<Address> {
+        let all = self.list_children(kernel, parents);
         self.load(kernel, &all);
         all
     }
@@ -232,4 +240,15 @@ pub fn directory_path(kernel: &Kernel, [vfsmount, dentry]: [Address; 2]) -> RawP
     table.load(kernel, &[mount]);
     table.load_dentries(kernel, [dentry]);
     table.path_of(Location { mount, dentry })
+}
+
+/// Those of these mounts that are in no namespace, or whose memory is another's by now.
+pub fn gone_mounts(kernel: &Kernel, known: &[(MountId, Address)]) -> Vec<MountId> {
+    let addresses: Vec<_> = known.iter().map(|&(_, mount)| mount).collect();
+    let members = [kernel.layout.mount_id, kernel.layout.mount_namespace];
+    let all = known.iter().zip(kernel.rows(&addresses, members));
+    let gone = all.filter(|&(&(id, _), row)| {
+        row.is_some_and(|[now, namespace]| now.u32() != id.0 || !namespace.address().is_plausible())
+    });
+    gone.map(|(&(id, _), _)| id).collect()
 }

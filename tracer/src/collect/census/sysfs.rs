@@ -42,7 +42,7 @@ impl Sysfs {
         self.list(true);
     }
 
-    /// Reads every device again, since a map can be renamed.
+    /// Also notices the maps that have been renamed.
     pub fn reload(&mut self) {
         self.list(false);
     }
@@ -57,10 +57,9 @@ impl Sysfs {
         let devices = entries.iter().flatten().filter_map(|entry| {
             let known = known.get(&entry.ino()).map(|&info| info.clone());
             let read = || self.describe(&entry.path(), entry.ino()).map(Arc::new);
-            if trust_known {
-                known.or_else(read)
-            } else {
-                read().or(known.filter(|_| self.failed.get()))
+            match known {
+                Some(info) if trust_known || self.is_current(&info) => Some(info),
+                known => read().or(known.filter(|_| self.failed.get())),
             }
         });
         let devices = devices.map(|info| (info.key.number, info)).collect();
@@ -96,10 +95,13 @@ impl Sysfs {
         result.inspect_err(note).ok()
     }
 
-    /// Whether the device still has the name and uuid that were read.
+    /// Whether the device still has the name and uuid that were read. Only a map's can change, and
+    /// its uuid only while it has none: `dm_hash_rename` in
+    /// <https://github.com/torvalds/linux/blob/v6.12/drivers/md/dm-ioctl.c>.
     pub fn is_current(&self, info: &DeviceInfo) -> bool {
-        self.describe(&self.directory(info), info.key.generation)
-            .is_some_and(|now| now == *info)
+        !info.is_map()
+            || self.attribute(info, "dm/name").as_ref() == Some(&info.name)
+                && (info.uuid.is_some() || self.attribute(info, "dm/uuid").is_none())
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<DeviceInfo>> + Clone {

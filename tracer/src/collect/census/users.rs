@@ -2,12 +2,12 @@
 
 use rustc_hash::FxHashSet;
 use tracer_model::Gap;
-use tracer_model::census::{Location, Mount, Target};
+use tracer_model::census::{Location, Mount, Referrer, Target};
 use tracer_model::propagation::Reach;
 
 use super::kernel_users::Served;
 use super::mounts::LoadMounts;
-use super::references;
+use super::references::{self, WantedFile};
 use super::superblocks::magic;
 use super::walk::Walk;
 use crate::kernel::Address;
@@ -91,6 +91,7 @@ impl Walk<'_> {
         let counts = self.context.count_users(&counted);
         let mut counts = counts.map(Vec::into_iter);
         let mut busy_copies = Vec::new();
+        self.expect_users_of(&[mounts, &copies].concat());
         for (index, &mount) in mounts.iter().chain(&copies).enumerate() {
             self.record(Target::Mount(mount), true);
             let count = counts.as_mut().and_then(Iterator::next).unwrap_or(0);
@@ -206,9 +207,13 @@ impl Walk<'_> {
             .clone()
         {
             let target = Target::Mount(mount);
-            all.extend_from_slice(self.context.census.references_to(target));
+            let recorded = self.context.census.references_to(target).iter();
+            all.extend(
+                recorded
+                    .filter(|it| !matches!(it.referrer, Referrer::Task(..)))
+                    .cloned(),
+            );
             all.extend(self.known.get(&target).into_iter().flatten().cloned());
-            all.extend(self.of_tasks().get(&target).into_iter().flatten().cloned());
         }
         let dentries: Vec<_> = all
             .iter()
@@ -222,12 +227,14 @@ impl Walk<'_> {
             .filter(|&(_, own)| own == inode)
             .map(|(user, _)| user)
             .collect();
+        users.extend(self.take_users_of_file(WantedFile {
+            dentry: file.dentry,
+            inode,
+            filesystem,
+        }));
         let mount_point = self.context.census.mounts.path(file.mount).printable();
         users.extend(references::quota_files(kernel, file, &mount_point).unwrap_or_default());
-        self.context
-            .census
-            .references
-            .insert(Target::File(file.dentry), users);
+        (self.context.census).add_references(Target::File(file.dentry), users);
         Some(())
     }
 }

@@ -13,6 +13,7 @@ use super::context::Context;
 use super::kernel_users::Served;
 use super::mounts::LoadMounts;
 use super::references::{self, References};
+use super::task_references::TaskReferences;
 use super::{health, orchestrators, overlay};
 use crate::kernel::Address;
 
@@ -24,12 +25,11 @@ pub(super) fn from_subjects(
 ) -> Census {
     let walk = Walk {
         context,
-        suspects,
         queue: Vec::new(),
         queued: FxHashSet::default(),
         known: References::default(),
         split_cgroups: FxHashSet::default(),
-        of_tasks: None,
+        of_tasks: TaskReferences::among(suspects),
         layers: None,
         detached: FxHashSet::default(),
         in_passing: FxHashSet::default(),
@@ -40,9 +40,8 @@ pub(super) fn from_subjects(
 
 pub(super) struct Walk<'a> {
     pub context: Context<'a>,
-    suspects: Option<FxHashSet<Pid>>,
     queue: Vec<Step>,
-    queued: FxHashSet<Step>,
+    pub queued: FxHashSet<Step>,
     /// Members of namespaces, and the files of loop devices and interpreters, which are cheap to know.
     pub known: References,
     /// The filesystems of which only some mounts were asked about.
@@ -52,7 +51,7 @@ pub(super) struct Walk<'a> {
     /// The mounts in no namespace whose references have been recorded.
     detached: FxHashSet<Address>,
     // The rest is read only if the walk comes to need it.
-    of_tasks: Option<References>,
+    pub of_tasks: TaskReferences,
     layers: Option<FxHashMap<Address, Address>>,
     pub served: Option<Vec<Served>>,
 }
@@ -116,7 +115,10 @@ impl Walk<'_> {
         }
         self.follow();
         let referring = self.context.census.referring_processes();
-        self.record_daemons_among(&referring);
+        // A holder that serves a FUSE filesystem must not be ended before that is unmounted.
+        for connection in self.of_tasks.served_by(&referring) {
+            self.record(connection, true);
+        }
         let oldest = homes.values().map(|task: &Arc<Task>| task.pid);
         self.context.census.main_processes = oldest.filter(|pid| referring.contains(pid)).collect();
         let paths: Vec<_> = self
@@ -193,18 +195,6 @@ impl Walk<'_> {
         }
     }
 
-    /// A holder that serves a FUSE filesystem must not be ended before that is unmounted.
-    fn record_daemons_among(&mut self, holders: &FxHashSet<Pid>) {
-        let is_holder = |it: &Reference| matches!(&it.referrer, Referrer::Task(task, _) if holders.contains(&task.pid));
-        let found = self.of_tasks.iter().flatten();
-        let served = found.filter(|(target, all)| {
-            matches!(target, Target::Connection(_)) && all.iter().any(is_holder)
-        });
-        for target in served.map(|(&target, _)| target).collect::<Vec<_>>() {
-            self.record(target, true);
-        }
-    }
-
     fn add_known(&mut self, found: Reference) {
         let target = Target::Mount(found.path.map(|path| path.mount).unwrap_or_default());
         self.known.entry(target).or_default().push(found);
@@ -231,12 +221,14 @@ impl Walk<'_> {
         let node_unmounted = !self.context.census.node_has_any(mounts);
         self.context
             .load_mounts_around(address, mounts, node_unmounted);
+        if node_unmounted {
+            self.expect_users_of(mounts);
+        }
         for &mount in mounts {
             self.mount(mount, node_unmounted);
         }
-        if node_unmounted {
+        if node_unmounted && !self.context.is_first_pass {
             filesystem.age = self.context.age_of_filesystem(address);
-            self.record(Target::Filesystem(address), true);
             let Context { sources, bdevs, .. } = &self.context;
             let is_dead = |it: &Bdev| {
                 matches!(
@@ -262,6 +254,9 @@ impl Walk<'_> {
             self.copies_at_risk(address, &mut filesystem);
         }
         self.context.census.filesystems.insert(address, filesystem);
+        if node_unmounted {
+            self.record(Target::Filesystem(address), true);
+        }
     }
 
     /// What a release must know of the copies that will outlive the node's mounts.
@@ -353,9 +348,9 @@ impl Walk<'_> {
             }) => Some(first.clone()),
             _ => None,
         };
-        let age =
-            node_unmounted.then(|| self.context.age_of_namespace(namespace, oldest.as_deref()));
-        let has_orchestrator = node_unmounted
+        let is_told = node_unmounted && !self.context.is_first_pass;
+        let age = is_told.then(|| self.context.age_of_namespace(namespace, oldest.as_deref()));
+        let has_orchestrator = is_told
             && (self.context.census.tasks_of(namespace)).any(|task| {
                 task.namespace == namespace && orchestrators::is_nested(self.context.kernel, task)
             });
@@ -395,31 +390,11 @@ impl Walk<'_> {
         }
     }
 
-    /// The first call costs a look at every open file and mapping on the node.
-    pub fn of_tasks(&mut self) -> &mut References {
-        self.of_tasks.get_or_insert_with(|| {
-            let Context {
-                kernel,
-                superblocks,
-                bdevs,
-                init_namespace,
-                ..
-            } = &self.context;
-            let mut tasks = self.context.tasks.clone();
-            tasks.retain(|task| {
-                self.suspects
-                    .as_ref()
-                    .is_none_or(|it| it.contains(&task.pid))
-            });
-            references::of_tasks(kernel, &tasks, superblocks, bdevs, *init_namespace)
-        })
-    }
-
     /// Moves the uses of `target` into the census: with `thorough`, also those by tasks.
     pub fn record(&mut self, target: Target, thorough: bool) {
         let mut found = self.known.remove(&target).unwrap_or_default();
         if thorough {
-            found.extend(self.of_tasks().remove(&target).unwrap_or_default());
+            found.extend(self.take_from_tasks(target));
         }
         for found in found {
             if let Referrer::Loop(key) = found.referrer {

@@ -31,7 +31,8 @@ impl Walk<'_> {
                 && bdev.is_some_and(|bdev| bdev.disk == other.disk)
         });
         let is_asked = self.context.scope.has_faults();
-        let health = if open_count > 0 || is_asked {
+        let is_told = !self.context.is_first_pass;
+        let health = if open_count > 0 && is_told || open_count == 0 && is_asked {
             health::of(self.context.sources, &self.context.bdevs, &info, 0)
         } else {
             Health::Usable
@@ -57,7 +58,7 @@ impl Walk<'_> {
                 .map(|upper| upper.key)
                 .collect(),
             partitions: partitions.map(|partition| partition.info.key).collect(),
-            below: if info.kind == DeviceKind::Multipath {
+            below: if info.kind == DeviceKind::Multipath && is_told {
                 sysfs.below(&info).len()
             } else {
                 0

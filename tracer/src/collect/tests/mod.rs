@@ -54,8 +54,12 @@ fn check(node: &FakeNode, at_risk: bool) -> Check {
         gap: None,
         clock: FakeHost::new().clock(),
     };
-    node.collector()
-        .check(at_risk, tracer_model::Others::Ignored, &background)
+    let extent = super::Extent {
+        at_risk,
+        others: tracer_model::Others::Ignored,
+        with_holders: true,
+    };
+    node.collector().check(extent, &background)
 }
 
 /// A history of removals that failed this many minutes ago, on today's holders.

@@ -1,64 +1,18 @@
 //! The status in Prometheus's format. It is built again each time, so series go with their subject.
 
+mod holders;
+mod page;
 mod trouble;
 
-use prometheus::core::Collector;
-use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 use strum::VariantArray as _;
 use tracer_model::history::Tool;
-use tracer_model::text::shortened;
 
+use self::page::{Family, Page};
 use crate::agent::status::Status;
 use crate::kernel::Problem;
 
-const MAX_LABEL: usize = 256;
-
-struct Page(Registry);
-
-struct Gauge(GaugeVec);
-
-impl Gauge {
-    fn set(&self, labels: &[&[&str]], value: impl Into<f64>) {
-        let labels: Vec<_> = labels
-            .iter()
-            .copied()
-            .flatten()
-            .map(|label| shortened(label, MAX_LABEL))
-            .collect();
-        self.0.with_label_values(&labels).set(value.into());
-    }
-}
-
-impl Page {
-    fn add<C: Collector + Clone + 'static>(&self, family: prometheus::Result<C>) -> C {
-        let family = family.expect("the name and labels are valid");
-        self.0
-            .register(Box::new(family.clone()))
-            .expect("each name is used once");
-        family
-    }
-
-    fn gauge(&self, name: &str, help: &str, labels: &[&[&str]]) -> Gauge {
-        Gauge(self.add(GaugeVec::new(Opts::new(name, help), &labels.concat())))
-    }
-
-    fn value(&self, name: &str, help: &str, value: impl Into<f64>) {
-        self.gauge(name, help, &[]).set(&[], value);
-    }
-
-    fn counter(&self, name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-        self.add(IntCounterVec::new(Opts::new(name, help), labels))
-    }
-
-    fn total(&self, name: &str, help: &str, value: u64) {
-        self.counter(name, help, &[])
-            .with_label_values::<&str>(&[])
-            .inc_by(value);
-    }
-}
-
 pub(super) fn render(status: &Status) -> String {
-    let page = Page(Registry::new());
+    let page = Page::default();
     health(&page, status);
     // An agent that cannot look must not say that there is nothing to see.
     if status.up {
@@ -70,9 +24,7 @@ pub(super) fn render(status: &Status) -> String {
         activity(&page, status);
         trouble::add(&page, status);
     }
-    TextEncoder::new()
-        .encode_to_string(&page.0.gather())
-        .expect("every family has a name and a sample")
+    page.text()
 }
 
 fn health(page: &Page, status: &Status) {
@@ -159,9 +111,7 @@ fn activity(page: &Page, status: &Status) {
         (failures, &counts.flush_failures),
     ] {
         for tool in Tool::VARIANTS {
-            family
-                .with_label_values(&[tool.into_str()])
-                .inc_by(counts.get(tool).copied().unwrap_or(0));
+            family.count(&[tool.into_str()], counts.get(tool).copied().unwrap_or(0));
         }
     }
     page.total(
@@ -185,9 +135,10 @@ fn activity(page: &Page, status: &Status) {
         &["automatic"],
     );
     for automatic in [false, true] {
-        released
-            .with_label_values(&[automatic.to_string()])
-            .inc_by(counts.released.get(&automatic).copied().unwrap_or(0));
+        released.count(
+            &[&automatic.to_string()],
+            counts.released.get(&automatic).copied().unwrap_or(0),
+        );
     }
     page.value(
         "busymount_largest_namespace_mounts",

@@ -6,11 +6,12 @@ use strum::VariantArray as _;
 use tracer_model::diagnosis::HolderSummary;
 use tracer_model::{State, Volume, Workload};
 
-use super::{Gauge, Page};
-use crate::agent::status::{Devices, FixLabels, HolderLabels, Status};
+use super::holders::chosen;
+use super::{Family, Page};
+use crate::agent::status::{Devices, FixLabels, HolderLabels, Status, Stuck, StuckFilesystem};
 
-/// The most series for what to fix.
-const MAX_FIXES: usize = 256;
+/// The most series of each kind for workloads.
+const MAX_WORKLOADS: usize = 256;
 
 const DEVICE: [&str; 2] = ["device", "sysfs_name"];
 const FILESYSTEM: [&str; 2] = ["filesystem", "fstype"];
@@ -27,11 +28,18 @@ const HOLDER: [&str; 8] = [
     "holder_command",
 ];
 
+/// Each part returns how many series it has left out.
 pub(super) fn add(page: &Page, status: &Status) {
-    stuck_devices(page, &status.devices);
     all_devices(page, &status.devices);
-    filesystems(page, status);
-    workloads(page, status);
+    let omitted = stuck_devices(page, &status.devices)
+        + filesystems(page, status)
+        + workloads(page, status)
+        + status.faults_omitted;
+    page.value(
+        "busymount_series_omitted",
+        "Series of holders, workloads and faults that are left out because there are too many.",
+        count(omitted),
+    );
 }
 
 fn holder_values(labels: &HolderLabels) -> [&str; 8] {
@@ -55,7 +63,7 @@ fn count(count: usize) -> u32 {
     count.try_into().unwrap_or(u32::MAX)
 }
 
-impl Gauge {
+impl Family<'_> {
     fn set_volume(&self, of: &[&str], volume: Option<&Volume>, wwid: Option<&str>) {
         let volume = volume.cloned().unwrap_or_default();
         let names = [
@@ -67,8 +75,16 @@ impl Gauge {
         self.set(&[of, &names.map(Option::unwrap_or_default)], 1);
     }
 
-    fn set_holders(&self, of: &[&str], holders: &[HolderSummary]) {
-        for holder in holders {
+    /// Takes the labels and the holders of all that is stuck. Returns how many it has left out.
+    fn set_holders<'a>(
+        &self,
+        stuck: impl Iterator<Item = ([&'a str; 2], &'a [HolderSummary])>,
+    ) -> usize {
+        let (labels, lists): (Vec<_>, Vec<_>) = stuck.unzip();
+        let mut omitted = lists.iter().map(|it| it.len()).sum();
+        let each = labels.iter().zip(chosen(&lists));
+        for (of, holder) in each.flat_map(|(of, all)| all.into_iter().map(move |it| (of, it))) {
+            omitted -= 1;
             let cause = holder.cause.map_or("", |cause| cause.into_str());
             let namespace = holder
                 .mount_namespace
@@ -79,11 +95,20 @@ impl Gauge {
                 1,
             );
         }
+        omitted
     }
 }
 
-fn stuck_devices(page: &Page, devices: &Devices) {
-    let gauge = |name, help, more: &[&str]| page.gauge(name, help, &[&DEVICE, more]);
+fn device_values(stuck: &Stuck) -> [&str; 2] {
+    [&stuck.info.name, &stuck.info.sysfs_name]
+}
+
+fn filesystem_values(stuck: &StuckFilesystem) -> [&str; 2] {
+    [&stuck.name.filesystem, &stuck.name.fs_type]
+}
+
+fn stuck_devices(page: &Page, devices: &Devices) -> usize {
+    let gauge = |name, help, more: &[&'static str]| page.gauge(name, help, &[&DEVICE, more]);
     let blocked = gauge(
         "busymount_device_blocked",
         "A removal of the device failed, and it is still held.",
@@ -122,7 +147,7 @@ fn stuck_devices(page: &Page, devices: &Devices) {
     );
 
     for stuck in &devices.stuck {
-        let device = [stuck.info.name.as_str(), &stuck.info.sysfs_name];
+        let device = device_values(stuck);
         for (gauge, _) in [(&blocked, stuck.blocked), (&leaked, stuck.leaked)]
             .iter()
             .filter(|(_, applies)| *applies)
@@ -135,8 +160,13 @@ fn stuck_devices(page: &Page, devices: &Devices) {
             parents.set(&[&device, &[parent]], 1);
         }
         volumes.set_volume(&device, stuck.volume.as_ref(), stuck.info.wwid());
-        holders.set_holders(&device, &stuck.holders);
     }
+    holders.set_holders(
+        devices
+            .stuck
+            .iter()
+            .map(|it| (device_values(it), &*it.holders)),
+    )
 }
 
 fn all_devices(page: &Page, devices: &Devices) {
@@ -158,8 +188,8 @@ fn all_devices(page: &Page, devices: &Devices) {
     }
 }
 
-fn filesystems(page: &Page, status: &Status) {
-    let gauge = |name, help, more: &[&str]| page.gauge(name, help, &[&FILESYSTEM, more]);
+fn filesystems(page: &Page, status: &Status) -> usize {
+    let gauge = |name, help, more: &[&'static str]| page.gauge(name, help, &[&FILESYSTEM, more]);
     let blocked = gauge(
         "busymount_filesystem_blocked",
         "The unmount of a volume has failed twice, and something is still in its way.",
@@ -198,7 +228,7 @@ fn filesystems(page: &Page, status: &Status) {
     );
     let mut with_volume = BTreeSet::new();
     for stuck in &status.filesystems.stuck {
-        let filesystem = [stuck.name.filesystem.as_str(), &stuck.name.fs_type];
+        let filesystem = filesystem_values(stuck);
         let state = if stuck.state == State::Blocked {
             &blocked
         } else {
@@ -209,7 +239,6 @@ fn filesystems(page: &Page, status: &Status) {
         failures.set(&[&filesystem], stuck.failures);
         with_volume.insert(filesystem);
         volumes.set_volume(&filesystem, stuck.volume.as_ref(), stuck.wwid.as_deref());
-        holders.set_holders(&filesystem, &stuck.holders);
         for waiting in &stuck.waiting {
             let Workload {
                 namespace,
@@ -244,9 +273,12 @@ fn filesystems(page: &Page, status: &Status) {
             volumes.set_volume(&filesystem, fault.volume.as_ref(), fault.wwid.as_deref());
         }
     }
+    let stuck = status.filesystems.stuck.iter();
+    holders.set_holders(stuck.map(|it| (filesystem_values(it), &*it.holders)))
 }
 
-fn workloads(page: &Page, status: &Status) {
+fn workloads(page: &Page, status: &Status) -> usize {
+    let mut omitted = 0;
     let (devices, filesystems) = (&status.devices, &status.filesystems);
     for (name, help, workloads) in [
         (
@@ -261,7 +293,8 @@ fn workloads(page: &Page, status: &Status) {
         ),
     ] {
         let at_risk = page.gauge(name, help, &[&HOLDER]);
-        for (labels, volumes) in workloads {
+        omitted += workloads.len().saturating_sub(MAX_WORKLOADS);
+        for (labels, volumes) in workloads.iter().take(MAX_WORKLOADS) {
             at_risk.set(&[&holder_values(labels)], count(*volumes));
         }
     }
@@ -273,15 +306,15 @@ fn workloads(page: &Page, status: &Status) {
         "host_path",
     ];
     let gauge = page.gauge("busymount_workload_fix_info", help, &[&labels]);
-    let fixes = (devices.stuck.iter().map(|it| &it.fixes))
+    let fixes = (devices.stuck.iter().map(|it| &*it.fixes))
         .chain(filesystems.stuck.iter().map(|it| &it.fixes))
         .chain([&devices.fixes, &filesystems.fixes]);
-    for fix in fixes
-        .flatten()
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .take(MAX_FIXES)
-    {
+    let mut distinct: Vec<_> = fixes.collect();
+    // In a drain, every volume has the same.
+    distinct.dedup();
+    let fixes: BTreeSet<_> = distinct.into_iter().flatten().collect();
+    omitted += fixes.len().saturating_sub(MAX_WORKLOADS);
+    for fix in fixes.into_iter().take(MAX_WORKLOADS) {
         let FixLabels {
             namespace,
             workload,
@@ -293,4 +326,5 @@ fn workloads(page: &Page, status: &Status) {
             1,
         );
     }
+    omitted
 }

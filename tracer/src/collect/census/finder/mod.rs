@@ -4,7 +4,7 @@ mod names;
 mod paths;
 
 use tracer_model::census::Location;
-use tracer_model::{Gap, Query, Subject};
+use tracer_model::{DeviceKey, Gap, Query, Subject};
 
 use super::context::{Context, Placed};
 use super::{Scope, Sources};
@@ -43,6 +43,11 @@ impl<'a> Finder<'a> {
     /// Why something that was not found may exist all the same.
     pub fn gap(self) -> Option<Gap> {
         self.context.finish().gaps.first().copied()
+    }
+
+    pub fn devices_of(&self, filesystem: Address) -> Vec<DeviceKey> {
+        let devices = self.context.devices_of(filesystem);
+        devices.map(|it| it.info.key).collect()
     }
 
     fn mount(&self, mount: Address) -> Option<Subject> {

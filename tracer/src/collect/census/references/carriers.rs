@@ -82,7 +82,7 @@ impl<'a> Scan<'a> {
             files = kernel.pointers(&files, member);
         }
         let via = Via::IoUring(held.via.fd());
-        self.pending.extend(files.into_iter().map(|file| Held {
+        self.hold_all(files.into_iter().map(|file| Held {
             via,
             file: Address(file.0 & !RING_FLAGS),
             ..held
@@ -211,7 +211,7 @@ impl<'a> Scan<'a> {
                 passed.member(layout.passed_files),
                 usize::from(count.u16()).min(SCM_MAX_FD),
             );
-            self.pending.extend(files.into_iter().map(|file| Held {
+            self.hold_all(files.into_iter().map(|file| Held {
                 via,
                 file: file.address(),
                 ..held

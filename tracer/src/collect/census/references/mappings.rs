@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::kernel::layout::groups::MapleTrees;
+use crate::kernel::layout::groups::{MapleTrees, Mappings};
 use crate::kernel::{Address, Kernel, Pointer, Word};
 
 // A maple node is 256 bytes: its parent, then the upper bound of each slot but the last, then the
@@ -14,93 +14,115 @@ const LEAF: u64 = 1;
 const RANGE: u64 = 2;
 const ALLOCATION_RANGE: u64 = 3;
 const MAX_HEIGHT: usize = 8;
-/// Only a node that was freed and reused under the walk makes a level this wide.
-const MAX_WIDTH: usize = 1 << 20;
+/// How many nodes are read at a time.
+const NODES: usize = 128;
+/// The most nodes for one call. Only one that was freed and reused under the walk leads to more.
+const MAX_NODES: usize = 1 << 22;
 
-/// Each mapped file, with the index of its address space. `cut` is told of each address space that
-/// could not be read whole.
-pub(super) fn files(
+/// Each with the index of its address space.
+type Indexed = Vec<(usize, Address)>;
+
+/// Calls `each` with the mapped files, some at a time. Returns the address spaces that could not
+/// be read whole.
+pub(super) fn each_file(
     kernel: &Kernel,
     spaces: &[Address],
-    cut: &mut BTreeSet<usize>,
-) -> Vec<(usize, Address)> {
-    let layout = &kernel.layout;
-    let Some(area) = kernel.needs(&layout.groups.mappings) else {
-        return Vec::new();
+    each: &mut dyn FnMut(Indexed),
+) -> BTreeSet<usize> {
+    let (layout, mut cut) = (&kernel.layout, BTreeSet::new());
+    let Some(&area) = kernel.needs(&layout.groups.mappings) else {
+        return cut;
     };
+    let mut found = |areas: &[(usize, Address)]| each(files_of(kernel, area, spaces, areas));
     let tree = layout.mm_tree.zip(layout.groups.maple_trees.get());
-    let areas = match (tree, layout.mm_areas.zip(layout.area_next)) {
-        (Some((root, nodes)), _) => in_trees(kernel, nodes, &kernel.pointers(spaces, root), cut),
-        (None, Some((first, next))) => in_lists(kernel, spaces, first, next, cut),
-        (None, None) => {
-            kernel.note_unreadable_group();
-            Vec::new()
+    match (tree, layout.mm_areas.zip(layout.area_next)) {
+        (Some((root, nodes)), _) => {
+            // A process always has several mappings, so its root is a node and never a lone entry.
+            let roots = kernel.pointers(spaces, root).into_iter().enumerate();
+            let roots: Vec<_> = roots.map(|(index, it)| (index, it.0, u64::MAX)).collect();
+            let mut trees = Trees {
+                kernel,
+                nodes,
+                left: MAX_NODES,
+                cut: &mut cut,
+                found: &mut found,
+            };
+            trees.descend(&roots, MAX_HEIGHT);
         }
-    };
-    let addresses: Vec<_> = areas.iter().map(|&(_, area)| area).collect();
-    let rows = kernel.rows(&addresses, [area.area_mm, area.area_file]);
-    let files = areas.into_iter().zip(rows).filter_map(|((index, _), row)| {
-        let [space, file] = row?.map(Word::address);
-        (space == spaces[index] && file != Address::NULL).then_some((index, file))
-    });
-    let mut files: Vec<_> = files.collect();
-    // A library is several neighbouring mappings of one file.
-    files.dedup();
-    files
-}
-
-fn in_lists(
-    kernel: &Kernel,
-    spaces: &[Address],
-    first: u32,
-    next: u32,
-    cut: &mut BTreeSet<usize>,
-) -> Vec<(usize, Address)> {
-    let mut found = Vec::new();
-    for (index, space) in spaces.iter().enumerate() {
-        match kernel.chain(space.member(first), next, |_| true) {
-            Ok(areas) => found.extend(areas.into_iter().map(|area| (index, area))),
-            Err(_) => cut.extend([index]),
+        (None, Some((first, next))) => {
+            for (index, space) in spaces.iter().enumerate() {
+                match kernel.chain(space.member(first), next, |_| true) {
+                    Ok(areas) => {
+                        found(&areas.into_iter().map(|it| (index, it)).collect::<Vec<_>>());
+                    }
+                    Err(_) => cut.extend([index]),
+                }
+            }
         }
+        (None, None) => kernel.note_unreadable_group(),
     }
-    found
+    cut
 }
 
-fn in_trees(
+fn files_of(
     kernel: &Kernel,
-    nodes: &MapleTrees,
-    roots: &[Address],
-    cut: &mut BTreeSet<usize>,
-) -> Vec<(usize, Address)> {
-    // A process always has several mappings, so its root is a node and never a lone entry.
-    let mut level: Vec<_> = roots
+    layout: Mappings,
+    spaces: &[Address],
+    areas: &[(usize, Address)],
+) -> Indexed {
+    let addresses: Vec<_> = areas.iter().map(|&(_, area)| area).collect();
+    let all = areas
         .iter()
-        .enumerate()
-        .map(|(index, root)| (index, root.0, u64::MAX))
-        .collect();
-    let mut areas = Vec::new();
-    for _ in 0..MAX_HEIGHT {
-        let mut next = Vec::new();
-        kernel.ranges(
-            level.iter().map(|&(_, node, _)| Address(node & !0xff)),
-            NODE_SIZE,
-            |position, bytes| {
-                let (index, node, maximum) = level[position];
+        .zip(kernel.pointers(&addresses, layout.area_file));
+    let mut all: Vec<_> = all.filter(|&(_, file)| file != Address::NULL).collect();
+    // A library is several neighbouring mappings of one file.
+    all.dedup_by_key(|&mut (&(index, _), file)| (index, file));
+    // One that was freed under the walk may be another's by now.
+    let addresses: Vec<_> = all.iter().map(|&(&(_, area), _)| area).collect();
+    let owned = all
+        .into_iter()
+        .zip(kernel.pointers(&addresses, layout.area_mm));
+    let files = owned.filter(|&((&(index, _), _), space)| space == spaces[index]);
+    files
+        .map(|((&(index, _), file), _)| (index, file))
+        .collect()
+}
+
+struct Trees<'a, F> {
+    kernel: &'a Kernel,
+    nodes: &'a MapleTrees,
+    /// How many more nodes may be read.
+    left: usize,
+    cut: &'a mut BTreeSet<usize>,
+    found: F,
+}
+
+impl<F: FnMut(&[(usize, Address)])> Trees<'_, F> {
+    /// Each node comes with the index of its address space, and its upper bound.
+    fn descend(&mut self, level: &[(usize, u64, u64)], height: usize) {
+        for batch in level.chunks(NODES).take_while(|_| height > 0) {
+            let Some(left) = self.left.checked_sub(batch.len()) else {
+                self.cut.extend(batch.iter().map(|node| node.0));
+                continue;
+            };
+            self.left = left;
+            let (mut next, mut areas) = (Vec::new(), Vec::new());
+            let addresses = batch.iter().map(|&(_, node, _)| Address(node & !0xff));
+            self.kernel.ranges(addresses, NODE_SIZE, |position, bytes| {
+                let (index, node, maximum) = batch[position];
                 let kind = node >> 3 & 0xf;
-                for (entry, bound) in entries(nodes, bytes, kind, maximum) {
+                for (entry, bound) in entries(self.nodes, bytes, kind, maximum) {
                     if kind == LEAF && Address(entry).is_plausible() {
                         areas.push((index, Address(entry)));
-                    } else if kind != LEAF && entry != 0 && next.len() < MAX_WIDTH {
-                        next.push((index, entry, bound));
                     } else if kind != LEAF && entry != 0 {
-                        cut.insert(index);
+                        next.push((index, entry, bound));
                     }
                 }
-            },
-        );
-        level = next;
+            });
+            (self.found)(&areas);
+            self.descend(&next, height - 1);
+        }
     }
-    areas
 }
 
 /// The slots that are in use, each with its upper bound. Those beyond may hold stale pointers.

@@ -1,34 +1,26 @@
 //! Everything that the node's threads refer to. Nothing here calls into a filesystem.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_model::census::{Attachment, Location, Reference, Referrer, Target, Task, Via};
+use tracer_model::census::{Attachment, Location, Target, Task, Via};
 use tracer_model::{DeviceKey, Gap};
 
-use super::{References, mappings};
-use crate::collect::census::bdevs::Bdevs;
+use super::References;
+use super::index::{Index, Wanted};
+use crate::collect::census::context::Context;
 use crate::collect::census::mounts::attachment;
 use crate::collect::census::superblocks::{Superblocks, magic};
-use crate::collect::census::tasks::owners;
 use crate::kernel::{Address, Kernel, Pointer, Word};
 
 /// Such a file only names its inode, and has not opened the device:
 /// <https://github.com/torvalds/linux/blob/v6.12/include/linux/fs.h>.
 const FMODE_PATH: u32 = 0x4000;
 const FMODE_WRITE: u32 = 2;
-/// A descriptor table's size is always a multiple of this: `alloc_fdtable` in
-/// <https://github.com/torvalds/linux/blob/v6.12/fs/file.c>.
-const FDS_PER_READ: u32 = 64;
-/// The largest `fs.nr_open` that a distribution sets.
-const MAX_FDS: u32 = 1 << 30;
 /// Files wait for their batch; this many are read at a time.
-const BATCH: usize = 4096;
+pub(super) const BATCH: usize = 2048;
 /// How deep files are followed inside one another, as in a socket sent over a socket.
 const MAX_NESTING: usize = 16;
-// `IO_RINGFD_REG_MAX`: <https://github.com/torvalds/linux/blob/v6.12/include/linux/io_uring_types.h>
-const MAX_RINGS: usize = 16;
 
 /// A file, and how a task has it.
 #[derive(Clone, Copy)]
@@ -36,6 +28,14 @@ pub(super) struct Held<'a> {
     pub task: &'a Arc<Task>,
     pub via: Via,
     pub file: Address,
+}
+
+/// The same, once it is known what the file is.
+#[derive(Clone, Copy)]
+pub(super) struct Use<'a> {
+    pub held: Held<'a>,
+    pub path: Option<Location>,
+    pub writes: bool,
 }
 
 /// A file that may keep other things alive.
@@ -49,7 +49,24 @@ pub(super) struct Carrier<'a> {
 #[derive(Clone, Copy)]
 struct MountKind {
     magic: u32,
-    attachment: Attachment,
+    is_internal: bool,
+    is_wanted: bool,
+    has_wanted_file: bool,
+}
+
+impl MountKind {
+    fn may_carry(self) -> bool {
+        use magic::{ANON_INODE, NSFS, PROC, SOCKET};
+        matches!(self.magic, NSFS | SOCKET | ANON_INODE | PROC)
+    }
+
+    /// Whether a file of such a mount is worth a closer look, unless devices are looked for.
+    fn matters(self, via: Via) -> bool {
+        self.is_wanted
+            || self.has_wanted_file
+            || self.may_carry()
+            || self.is_internal && via == Via::Mapping
+    }
 }
 
 pub(super) struct Scan<'a> {
@@ -58,221 +75,142 @@ pub(super) struct Scan<'a> {
     pub sample: Address,
     /// Files found but not yet read.
     pub pending: Vec<Held<'a>>,
+    /// How many files the pending ones are inside of.
+    nesting: usize,
+    wanted: &'a Wanted,
     superblocks: &'a Superblocks,
     devices: FxHashMap<Address, DeviceKey>,
     /// The filesystems of each FUSE connection.
     connections: FxHashMap<Address, Vec<Address>>,
-    kinds: FxHashMap<Address, MountKind>,
-    /// The carriers that have been looked into, since sockets can carry each other.
+    kinds: FxHashMap<Address, Option<MountKind>>,
+    /// The carriers that have lately been looked into, since sockets can carry each other.
     opened: FxHashSet<(Address, Address)>,
-    index: References,
+    /// Those on the filesystem of the wanted file, until their inodes have been read.
+    candidates: Vec<Use<'a>>,
+    index: Index,
 }
 
 pub(in crate::collect::census) fn of_tasks(
-    kernel: &Kernel,
+    context: &Context,
     tasks: &[Arc<Task>],
-    superblocks: &Superblocks,
-    bdevs: &Bdevs,
-    sample: Address,
+    wanted: &Wanted,
 ) -> References {
+    let (kernel, superblocks) = (context.kernel, &context.superblocks);
     let mut connections: FxHashMap<_, Vec<_>> = FxHashMap::default();
     for filesystem in superblocks.of_kind(magic::FUSE) {
         if let Some(connection) = kernel.fuse_connection(filesystem) {
             connections.entry(connection).or_default().push(filesystem);
         }
     }
+    let devices = context.bdevs.iter().filter(|_| wanted.devices);
     let mut scan = Scan {
         connections,
         kernel,
-        sample,
+        sample: context.init_namespace,
         pending: Vec::new(),
+        nesting: 0,
+        wanted,
         superblocks,
-        devices: bdevs
-            .iter()
-            .map(|(&key, bdev)| (bdev.mapping, key))
-            .collect(),
+        devices: devices.map(|(&key, bdev)| (bdev.mapping, key)).collect(),
         kinds: FxHashMap::default(),
         opened: FxHashSet::default(),
-        index: References::default(),
+        candidates: Vec::new(),
+        index: Index::default(),
     };
     scan.descriptors(tasks);
+    scan.read_pending();
     scan.directories(tasks);
     scan.address_spaces(tasks);
     scan.registered_rings(tasks);
     scan.read_pending();
-    scan.index
+    if scan.index.is_cut {
+        kernel.note(Gap::TooManyUsers);
+    }
+    scan.index.references
 }
 
 impl<'a> Scan<'a> {
     pub fn add(&mut self, target: Target, held: Held, path: Option<Location>) {
-        self.add_open(target, held, path, false);
-    }
-
-    fn add_open(&mut self, target: Target, held: Held, path: Option<Location>, writes: bool) {
-        let found = Reference {
-            writes,
-            ..Reference::new(Referrer::Task(held.task.clone(), held.via), held.file, path)
-        };
-        self.index.entry(target).or_default().push(found);
+        let writes = false;
+        self.index.add(target, Use { held, path, writes });
     }
 
     /// Adds a reference to the `struct path` whose members these are.
-    pub fn add_path(&mut self, held: Held, [vfsmount, dentry]: [Word; 2]) {
-        let path = self.location(vfsmount, dentry);
-        if vfsmount.address().is_plausible() {
-            self.add(Target::Mount(path.mount), held, Some(path));
+    pub fn add_path(&mut self, held: Held<'a>, [vfsmount, dentry]: [Word; 2]) {
+        self.add_to_mount(held, self.location(vfsmount, dentry), false);
+    }
+
+    fn add_to_mount(&mut self, held: Held<'a>, at: Location, writes: bool) {
+        let Some(kind) = self.kind_of(at.mount) else {
+            return;
+        };
+        let path = Some(at);
+        if kind.is_wanted {
+            self.index
+                .add(Target::Mount(at.mount), Use { held, path, writes });
+        }
+        if kind.has_wanted_file {
+            self.candidates.push(Use { held, path, writes });
         }
     }
 
     fn location(&self, vfsmount: Word, dentry: Word) -> Location {
-        let mount = vfsmount
-            .address()
-            .container(self.kernel.layout.mount_vfsmount);
         Location {
-            mount,
+            mount: self.mount_of(vfsmount.address()),
             dentry: dentry.address(),
         }
     }
 
-    fn directories(&mut self, tasks: &'a [Arc<Task>]) {
-        let layout = &self.kernel.layout;
-        let (tasks, structures) = owners(self.kernel, tasks, layout.task_fs);
-        let rows = self.kernel.rows(
-            &structures,
-            [
-                layout.fs_cwd,
-                layout.fs_cwd + 8,
-                layout.fs_root,
-                layout.fs_root + 8,
-            ],
-        );
-        for ((task, structure), row) in tasks.into_iter().zip(structures).zip(rows) {
-            let Some([cwd_mount, cwd, root_mount, root]) = row else {
-                continue;
-            };
-            for (via, member, path) in [
-                (Via::Cwd, layout.fs_cwd, [cwd_mount, cwd]),
-                (Via::Root, layout.fs_root, [root_mount, root]),
-            ] {
-                let file = structure.member(member);
-                self.add_path(Held { task, via, file }, path);
-            }
+    fn mount_of(&self, vfsmount: Address) -> Address {
+        vfsmount.container(self.kernel.layout.mount_vfsmount)
+    }
+
+    pub fn hold_all(&mut self, files: impl IntoIterator<Item = Held<'a>>) {
+        for held in files {
+            self.pending.push(held);
+            self.read_if_many();
         }
     }
 
-    fn descriptors(&mut self, tasks: &'a [Arc<Task>]) {
-        let (kernel, layout) = (self.kernel, &self.kernel.layout);
-        let (tasks, structures) = owners(kernel, tasks, layout.task_files);
-        let tables = kernel.rows(
-            &kernel.pointers(&structures, layout.files_table),
-            [layout.fd_table_files, layout.fd_table_size],
-        );
-        let mut pieces = tasks.into_iter().zip(tables).flat_map(|(task, table)| {
-            let [array, size] = table.unwrap_or_default();
-            // A table that was freed under the scan can claim any size.
-            let sane = size.u32().is_multiple_of(FDS_PER_READ)
-                && size.u32() <= MAX_FDS
-                && array.address().is_plausible();
-            let firsts = (0..if sane { size.u32() } else { 0 }).step_by(FDS_PER_READ as usize);
-            firsts.map(move |first| {
-                (
-                    task,
-                    first,
-                    Address(array.0.wrapping_add(u64::from(first) * 8)),
-                )
-            })
-        });
-        loop {
-            let batch: Vec<_> = pieces.by_ref().take(BATCH / 16).collect();
-            if batch.is_empty() {
-                return;
-            }
-            kernel.ranges(
-                batch.iter().map(|piece| piece.2),
-                FDS_PER_READ as usize * 8,
-                |index, bytes| {
-                    let (task, first, _) = batch[index];
-                    for (fd, file) in (first..).zip(bytes.as_chunks().0) {
-                        let file = Address(u64::from_le_bytes(*file));
-                        if file != Address::NULL {
-                            self.pending.push(Held {
-                                task,
-                                via: Via::Fd(fd),
-                                file,
-                            });
-                        }
-                    }
-                },
-            );
+    pub fn read_if_many(&mut self) {
+        if self.pending.len() >= BATCH {
             self.read_pending();
         }
     }
 
-    fn address_spaces(&mut self, tasks: &'a [Arc<Task>]) {
-        let (tasks, spaces) = owners(self.kernel, tasks, self.kernel.layout.task_mm);
-        for (tasks, spaces) in tasks.chunks(128).zip(spaces.chunks(128)) {
-            let programs = self
-                .kernel
-                .pointers(spaces, self.kernel.layout.mm_executable);
-            let held = tasks.iter().zip(&programs).map(|(task, &file)| Held {
-                task,
-                via: Via::Executable,
-                file,
-            });
-            self.pending.extend(held);
-            let mut cut = BTreeSet::new();
-            let files = mappings::files(self.kernel, spaces, &mut cut);
-            // A process that has exited or run another program has no use for that address space.
-            let still_has = |&index: &usize| {
-                self.kernel
-                    .pointer(tasks[index].id, &[self.kernel.layout.task_mm])
-                    == Some(spaces[index])
-            };
-            if cut.iter().any(still_has) {
-                self.kernel.note(Gap::Mappings);
-            }
-            for (index, file) in files {
-                if file != programs[index] {
-                    self.pending.push(Held {
-                        task: tasks[index],
-                        via: Via::Mapping,
-                        file,
-                    });
-                }
-            }
-            self.read_pending();
-        }
-    }
-
-    /// A thread can register a ring with itself and close its descriptor.
-    fn registered_rings(&mut self, tasks: &'a [Arc<Task>]) {
-        let layout = &self.kernel.layout;
-        let (Some(member), Some(rings)) = (layout.task_io_uring, layout.registered_rings) else {
-            return;
-        };
-        let (tasks, contexts) = owners(self.kernel, tasks, member);
-        for (task, context) in tasks.into_iter().zip(contexts) {
-            let files = self
-                .kernel
-                .array(context.member(rings), MAX_RINGS)
-                .into_iter()
-                .map(Word::address);
-            self.pending.extend(files.map(|file| Held {
-                task,
-                via: Via::IoUring(None),
-                file,
-            }));
-        }
-    }
-
+    /// And then the files that those carry.
     fn read_pending(&mut self) {
-        for _ in 0..MAX_NESTING {
-            let mut files = std::mem::take(&mut self.pending);
-            files.retain(|held| held.file.is_plausible());
-            for batch in files.chunks(BATCH) {
-                self.read_files(batch);
-            }
+        let nesting = self.nesting;
+        if nesting == 0 && self.opened.len() > BATCH {
+            self.opened.clear();
         }
+        while !self.pending.is_empty() {
+            let mut files = std::mem::replace(&mut self.pending, Vec::with_capacity(2 * BATCH));
+            self.nesting += 1;
+            files.retain(|held| held.file.is_plausible() && self.nesting <= MAX_NESTING);
+            self.keep_those_that_matter(&mut files);
+            self.read_files(&files);
+        }
+        self.nesting = nesting;
+        self.pick_wanted_file();
+    }
+
+    /// Nearly every file is ruled out by its mount. A device's node can be on any.
+    fn keep_those_that_matter(&mut self, files: &mut Vec<Held<'a>>) {
+        if self.wanted.devices || !self.connections.is_empty() {
+            return;
+        }
+        let addresses: Vec<_> = files.iter().map(|held| held.file).collect();
+        let vfsmounts = self
+            .kernel
+            .pointers(&addresses, self.kernel.layout.file_vfsmount);
+        let (mut vfsmounts, mut last) = (vfsmounts.into_iter(), (Address::NULL, None));
+        files.retain(|held| {
+            if let Some(vfsmount) = vfsmounts.next().filter(|&it| it != last.0) {
+                last = (vfsmount, self.kind_of(self.mount_of(vfsmount)));
+            }
+            last.1.is_some_and(|kind| kind.matters(held.via))
+        });
     }
 
     fn read_files(&mut self, files: &[Held<'a>]) {
@@ -285,41 +223,31 @@ impl<'a> Scan<'a> {
             layout.file_mode,
             layout.file_private,
         ];
-        let rows = self.kernel.rows(&addresses, members);
-        self.learn_mounts(
-            rows.iter()
-                .flatten()
-                .map(|row| self.location(row[0], row[1]).mount)
-                .collect(),
-        );
-
         let mut devices = Vec::new();
         let mut carriers: FxHashMap<u32, Vec<Carrier>> = FxHashMap::default();
-        for (&held, row) in files.iter().zip(rows) {
+        for (&held, row) in files.iter().zip(self.kernel.rows(&addresses, members)) {
             let Some([vfsmount, dentry, mapping, mode, private]) = row else {
                 continue;
             };
             let path = self.location(vfsmount, dentry);
-            let Some(&MountKind { magic, attachment }) = self.kinds.get(&path.mount) else {
+            let Some(kind) = self.kind_of(path.mount) else {
                 continue;
             };
             let opened = mode.u32() & FMODE_PATH == 0;
             if let Some(&device) = self.devices.get(&mapping.address()).filter(|_| opened) {
                 self.add(Target::Device(device), held, Some(path));
             }
-            let may_carry = magic == magic::NSFS
-                || opened && matches!(magic, magic::SOCKET | magic::ANON_INODE | magic::PROC);
+            let may_carry = kind.magic == magic::NSFS || opened && kind.may_carry();
             if may_carry && self.opened.insert((held.task.id, held.file)) {
                 let carrier = Carrier {
                     held,
                     path,
                     private: private.address(),
                 };
-                carriers.entry(magic).or_default().push(carrier);
+                carriers.entry(kind.magic).or_default().push(carrier);
             }
-            if attachment != Attachment::Internal {
-                let writes = mode.u32() & FMODE_WRITE != 0;
-                self.add_open(Target::Mount(path.mount), held, Some(path), writes);
+            if !kind.is_internal {
+                self.add_to_mount(held, path, mode.u32() & FMODE_WRITE != 0);
                 if opened && !self.connections.is_empty() && private.address().is_plausible() {
                     devices.push((held, private.address()));
                 }
@@ -331,6 +259,18 @@ impl<'a> Scan<'a> {
             self.look_into(magic, &carriers);
         }
         self.find_daemons(&devices);
+    }
+
+    fn pick_wanted_file(&mut self) {
+        let (Some(file), uses) = (self.wanted.file, std::mem::take(&mut self.candidates)) else {
+            return;
+        };
+        let dentries = uses.iter().filter_map(|it| Some(it.path?.dentry));
+        let member = self.kernel.layout.dentry_inode;
+        let inodes = self.kernel.pointers(&dentries.collect::<Vec<_>>(), member);
+        for (found, _) in uses.into_iter().zip(inodes).filter(|it| it.1 == file.inode) {
+            self.index.add(Target::File(file.dentry), found);
+        }
     }
 
     /// The private data of an open `/dev/fuse` points to its connection.
@@ -354,7 +294,7 @@ impl<'a> Scan<'a> {
     }
 
     /// Since 6.7 a mapping through an overlay names the layer, and has the overlay's path beside.
-    fn add_overlay_path(&mut self, held: Held) {
+    fn add_overlay_path(&mut self, held: Held<'a>) {
         let layout = &self.kernel.layout;
         let path = layout
             .backing_file_path
@@ -362,40 +302,30 @@ impl<'a> Scan<'a> {
         let Some([vfsmount, dentry]) = path else {
             return;
         };
-        let mount = self.location(vfsmount, dentry).mount;
-        self.learn_mounts(vec![mount]);
         // An ordinary file has no such member, and what lies there is another's.
-        if self
-            .kinds
-            .get(&mount)
-            .is_some_and(|kind| kind.magic == magic::OVERLAY)
-        {
+        let kind = self.kind_of(self.mount_of(vfsmount.address()));
+        if kind.is_some_and(|kind| kind.magic == magic::OVERLAY) {
             self.add_path(held, [vfsmount, dentry]);
         }
     }
 
-    fn learn_mounts(&mut self, mut mounts: Vec<Address>) {
-        let layout = &self.kernel.layout;
-        mounts.dedup();
-        mounts.retain(|mount| !self.kinds.contains_key(mount));
-        mounts.sort_unstable();
-        mounts.dedup();
-        for (&mount, row) in mounts.iter().zip(
-            self.kernel
-                .rows(&mounts, [layout.mount_superblock, layout.mount_namespace]),
-        ) {
-            let Some([superblock, namespace]) = row else {
-                continue;
-            };
-            if let Some(superblock) = self.superblocks.get(superblock.address()) {
-                self.kinds.insert(
-                    mount,
-                    MountKind {
-                        magic: superblock.magic,
-                        attachment: attachment(namespace.address()),
-                    },
-                );
-            }
-        }
+    /// `None` for what is no mount.
+    fn kind_of(&mut self, mount: Address) -> Option<MountKind> {
+        let (kernel, wanted) = (self.kernel, self.wanted);
+        let read = || {
+            let members = [
+                kernel.layout.mount_superblock,
+                kernel.layout.mount_namespace,
+            ];
+            let [filesystem, namespace] = kernel.row(mount, members)?.map(Word::address);
+            Some(MountKind {
+                magic: self.superblocks.get(filesystem)?.magic,
+                is_internal: attachment(namespace) == Attachment::Internal,
+                is_wanted: wanted.has_mount(mount, filesystem),
+                has_wanted_file: wanted.file.is_some_and(|it| it.filesystem == filesystem),
+            })
+        };
+        let kind = mount.is_plausible().then(|| self.kinds.entry(mount));
+        *kind?.or_insert_with(read)
     }
 }

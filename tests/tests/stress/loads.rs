@@ -1,0 +1,119 @@
+//! The largest loads, under the chart's memory limit. `cargo xtask bench` has their times.
+
+use std::{collections::BTreeSet, fs, time::Duration};
+
+use scenarios::{Agent, Fleet, Kind, LightPod, Outcome, Process, Report, sh, try_sh, why, within};
+
+const CGROUP: &str = "/sys/fs/cgroup/limited";
+const HOLDERS: &str = "busymount_device_holder_info";
+
+/// An agent in a cgroup like its container's.
+fn limited_agent() -> Agent {
+    let limit = sh(
+        "sed -n '/limits:/,$ s/^ *memory: \\(.*\\)i$/\\1/p' /checkout/deploy/helm/busymount/values.yaml",
+    );
+    sh(format!(
+        "echo +memory >/sys/fs/cgroup/cgroup.subtree_control; mkdir -p {CGROUP}; echo {limit} >{CGROUP}/memory.max"
+    ));
+    Agent::spawn(&enter(), Agent::NO_GRACE).once_ready()
+}
+
+fn enter() -> String {
+    format!(r#"sh -c 'echo $$ >{CGROUP}/cgroup.procs; exec "$@"' -"#)
+}
+
+/// As by `kubectl exec`, which counts against the same limit.
+fn exec(command: &str) -> Outcome {
+    try_sh(format!("exec {} {command}", enter()))
+}
+
+#[track_caller]
+fn expect_none_killed() {
+    let events = fs::read_to_string(format!("{CGROUP}/memory.events")).unwrap();
+    assert!(events.contains("\noom_kill 0\n"), "{events}");
+}
+
+#[test]
+fn in_a_full_drain_every_volume_and_every_workload_is_named() {
+    let (volumes, workloads) = (250, 50);
+    let fleet = Fleet::new(volumes);
+    let pods = fleet.copy_into_pods(workloads);
+    fleet.unmount_all();
+    let agent = limited_agent();
+
+    try_sh(format!("multipath -f {}", fleet.names[0])).expect_busy();
+    let metrics = agent.metrics_with("busymount_device_blocked", &[]);
+    let holders = metrics.series(HOLDERS, &[]);
+    let named = |label| {
+        holders
+            .iter()
+            .map(|it| it.label(label))
+            .collect::<BTreeSet<_>>()
+            .len()
+    };
+    assert_eq!(
+        [named("device"), named("holder_workload")],
+        [volumes, workloads]
+    );
+    assert!(metrics.samples().len() <= 3000);
+    let omitted = metrics.count("busymount_series_omitted", &[]);
+    assert_eq!(omitted, (volumes * workloads - holders.len()) as u64);
+
+    let summary = exec("busymount check")
+        .expect_code(1)
+        .expect_text("1 blocked, 249 leaked")
+        .expect_text("busymount release --all --apply");
+    assert!(summary.stdout.lines().count() <= 100, "{summary}");
+    let json = exec("busymount check --json").expect_code(1).stdout;
+    let reports: Vec<_> = serde_json::from_str(&json).unwrap();
+    let everyone: Vec<_> = pods.iter().map(LightPod::pid).collect();
+    let reports = reports.into_iter().map(Report::from_json);
+    assert_eq!(reports.filter(|it| it.pids() == everyone).count(), volumes);
+
+    drop(pods);
+    within(Duration::from_mins(3), "the series to go", || {
+        !agent.metrics().has(HOLDERS, &[])
+    });
+    expect_none_killed();
+}
+
+#[test]
+fn bystanders_descriptors_cost_no_memory() {
+    let fleet = Fleet::new(1);
+    let name = &fleet.names[0];
+    Fleet::mount(name);
+    // Whoever is in the copy can be found only among all open files.
+    let setup = format!("exec hold descriptors {} 50000", Fleet::mount_point(name));
+    let holder =
+        Process::spawn(format!("exec unshare --mount sh -c '{setup}'")).once_named("holding");
+    Fleet::unmount(name).unwrap();
+    let agent = limited_agent();
+    let peak = agent.pid().kib("VmHWM");
+
+    let _bystanders = Process::holding_by("descriptors", "/etc/hosts 3000000");
+    try_sh(format!("multipath -f {name}")).expect_busy();
+
+    assert_eq!(
+        agent.event("flush_failed")["holders"][0]["pid"],
+        holder.pid().0
+    );
+    let grown = agent.pid().kib("VmHWM") - peak;
+    assert!(grown < 4096, "its peak grew by {grown} KiB");
+    exec(&format!("busymount release {name} --socket /dev/null"))
+        .expect_code(1)
+        .expect_text("in use");
+    expect_none_killed();
+}
+
+#[test]
+fn a_process_with_many_files_is_one_holder_and_leaves_nothing_unexplained() {
+    let fleet = Fleet::new(1);
+    let (name, path) = (&fleet.names[0], Fleet::mount_point(&fleet.names[0]));
+    Fleet::mount(name);
+    let _user = Process::holding_by("files", &format!("{path} 2000"));
+
+    let report = why(&path);
+
+    assert_eq!(report.all_holders().len(), 1, "{report}");
+    assert_eq!(report.only(Kind::Process).field("other_references"), 1999);
+}
