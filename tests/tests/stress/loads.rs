@@ -101,7 +101,7 @@ fn bystanders_descriptors_cost_no_memory() {
     assert!(grown < 4096, "its peak grew by {grown} KiB");
     exec(&format!("busymount release {name} --socket /dev/null"))
         .expect_code(1)
-        .expect_text("in use");
+        .expect_text("open on the copy");
     expect_none_killed();
 }
 
