@@ -10,7 +10,8 @@ pub fn share() {
 }
 
 /// Keeps the kernel from filling the holes that [`trim`] leaves, to make huge pages. That
-/// doubles the heap of an idle agent within minutes.
+/// doubles the heap of an idle agent within minutes. Nor has a command any use for two megabytes of
+/// zeros on each thread's stack.
 pub fn refuse_huge_pages() {
     // A refusal costs only memory.
     let _ = rustix::thread::disable_transparent_huge_pages(true);

@@ -95,6 +95,7 @@ fn culprits(report: &Report) -> Vec<Culprit> {
 }
 
 fn collect(holders: &[Holder], found: &mut Vec<Culprit>) {
+    let (mut last, mut why, mut fix) = (None, None, None);
     for holder in holders {
         let passes_on = match holder.cause {
             None => !matches!(holder.kind, Kind::Mount(_)),
@@ -106,9 +107,12 @@ fn collect(holders: &[Holder], found: &mut Vec<Culprit>) {
         if passes_on && !holder.held_by.is_empty() {
             collect(&holder.held_by, found);
         } else if !is_harmless {
-            // JSON lacks what tells the kinds of an unexplained holder apart.
-            let why = advice::why(holder).filter(|_| holder.cause != Some(Cause::Unexplained));
-            let fix = advice::for_good(holder);
+            let grounds = advice::grounds(holder);
+            if grounds.is_none() || grounds != last {
+                // JSON lacks what tells the kinds of an unexplained holder apart.
+                why = advice::why(holder).filter(|_| holder.cause != Some(Cause::Unexplained));
+                (fix, last) = (advice::for_good(holder), grounds);
+            }
             let summaries = among(std::slice::from_ref(holder)).into_iter();
             found.extend(summaries.map(|summary| Culprit {
                 user: user(holder, &summary).map(|it| text::holders::process(it, 0, None)),

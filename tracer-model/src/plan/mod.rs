@@ -238,7 +238,7 @@ impl Snapshot {
     /// Whether [`Self::step`] would give one that frees it.
     fn can_reach(&self, mount: ObjectId, path: &RawPath) -> bool {
         let namespace = self.census.attached_to(mount);
-        !path.cut && namespace.is_some_and(|(id, _)| Route::to(&self.census, id).is_some())
+        !path.cut && namespace.is_some_and(|(id, _)| Route::exists(&self.census, id))
     }
 
     fn add_steps(&self, plan: &mut Plan, mut mounts: Vec<ObjectId>, goal: Goal) {

@@ -14,6 +14,13 @@ pub struct Route {
 }
 
 impl Route {
+    /// The same as that there is one [to](Self::to) it, and quicker for one that has a member.
+    pub(super) fn exists(census: &Census, namespace: ObjectId) -> bool {
+        let first = census.references_to(Target::Namespace(namespace)).first();
+        first.is_some_and(|it| matches!(&it.referrer, Referrer::Task(task, Via::Member) if task.pid.outside_node().is_none()))
+            || Self::to(census, namespace).is_some()
+    }
+
     pub(super) fn to(census: &Census, mut namespace: ObjectId) -> Option<Self> {
         let mut hops = Vec::new();
         while hops.len() < MAX_HOPS {

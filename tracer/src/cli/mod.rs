@@ -80,6 +80,7 @@ pub fn main() -> ExitCode {
     // SAFETY: no thread has been started yet.
     unsafe { variables::tidy() };
     crate::heap::share();
+    crate::heap::refuse_huge_pages();
     let mut program = Command::command();
     let matches = program.get_matches_mut();
     let typed = TypedSettings::new(&program, &matches);

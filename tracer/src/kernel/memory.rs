@@ -130,17 +130,22 @@ impl Kernel {
         length: usize,
         mut each: impl FnMut(usize, &[u8]),
     ) {
-        let (mut addresses, mut batch, mut index) = (addresses.into_iter(), Vec::new(), 0);
+        let (mut addresses, mut index) = (addresses.into_iter(), 0);
+        let mut slots = [Address::NULL; BATCH];
         loop {
-            batch.clear();
-            batch.extend(addresses.by_ref().take(BATCH));
+            let mut count = 0;
+            for (slot, address) in slots.iter_mut().zip(addresses.by_ref()) {
+                *slot = address;
+                count += 1;
+            }
+            let batch = &slots[..count];
             if batch.is_empty() {
                 return;
             }
             let first = index;
             let gathered = self
                 .memory
-                .gather(&batch, length.clamp(1, SLOT), &mut |bytes| {
+                .gather(batch, length.clamp(1, SLOT), &mut |bytes| {
                     if let Some(bytes) = bytes {
                         each(index, bytes);
                     }

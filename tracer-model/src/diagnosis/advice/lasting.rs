@@ -4,7 +4,8 @@
 use crate::{Bind, Printable, Runtime, Workload};
 
 /// Where the operator will make the change.
-enum Dialect<'a> {
+#[derive(PartialEq)]
+pub(super) enum Dialect<'a> {
     Pod,
     /// A `docker run` or `podman run` command line.
     Run,
@@ -14,7 +15,7 @@ enum Dialect<'a> {
 }
 
 impl<'a> Dialect<'a> {
-    fn of(workload: Option<&'a Workload>) -> Self {
+    pub fn of(workload: Option<&'a Workload>) -> Self {
         match workload {
             Some(workload) if workload.is_pod() => Self::Pod,
             Some(workload) if workload.allocation.is_some() => Self::Nomad(workload.runtime),

@@ -13,7 +13,7 @@ mod steps;
 pub(super) use self::in_kernel::describe as describe_kernel_user;
 pub(super) use self::paths::{Unmount, on_directory, on_file, on_mount};
 pub(super) use self::processes::is_daemon;
-pub(super) use self::reasons::{for_good, why};
+pub(super) use self::reasons::{for_good, grounds, why};
 use super::faults::Faults;
 use super::summarise;
 use crate::plan::{DiskFormat, writes_as_it_ends};

@@ -1,6 +1,6 @@
 //! For each cause, why it holds the device and what prevents it.
 
-use super::lasting::{receive_unmounts, share_mounts};
+use super::lasting::{Dialect, receive_unmounts, share_mounts};
 use crate::report::{Holder, Kind, Mount, Upper};
 use crate::volume::volume_path;
 use crate::{Cause, DeviceKind, Workload};
@@ -22,6 +22,21 @@ fn may_be_trapped(mount: &Mount) -> bool {
                 .path
                 .as_ref()
                 .is_some_and(|path| volume_path(&path.to_bytes()).is_some()))
+}
+
+/// For a private copy, all that [`why`] and [`for_good`] go by. Copies that agree in it get the
+/// same sentences, and in a drain there are thousands.
+pub fn grounds(holder: &Holder) -> Option<impl PartialEq> {
+    let (Some(Cause::PrivateCopy), Kind::Mount(mount)) = (holder.cause, &holder.kind) else {
+        return None;
+    };
+    let flags = [
+        is_harmless(mount),
+        may_be_trapped(mount),
+        mount.at_risk,
+        mount.own,
+    ];
+    Some((flags, &mount.carrier, Dialect::of(workload(holder))))
 }
 
 pub fn why(holder: &Holder) -> Option<String> {

@@ -16,31 +16,34 @@ pub(super) fn all(kernel: &Kernel) -> Result<Vec<Arc<Task>>, ListChanged> {
         .and_then(|task| kernel.pointer(task, &[layout.task_leader]));
     // The list is a ring, and this process is the one node that is sure to stay on it.
     let own = own.ok_or(ListChanged)?;
-    let mut leaders = kernel.ring(own, layout.task_link)?;
+    let mut leaders = describe(kernel, &kernel.ring(own, layout.task_link)?);
     // The ring's real head is the idle task, with pid 0.
-    let ids = kernel.rows(&leaders, [layout.task_tgid]);
-    let idle = ids
-        .iter()
-        .position(|id| id.is_some_and(|[id]| id.u32() == 0));
+    let idle = leaders.iter().position(|(task, _)| task.pid == Pid(0));
     leaders.rotate_left(idle.unwrap_or(0));
 
-    let signals = kernel.pointers(&leaders, layout.task_signal);
+    let signals: Vec<_> = leaders.iter().map(|&(_, signal)| signal).collect();
     let counts = kernel.rows(&signals, [layout.signal_thread_count]);
-    let mut threads = Vec::with_capacity(leaders.len());
-    for ((&leader, signal), count) in leaders.iter().zip(signals).zip(counts) {
-        threads.push(leader);
+    let mut tasks = Vec::with_capacity(leaders.len());
+    for ((leader, signal), count) in leaders.into_iter().zip(counts) {
+        let id = leader.id;
+        tasks.push(leader);
         if count.is_some_and(|[count]| count.u32() > 1) {
             match kernel.list(
                 signal.member(layout.signal_threads),
                 layout.task_thread_link,
             ) {
-                Ok(others) => threads.extend(others.into_iter().filter(|&other| other != leader)),
-                Err(ListChanged) if has_exited(kernel, leader, signal) => {}
+                Ok(mut others) => {
+                    others.retain(|&other| other != id);
+                    tasks.extend(describe(kernel, &others).into_iter().map(|(task, _)| task));
+                }
+                Err(ListChanged) if has_exited(kernel, id, signal) => {}
                 Err(ListChanged) => kernel.note(Gap::Threads),
             }
         }
     }
-    Ok(describe(kernel, &threads))
+    tasks.retain(|task| task.pid != Pid(0));
+    kernel.renumber(&mut tasks);
+    Ok(tasks.into_iter().map(Arc::new).collect())
 }
 
 /// Whether the process has been reaped, or its memory is another's by now.
@@ -71,43 +74,39 @@ pub fn host_name(kernel: &Kernel) -> Option<Vec<u8>> {
     Some(kernel.string(namespace.member(names.uts_host_name), 64))
 }
 
-fn describe(kernel: &Kernel, threads: &[Address]) -> Vec<Arc<Task>> {
-    let layout = &kernel.layout;
-    let name = layout.task_command;
-    let rows = kernel.rows(
-        threads,
-        [
-            layout.task_tgid,
-            layout.task_tid,
-            name,
-            name + 8,
-            layout.task_cgroups,
-        ],
-    );
-    let namespaces = kernel.pointers(
-        &kernel.pointers(threads, layout.task_nsproxy),
-        layout.nsproxy_namespace,
-    );
-    let tasks =
-        threads
-            .iter()
-            .zip(rows)
-            .zip(namespaces)
-            .filter_map(|((&address, row), namespace)| {
-                let [pid, tid, first, second, cgroups] = row?;
-                let command = [first.0.to_le_bytes(), second.0.to_le_bytes()];
-                Some(Task {
-                    id: address,
-                    pid: Pid(pid.u32()),
-                    tid: Pid(tid.u32()),
-                    command: printable(until_nul(command.as_flattened())),
-                    cgroups: cgroups.address(),
-                    namespace,
-                })
-            });
-    let mut tasks: Vec<_> = tasks.filter(|task| task.pid != Pid(0)).collect();
-    kernel.renumber(&mut tasks);
-    tasks.into_iter().map(Arc::new).collect()
+/// Each with its `signal_struct`, and with the kernel's own ids.
+fn describe(kernel: &Kernel, threads: &[Address]) -> Vec<(Task, Address)> {
+    let (layout, name) = (&kernel.layout, kernel.layout.task_command);
+    let members = [
+        layout.task_nsproxy,
+        layout.task_tgid,
+        layout.task_tid,
+        name,
+        name + 8,
+        layout.task_cgroups,
+        layout.task_signal,
+    ];
+    let rows = kernel.rows(threads, members);
+    let proxies: Vec<_> = rows
+        .iter()
+        .map(|row| row.unwrap_or_default()[0].address())
+        .collect();
+    let namespaces = kernel.pointers(&proxies, layout.nsproxy_namespace);
+    let all = threads.iter().zip(rows).zip(namespaces);
+    let tasks = all.filter_map(|((&id, row), namespace)| {
+        let [_, pid, tid, first, second, cgroups, signal] = row?;
+        let command = [first.0.to_le_bytes(), second.0.to_le_bytes()];
+        let task = Task {
+            id,
+            pid: Pid(pid.u32()),
+            tid: Pid(tid.u32()),
+            command: printable(until_nul(command.as_flattened())),
+            cgroups: cgroups.address(),
+            namespace,
+        };
+        Some((task, signal.address()))
+    });
+    tasks.collect()
 }
 
 /// Each structure that `member` points to, with the first thread of each process that has it.
