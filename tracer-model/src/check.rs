@@ -303,6 +303,10 @@ impl Check {
         findings.filter_map(|finding| finding.key).collect()
     }
 
+    pub fn note_gap(&mut self, gap: Gap) {
+        self.gaps.insert(gap);
+    }
+
     /// Why there may be more.
     pub fn gaps(&self) -> &BTreeSet<Gap> {
         &self.gaps

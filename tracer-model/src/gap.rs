@@ -72,6 +72,8 @@ pub enum Gap {
         to_string = "the agent's history is full, so who made the newest mounts and filesystems is not known"
     )]
     HistoryFull,
+    #[strum(to_string = "the agent is still working through many failed unmounts; ask again")]
+    UnmountsWaiting,
 }
 
 impl Gap {

@@ -1,8 +1,8 @@
 //! Holders inside the kernel, each with the command that frees it.
 
 use scenarios::{
-    Agent, Cause, Kind, LoopDisk, MOUNT_CONFIGFS, NfsServer, Report, Scratch, State, Volume,
-    eventually, expect_same_from_snapshot, settle_udev, sh, try_sh, why,
+    Agent, Cause, Kind, LoopDisk, MOUNT_CONFIGFS, NfsServer, Process, Report, Scratch, State,
+    Volume, eventually, expect_same_from_snapshot, settle_udev, sh, try_sh, why,
 };
 
 use crate::{blocked_by, expect_unmountable, follow};
@@ -18,6 +18,13 @@ fn expect_named(report: &Report, subsystem: &str, name: &str) {
         !report.causes().contains(&Cause::Unexplained) && report.pids().is_empty(),
         "{report}"
     );
+}
+
+/// They are more than are kept one by one, and all of one file.
+#[track_caller]
+fn expect_named_beside_many_descriptors(path: &str, subsystem: &str) {
+    let _user = Process::holding_by("descriptors", &format!("{path} 100"));
+    assert_eq!(why(path).only(Kind::Kernel).field("subsystem"), subsystem);
 }
 
 /// Asserts that this holder keeps the map from being flushed, and that the advice frees it.
@@ -77,6 +84,7 @@ fn a_backstore_is_deleted_with_its_luns() {
          echo udev_path={} >control; echo 1 >enable; ln -s $PWD ../../../{lun}/link",
         volume.path()
     ));
+    expect_named_beside_many_descriptors(&volume.path(), "lio");
     expect_claim(&volume, "lio", "iblock_0/disk1");
 
     volume.mount();
@@ -85,6 +93,7 @@ fn a_backstore_is_deleted_with_its_luns() {
         "truncate -s 1M {path}/image; cd /sys/kernel/config/target/core; mkdir -p fileio_0/file1; cd fileio_0/file1
          echo fd_dev_name={path}/image,fd_dev_size=1048576 >control; echo 1 >enable"
     ));
+    expect_named_beside_many_descriptors(path, "lio");
     let report = blocked_by(path, &[]);
     expect_named(&report, "lio", "fileio_0/file1");
     expect_named(&why(format!("{path}/image")), "lio", "fileio_0/file1");

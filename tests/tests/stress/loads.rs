@@ -1,8 +1,15 @@
 //! The largest loads, under the chart's memory limit. `cargo xtask bench` has their times.
 
-use std::{collections::BTreeSet, fs, time::Duration};
+use std::{collections::BTreeSet, fs, process::Command, time::Duration};
 
-use scenarios::{Agent, Fleet, Kind, LightPod, Outcome, Process, Report, sh, try_sh, why, within};
+use rustix::{
+    fs::{Mode, OFlags},
+    mount::{MountFlags, mount},
+};
+use scenarios::{
+    Agent, Cleanup, Fleet, Kind, LightPod, Outcome, Process, Report, Scratch, busymount, sh,
+    try_sh, why, within,
+};
 
 const CGROUP: &str = "/sys/fs/cgroup/limited";
 const HOLDERS: &str = "busymount_device_holder_info";
@@ -116,4 +123,50 @@ fn a_process_with_many_files_is_one_holder_and_leaves_nothing_unexplained() {
 
     assert_eq!(report.all_holders().len(), 1, "{report}");
     assert_eq!(report.only(Kind::Process).field("other_references"), 1999);
+}
+
+#[test]
+fn bystanders_crowd_out_no_holder_and_a_report_on_them_all_says_that_it_is_cut() {
+    let (theirs, ours) = (Scratch::new(), Scratch::new());
+    let _mounts = Cleanup::new(format!("umount --lazy {theirs} {ours}"));
+    let tmpfs = |path: String| {
+        fs::create_dir_all(&path).unwrap();
+        mount("none", &path, "tmpfs", MountFlags::empty(), None).unwrap();
+        path
+    };
+    let [theirs, ours] = [&theirs, &ours].map(|it| tmpfs(it.to_string()));
+    let open = |index| {
+        rustix::fs::open(
+            tmpfs(format!("{theirs}/{index}")),
+            OFlags::RDONLY,
+            Mode::empty(),
+        )
+    };
+    // Each process that starts now inherits them all.
+    let files: Vec<_> = (0..400).map(|index| open(index).unwrap()).collect();
+    let sleeper = |_| Process::start(Command::new("busybox").args(["sleep", "inf"]));
+    let _bystanders: Vec<_> = (0..130).map(sleeper).collect();
+    drop(files);
+    let paths = ["a", "b", "c"].map(|name| tmpfs(format!("{ours}/{name}")));
+    let users = paths
+        .each_ref()
+        .map(|it| Process::holding(format!("exec 3>{it}/file")));
+
+    for suffix in ["", "/file"] {
+        let targets = paths.each_ref().map(|it| format!("{it}{suffix}"));
+        let file = Scratch::new().write(
+            "node.json",
+            sh(format!("busymount snapshot {}", targets.join(" "))),
+        );
+        for (target, user) in targets.iter().zip(&users) {
+            let said = busymount(&["why", target, "--from", &file]).expect_code(1);
+            assert!(!said.stdout.contains("incomplete"), "{said}");
+            said.expect_text(&format!("pid {}", user.pid()));
+        }
+    }
+    let cut = why(&theirs);
+    assert!(
+        cut.json["gaps"].to_string().contains("some are left out"),
+        "{cut}"
+    );
 }

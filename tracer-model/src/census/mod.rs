@@ -131,6 +131,11 @@ impl Census {
         self.references.get(&target).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether some were only counted. They may all be to one file, and so explain less than they seem to.
+    pub fn has_counted_references(&self, target: Target) -> bool {
+        self.references_to(target).iter().any(|it| it.more > 0)
+    }
+
     /// The processes that refer to anything that was found.
     pub fn referring_processes(&self) -> FxHashSet<Pid> {
         let pids = self

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Actor, History, MAX_ENTRIES, MountCreation, MountEvent, Opener, insert_bounded};
+use super::{Actor, History, MAX_ENTRIES, MountCreation, MountEvent, Opener};
 use crate::snapshot::stored::is_default;
 use crate::{BootTime, DeviceNumber, MountId, ObjectId, Printable, Volume};
 
@@ -155,8 +155,10 @@ impl History {
         {
             past.whole_since = Some(creation.event.actor.time);
         }
-        let time = creation.event.actor.time;
-        if !insert_bounded(&mut self.mounts, id, creation) {
+        if self.mounts.len() < MAX_ENTRIES || self.mounts.contains_key(&id) {
+            self.mounts.insert(id, creation);
+        } else {
+            let time = creation.event.actor.time;
             // Else a workload's own mount, of which there is now no record, would pass for a copy.
             self.whole_since = time;
             if let Some(past) = on.and_then(|on| self.filesystem(on)) {

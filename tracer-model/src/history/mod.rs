@@ -92,28 +92,10 @@ pub struct History {
     pub whole_since: BootTime,
 }
 
-/// Returns whether there was room.
-fn insert_bounded<K: std::hash::Hash + Eq, V>(
-    table: &mut FxHashMap<K, V>,
-    key: K,
-    value: V,
-) -> bool {
-    let has_room = table.len() < MAX_ENTRIES || table.contains_key(&key);
-    if has_room {
-        table.insert(key, value);
-    }
-    has_room
-}
-
 impl History {
     /// Set while anything new would go unrecorded.
     pub fn gap(&self) -> Option<Gap> {
-        let sizes = [
-            self.filesystems.len(),
-            self.mounts.len(),
-            self.namespaces.len(),
-        ];
-        (sizes.iter().any(|&it| it >= MAX_ENTRIES)).then_some(Gap::HistoryFull)
+        (self.filesystems.len().max(self.mounts.len()) >= MAX_ENTRIES).then_some(Gap::HistoryFull)
     }
 
     /// Whether it is time to drop the mounts that went with their namespace or their tree, which no
@@ -123,7 +105,13 @@ impl History {
     }
 
     pub fn namespace_created(&mut self, inode: NamespaceInode, creation: NamespaceCreation) {
-        insert_bounded(&mut self.namespaces, inode, creation);
+        // No event tells which namespace has ended, and its maker is only a detail of a report.
+        if self.namespaces.len() >= MAX_ENTRIES {
+            let mut serials: Vec<_> = self.namespaces.values().map(|it| it.serial).collect();
+            let (_, &mut middle, _) = serials.select_nth_unstable(MAX_ENTRIES / 2);
+            self.namespaces.retain(|_, it| it.serial > middle);
+        }
+        self.namespaces.insert(inode, creation);
     }
 
     pub fn device_added(&mut self, number: DeviceNumber, time: BootTime) {
@@ -162,5 +150,21 @@ impl History {
                 past.saw_openers(&census.openers(device), time);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_namespaces_make_way_and_leave_no_gap() {
+        let mut history = History::default();
+        for index in 0..100_000 {
+            let (serial, actor) = (index.into(), Actor::default());
+            history.namespace_created(NamespaceInode(index), NamespaceCreation { serial, actor });
+            assert!(history.namespaces.len() <= MAX_ENTRIES && history.gap().is_none());
+        }
+        assert!((95_000..100_000).all(|it| history.namespaces.contains_key(&NamespaceInode(it))));
     }
 }

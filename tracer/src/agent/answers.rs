@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tracer_model::history::Loss;
 use tracer_model::plan::StepResult;
-use tracer_model::{BootTime, Check, DeviceKey, Query, Snapshot, snapshot_file};
+use tracer_model::{BootTime, Check, DeviceKey, Others, Query, Snapshot, snapshot_file};
 
 use super::protocol::{Answer, Request};
 use super::record::Record;
@@ -189,10 +189,11 @@ fn after_reloads<H: Host + 'static>(
 type Finish<H> = fn(&mut Agent<H>, Check) -> Answer;
 
 fn check<H: Host + 'static>(agent: &mut Agent<H>, extent: Extent, finish: Finish<H>) -> Step<H> {
-    next_batch(
-        look(agent, |node, known| Checking::begin(node, extent, known)),
-        finish,
-    )
+    let mut checking = look(agent, |node, known| Checking::begin(node, extent, known));
+    if let Some(gap) = agent.backlog().filter(|_| extent.others == Others::Shown) {
+        checking.check.note_gap(gap);
+    }
+    next_batch(checking, finish)
 }
 
 /// The trees of holders go out as they are found, so the agent never has more than a batch of them.

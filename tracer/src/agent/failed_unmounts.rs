@@ -16,6 +16,8 @@ use crate::events::{EventReader, Host};
 use crate::kernel::event::Mount;
 
 const MAX_UNMOUNTS: usize = 1024;
+/// How many batches are explained before a pause.
+const BATCHES_AT_ONCE: usize = 4;
 /// A retry that meets the same holders within this time is only counted.
 const SAME_UNMOUNT: Duration = Duration::from_mins(10);
 
@@ -26,6 +28,8 @@ pub(super) struct FailedUnmounts {
     logged: VecDeque<(u64, BootTime)>,
     /// A retry loop must not keep the agent taking censuses.
     earliest: BootTime,
+    /// What each batch since the last pause has cost.
+    unpaid: Vec<Duration>,
 }
 
 /// Those of one mount since the last census.
@@ -126,7 +130,12 @@ impl FailedUnmounts {
         self.pending.iter().any(|it| it.first.time <= time)
     }
 
-    /// Returns whether any mount may now be blocked.
+    /// Whether more are waiting than the next batch takes.
+    pub fn has_backlog(&self) -> bool {
+        self.pending.len() > BATCH
+    }
+
+    /// Explains a batch. Returns whether any mount may now be blocked.
     pub fn explain(
         &mut self,
         reader: &mut EventReader<impl Host>,
@@ -198,7 +207,11 @@ impl FailedUnmounts {
         self.logged
             .drain(..self.logged.len().saturating_sub(MAX_UNMOUNTS));
         let now = reader.host.now();
-        self.earliest = now + (now.since(clock.boot) * 10).min(Duration::from_secs(2));
+        self.unpaid.push(now.since(clock.boot));
+        if self.pending.is_empty() || self.unpaid.len() == BATCHES_AT_ONCE {
+            let cost: Duration = self.unpaid.drain(..).sum();
+            self.earliest = now + (cost * 10).min(Duration::from_secs(2));
+        }
         reader.history.repeated_unmounts().next().is_some()
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use strum::VariantArray as _;
 use tracer_model::episode::Episode;
 use tracer_model::state::State;
-use tracer_model::{BootTime, Clock, DeviceNumber, Printable};
+use tracer_model::{BootTime, Clock, DeviceNumber, Gap, Printable};
 
 use super::automatic::Automatic;
 use super::device_states::DeviceStates;
@@ -128,6 +128,11 @@ impl<H: Host> Agent<H> {
     /// Whether an unmount that had failed by `time` is not yet in history.
     pub fn has_unexplained_unmount(&self, time: BootTime) -> bool {
         self.failed_unmounts.is_behind(time)
+    }
+
+    /// Set while many failed unmounts are not yet in history.
+    pub fn backlog(&self) -> Option<Gap> {
+        (self.failed_unmounts.has_backlog()).then_some(Gap::UnmountsWaiting)
     }
 
     /// Whether a failed unmount, or a sign that a stuck device may be free, had come by `time` and

@@ -91,17 +91,27 @@ impl Walk<'_> {
         for &mount in &held {
             self.record(Target::Mount(mount), true);
         }
-        let (census, vfsmount) = (
-            &mut self.context.census,
-            self.context.kernel.layout.mount_vfsmount,
-        );
+        let (census, kernel) = (&mut self.context.census, self.context.kernel);
+        let vfsmount = kernel.layout.mount_vfsmount;
         let mut longest = None;
         for sleeper in sleepers {
             let works_on = |&mount: &Address| {
                 let files = census.references_to(Target::Mount(mount)).iter();
                 let mut own = files.filter(|it| matches!(&it.referrer, Referrer::Task(task, _) if task.pid == sleeper.task.pid));
+                // Of a process's many files, only the first are known.
+                let has_any_file = || {
+                    let words: Vec<_> = sleeper
+                        .stack
+                        .iter()
+                        .copied()
+                        .filter(|it| it.is_plausible())
+                        .collect();
+                    (kernel.pointers(&words, kernel.layout.file_vfsmount))
+                        .contains(&mount.member(vfsmount))
+                };
                 sleeper.stack.contains(&mount.member(vfsmount))
-                    || own.any(|it| sleeper.stack.contains(&it.file))
+                    || own
+                        .any(|it| sleeper.stack.contains(&it.file) || it.more > 0 && has_any_file())
             };
             let mount = held.iter().copied().find(works_on);
             if mount.is_some() || sleeper.has_request {

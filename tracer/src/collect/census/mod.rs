@@ -130,7 +130,8 @@ pub fn take(sources: &Sources, subjects: &[Subject], scope: Scope, deadline: Ins
         context.is_first_pass = passes == 1;
         let mut census = walk::from_subjects(context, subjects, suspects);
         // The second pass can only confirm what the first saw, so it looks no further than that.
-        suspects = (passes == 1).then(|| census.referring_processes());
+        // A gap of the first could hide a process from both, and only the last pass's are told.
+        suspects = (passes == 1 && census.gaps.is_empty()).then(|| census.referring_processes());
         sightings.confirm(&mut census);
         if passes < 2 {
             continue;

@@ -12,7 +12,7 @@ use super::superblocks::magic;
 use super::walk::{Step, Walk};
 use crate::kernel::Address;
 
-/// A walk that needs more scans than this has the next keep the users of every mount.
+/// A walk that needs more scans than this has the next take in every filesystem that it has met.
 const NARROW_SCANS: usize = 2;
 /// A mount's count has a part for each processor. Past this many, a scan is likely to be cheaper.
 const MAX_PARTS: usize = 100_000;
@@ -123,10 +123,11 @@ impl Walk<'_> {
             }
         }
         filesystems.retain(|&it| {
-            !self.in_passing.contains(&it) || context.census.node.mounts_of(it).is_empty()
+            state.scans >= NARROW_SCANS
+                || !self.in_passing.contains(&it)
+                || context.census.node.mounts_of(it).is_empty()
         });
         state.wanted.filesystems.extend(filesystems);
-        state.wanted.all_mounts = state.scans >= NARROW_SCANS;
         state.scans += 1;
         let mut tasks = context.tasks.clone();
         tasks.retain(|task| (state.suspects.as_ref()).is_none_or(|it| it.contains(&task.pid)));

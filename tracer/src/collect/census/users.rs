@@ -122,6 +122,8 @@ impl Walk<'_> {
             count = count.min(found);
         }
         census.examined.insert(mount, count);
+        let is_rough = census.has_counted_references(Target::Mount(mount));
+        let found = if is_rough { 1 } else { found };
         if count <= found {
             return;
         }

@@ -110,6 +110,11 @@ impl Walk<'_> {
             }
         }
         self.follow();
+        let mounts: Vec<_> = subjects
+            .iter()
+            .filter_map(|&it| self.find_mount(it))
+            .collect();
+        self.expect_users_of(&mounts);
         for &subject in subjects {
             self.path(subject);
         }
@@ -158,6 +163,15 @@ impl Walk<'_> {
         }
     }
 
+    /// For a subject that is a mount. Takes in its filesystem.
+    fn find_mount(&mut self, subject: Subject) -> Option<Address> {
+        let Subject::Mount { filesystem, id } = subject else {
+            return None;
+        };
+        self.visit_in_passing(vec![filesystem]);
+        self.context.census.mount_by_id(filesystem, id)
+    }
+
     /// For a subject that a path stands for.
     fn path(&mut self, subject: Subject) {
         if let Some(at) = subject.location() {
@@ -168,9 +182,8 @@ impl Walk<'_> {
                 .load_dentries(self.context.kernel, [at.dentry]);
         }
         match subject {
-            Subject::Mount { filesystem, id } => {
-                self.visit_in_passing(vec![filesystem]);
-                let mount = Vec::from_iter(self.context.census.mount_by_id(filesystem, id));
+            Subject::Mount { .. } => {
+                let mount = Vec::from_iter(self.find_mount(subject));
                 self.examine_way_to(&mount);
                 self.examine_tree(mount);
             }

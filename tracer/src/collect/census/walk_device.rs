@@ -94,7 +94,10 @@ impl Walk<'_> {
         if self.context.census.unexplained_opens(&device) > 0 {
             self.record(Target::Device(key), true);
         }
-        if self.context.census.unexplained_opens(&device) > 0 {
+        let census = &self.context.census;
+        if census.unexplained_opens(&device) > 0
+            || census.has_counted_references(Target::Device(key))
+        {
             let targets = self.targets_of(&device.info);
             self.context
                 .census

@@ -21,7 +21,6 @@ pub(in crate::collect::census) struct Wanted {
     pub mounts: FxHashSet<Address>,
     /// Any mount of these.
     pub filesystems: FxHashSet<Address>,
-    pub all_mounts: bool,
     pub devices: bool,
     pub file: Option<WantedFile>,
 }
@@ -35,7 +34,7 @@ pub(in crate::collect::census) struct WantedFile {
 
 impl Wanted {
     pub fn has_mount(&self, mount: Address, filesystem: Address) -> bool {
-        self.all_mounts || self.mounts.contains(&mount) || self.filesystems.contains(&filesystem)
+        self.mounts.contains(&mount) || self.filesystems.contains(&filesystem)
     }
 }
 
