@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Location;
 use crate::snapshot::stored::{bytes, entries, is_default};
-use crate::{MountId, ObjectId, RawPath};
+use crate::{MountId, ObjectId, Printable, RawPath};
 
 /// From <https://github.com/torvalds/linux/blob/v6.12/include/linux/mount.h>.
 const MNT_READONLY: u32 = 0x40;
@@ -154,6 +154,12 @@ impl MountTable {
     /// The path of a file from the root of its own filesystem.
     pub fn path_within(&self, dentry: ObjectId) -> RawPath {
         self.marked_if_deleted(join(self.names(dentry, ObjectId::NULL)), dentry)
+    }
+
+    /// For a mount's root, unless that is its filesystem's.
+    pub(crate) fn part_shown(&self, root: ObjectId) -> Option<Printable> {
+        self.names(root, ObjectId::NULL).next()?;
+        Some(self.path_within(root).printable())
     }
 
     /// The path of a file that is in use, as `/proc` would show it.

@@ -1,5 +1,7 @@
 //! Who is to blame in a report, each with its own reason and its own lasting fix.
 
+use std::hash::{Hash, Hasher};
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +11,7 @@ use crate::report::{Holder, Kind, Process, Via};
 use crate::volume::volume_path;
 use crate::{Cause, Report, State, text};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Culprit {
     pub holder: HolderSummary,
     /// Its process in words, if that holds by a reference of its own and not as a namespace's member.
@@ -18,6 +20,13 @@ pub(crate) struct Culprit {
     pub is_at_risk: bool,
     pub why: Option<String>,
     pub fix: Option<String>,
+}
+
+/// By the few numbers that tell nearly all apart.
+impl Hash for Culprit {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.holder.pid, self.holder.mount_namespace, &self.user).hash(state);
+    }
 }
 
 /// Those of many reports, each once: in a drain, the same few hold every volume.

@@ -304,7 +304,7 @@ impl Builder<'_> {
             path: paths.next(),
             other_paths: paths.collect(),
             mount_id: found.id,
-            root: Some(table.path_within(found.root).printable()).filter(|root| *root != "/"),
+            root: table.part_shown(found.root),
             count: group.mounts.len(),
             at_risk: group.at_risk,
             was_on_node: snapshot.was_the_nodes(found.filesystem),

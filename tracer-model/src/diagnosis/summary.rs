@@ -10,7 +10,7 @@ use crate::report::{Advice, Holder, Kind, Process, Report, Via};
 use crate::{Cause, NamespaceInode, ObjectId, Pid, Printable, Snapshot, Workload};
 
 /// The end of one chain of holders.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HolderSummary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,

@@ -61,7 +61,7 @@ impl Snapshot {
         report::Mount {
             path: Some(table.path(mount).printable()),
             mount_id: found.id,
-            root: Some(table.path_within(found.root).printable()).filter(|root| *root != "/"),
+            root: table.part_shown(found.root),
             count: 1,
             node_namespace: self.namespace_unless_first(mount),
             failure: self.failure_of(mount),

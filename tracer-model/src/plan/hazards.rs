@@ -8,7 +8,7 @@ use crate::diagnosis::copies::MountOrigin;
 use crate::diagnosis::inference::Provenance;
 use crate::propagation::{Position, Unmount};
 use crate::volume::volume_path;
-use crate::{Basis, ObjectId, RawPath, Snapshot};
+use crate::{Basis, ObjectId, Snapshot};
 
 pub(super) struct Hazards<'a> {
     snapshot: &'a Snapshot,
@@ -55,7 +55,8 @@ impl<'a> Hazards<'a> {
         }
     }
 
-    pub fn of(&self, id: ObjectId, path: &RawPath) -> Option<Reason> {
+    /// `is_volume` if its path is a volume's.
+    pub fn of(&self, id: ObjectId, is_volume: bool) -> Option<Reason> {
         let (snapshot, census) = (self.snapshot, &self.snapshot.census);
         let table = &census.mounts;
         let mount = table.get(id)?;
@@ -72,7 +73,7 @@ impl<'a> Hazards<'a> {
             Some(Reason::Unreachable)
         } else if snapshot.census.is_at_root(id) {
             Some(Reason::NamespaceRoot)
-        } else if self.may_be_own(id, mount, path) {
+        } else if self.may_be_own(id, mount, is_volume) {
             Some(Reason::OwnVolume)
         } else if !census.references_to(Target::Mount(id)).is_empty() {
             Some(Reason::Busy)
@@ -88,7 +89,7 @@ impl<'a> Hazards<'a> {
         }
     }
 
-    fn may_be_own(&self, id: ObjectId, mount: &Mount, path: &RawPath) -> bool {
+    fn may_be_own(&self, id: ObjectId, mount: &Mount, is_volume: bool) -> bool {
         let snapshot = self.snapshot;
         if self.goal == Goal::AtRisk {
             // It stands where the node's own mount of the filesystem does.
@@ -98,7 +99,6 @@ impl<'a> Hazards<'a> {
             return true;
         }
         // A trapped volume is as much left behind as a copy: its plugin has lost track of it.
-        let is_volume = volume_path(&path.bytes).is_some();
         if is_volume && !snapshot.census.is_container_root(mount.parent) {
             return false;
         }

@@ -145,11 +145,17 @@ pub(crate) fn would_free(snapshot: &Snapshot, subject: Subject) -> bool {
             return false;
         }
         let hazards = hazards::Hazards::new(snapshot, &mounts, Goal::Free);
-        mounts.iter().all(|&mount| {
-            let path = snapshot.census.mounts.path(mount);
-            hazards.of(mount, &path).is_none()
-                && !snapshot.is_asked_for(mount, &path)
-                && snapshot.can_reach(mount, &path)
+        let table = &snapshot.census.mounts;
+        let placed: Vec<_> = mounts.iter().map(|&it| (table.path(it), it)).collect();
+        // Most pods have the node's root at the same path.
+        placed.chunk_by(|a, b| a.0 == b.0).all(|alike| {
+            let (path, shown) = (&alike[0].0, alike[0].0.printable());
+            let is_volume = volume_path(&path.bytes).is_some();
+            alike.iter().all(|&(_, mount)| {
+                hazards.of(mount, is_volume).is_none()
+                    && !snapshot.is_asked_for(mount, &shown, is_volume)
+                    && snapshot.can_reach(mount, path)
+            })
         })
     })
 }
@@ -225,13 +231,12 @@ impl Snapshot {
     }
 
     /// Whether the runtime lists, or may list, a bind at the mount's path.
-    fn is_asked_for(&self, mount: ObjectId, path: &RawPath) -> bool {
+    fn is_asked_for(&self, mount: ObjectId, path: &Printable, is_volume: bool) -> bool {
         let task =
             (self.census.attached_to(mount)).and_then(|(id, _)| self.census.first_task_of(id));
         task.and_then(|task| self.workloads.get(&task.cgroups))
             .is_some_and(|workload| {
-                workload.declares(&path.printable())
-                    || workload.has_unknown_binds() && volume_path(&path.bytes).is_none()
+                workload.declares(path) || workload.has_unknown_binds() && !is_volume
             })
     }
 
@@ -259,15 +264,16 @@ impl Snapshot {
             plan.is_doubtful |= basis == Basis::Inferred && !self.may_go_on_inference(mount);
             let step = self.step(mount, basis, goal);
             let path = census.mounts.path(mount);
-            let declared =
-                (step.is_some() && self.is_asked_for(mount, &path)).then_some(Reason::OwnVolume);
+            let (is_volume, path) = (volume_path(&path.bytes).is_some(), path.printable());
+            let declared = (step.is_some() && self.is_asked_for(mount, &path, is_volume))
+                .then_some(Reason::OwnVolume);
             let reason = hazards
-                .of(mount, &path)
+                .of(mount, is_volume)
                 .or(declared)
                 .or(step.is_none().then_some(Reason::Unreachable));
             if let Some(reason) = reason {
                 let namespace = census.attached_to(mount);
-                let path = namespace.map(|_| path.printable());
+                let path = namespace.map(|_| path);
                 plan.refusals.push(Refusal {
                     path,
                     namespace: namespace.map(|(_, found)| found.inode),

@@ -59,7 +59,7 @@ pub(super) const RECHECKS: Pace = Pace {
         longest: Duration::from_secs(20),
     },
     idle: Pause {
-        factor: 5000,
+        factor: 10_000,
         shortest: Duration::from_secs(5),
         longest: Duration::from_mins(15),
     },

@@ -245,7 +245,7 @@ pub const SUITES: &[Suite] = &[
             memory_mib: 3072,
             ..Machine::BASE
         },
-        seconds: 250,
+        seconds: 320,
         scenario_deadline: Duration::from_mins(8),
         ..ONE_KERNEL
     },

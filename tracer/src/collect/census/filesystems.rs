@@ -60,10 +60,13 @@ impl Context<'_> {
             fs_type: type_of(kernel, address),
             source: on_node
                 .or(oldest)
+                .filter(|_| !self.is_first_pass)
                 .map(|&mount| source_of(kernel, mount))
                 .unwrap_or_default(),
             device: superblock.map(|found| found.device).unwrap_or_default(),
-            generation: superblock.map_or(0, |found| found.generation(kernel, self.sources.sysfs)),
+            generation: superblock
+                .filter(|_| !self.is_first_pass)
+                .map_or(0, |found| found.generation(kernel, self.sources.sysfs)),
             health: self.health_of_others(address),
             mounts,
             read_only: flags.0 & SB_RDONLY != 0,
@@ -117,7 +120,7 @@ impl Context<'_> {
         let Context { sources, bdevs, .. } = self;
         let devices = || self.devices_of(filesystem);
         let each = devices()
-            .filter(|_| devices().nth(1).is_some())
+            .filter(|_| !self.is_first_pass && devices().nth(1).is_some())
             .map(|bdev| health::of(sources, bdevs, &bdev.info, 0));
         Health::worst(&each.collect::<Vec<_>>()).clone()
     }
