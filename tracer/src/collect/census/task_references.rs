@@ -136,8 +136,11 @@ impl Walk<'_> {
         state.scanned = Some((state.wanted.clone(), found));
     }
 
+    /// On a kernel with a structure that cannot be read, only a scan shows whether a release will
+    /// meet that and refuse.
     fn trusts_counts(&self) -> bool {
-        !self.context.scope.has_hazards()
+        let groups = &self.context.kernel.layout.groups;
+        !self.context.scope.has_hazards() && groups.unreadable().is_empty()
     }
 
     /// Those whose only reference is the one for being mounted.
@@ -148,10 +151,11 @@ impl Walk<'_> {
                 .mounts
                 .get(*mount)
                 .is_some_and(|it| it.child_ends.is_none());
-            is_childless && census.is_attached(*mount) && self.trusts_counts()
+            is_childless && census.is_attached(*mount)
         };
         let mut unused: Vec<_> = mounts.iter().copied().filter(is_plain).collect();
-        let offsets = unused.first().and_then(|_| context.per_cpu_offsets());
+        let any = unused.first().filter(|_| self.trusts_counts());
+        let offsets = any.and_then(|_| context.per_cpu_offsets());
         let Some(offsets) = offsets else {
             return FxHashSet::default();
         };
