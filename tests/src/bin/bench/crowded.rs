@@ -74,7 +74,7 @@ pub fn measure(fraction: usize) {
     heading(&["", &title]);
 
     let grep = time(
-        1,
+        3,
         &[
             "sh",
             "-c",

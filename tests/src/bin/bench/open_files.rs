@@ -4,7 +4,7 @@ use std::{thread::sleep, time::Duration};
 
 use scenarios::{Agent, Fleet, Namespace, Process, Propagation};
 
-use crate::measures::{flush_to_metric, heading, mib, mountsnoop, ms, peers, row, share, time};
+use crate::measures::{flush_to_metric, heading, mib, mountsnoop, ms, row, share, time};
 
 /// What the holder does in its copy. If anything, it takes a look at every open file to find it.
 const HOLDERS: [(&str, &str); 2] = [("an idle copy", "true"), ("a copy in use", "cd")];
@@ -33,10 +33,11 @@ pub fn descriptors() {
             let peak = mib(agent.pid().kib("VmHWM"));
             row(&[&format!("{kind}: peak memory"), &peak]);
         }
-        // At full size they take minutes of the guest's time.
+        // At full size it is too slow to wait for under emulation, and lsof is at either.
         if count < 1_000_000 {
             let _holder = Fleet::leak(name);
-            peers(name);
+            let fuser = time(3, &["fuser", "-m", &format!("/dev/mapper/{name}")]);
+            row(&["`fuser -m`", &ms(fuser)]);
         }
     }
 }
