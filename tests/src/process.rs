@@ -33,6 +33,11 @@ impl Pid {
         status.is_empty() || status.contains("State:\tZ") && status.contains("Threads:\t1\n")
     }
 
+    pub fn is_stopped(self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{self}/status"));
+        status.is_ok_and(|status| status.contains("State:\tT"))
+    }
+
     /// Whether it sleeps where no signal reaches it, as in I/O that does not end.
     pub fn is_stuck(self) -> bool {
         let status = fs::read_to_string(format!("/proc/{self}/status"));

@@ -99,6 +99,25 @@ fn a_fuse_daemon_that_hangs_is_ended() {
 }
 
 #[test]
+fn a_process_that_waits_for_the_last_of_many_files_is_named() {
+    let fuse = Fuse::start("");
+    let opens = format!("for _ in {{1..100}}; do exec {{fd}}<{fuse}/file; done");
+    let mut reader = Process::spawn(format!(
+        "exec bash -c '{opens}; kill -STOP $$; read -r -u $fd _'"
+    ));
+    eventually("it to open them", || reader.pid().is_stopped());
+    fuse.signal(Signal::STOP);
+    eventually("the daemon to stop", || fuse.pid().is_stopped());
+    reader.signal(Signal::CONT);
+    eventually("it to wait", || reader.pid().is_in("vfs_read"));
+
+    let report = once_broken(&fuse, "unresponsive");
+    assert_eq!(by(&report, "waiting"), [reader.pid()], "{report}");
+    report.follow();
+    reader.wait();
+}
+
+#[test]
 fn an_nfs_server_that_has_gone_is_named_with_those_who_wait() {
     let server = NfsServer::exporting(Scratch::new().path());
     let [old, new] = [3, 4].map(|version| {
