@@ -74,6 +74,8 @@ pub enum Gap {
     HistoryFull,
     #[strum(to_string = "the agent is still working through many failed unmounts; ask again")]
     UnmountsWaiting,
+    #[strum(to_string = "so many mounts have refused an unmount that some are left out")]
+    TooManyUnmounts,
 }
 
 impl Gap {

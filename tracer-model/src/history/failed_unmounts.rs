@@ -81,6 +81,12 @@ impl History {
         }
     }
 
+    /// Whether a further mount's failure would go unrecorded.
+    pub fn is_full_of_failed_unmounts(&self, now: BootTime) -> bool {
+        let current = self.failed_unmounts.iter().filter(|it| it.expiry() > now);
+        current.count() >= MAX_MOUNTS
+    }
+
     pub fn unmount_succeeded(&mut self, filesystem: ObjectId, id: MountId) {
         (self.failed_unmounts)
             .retain(|it| it.filesystem != filesystem || it.id != id && it.through != id);

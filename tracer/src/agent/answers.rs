@@ -190,7 +190,10 @@ type Finish<H> = fn(&mut Agent<H>, Check) -> Answer;
 
 fn check<H: Host + 'static>(agent: &mut Agent<H>, extent: Extent, finish: Finish<H>) -> Step<H> {
     let mut checking = look(agent, |node, known| Checking::begin(node, extent, known));
-    if let Some(gap) = agent.backlog().filter(|_| extent.others == Others::Shown) {
+    if let Some(gap) = agent
+        .gap_in_unmounts()
+        .filter(|_| extent.others == Others::Shown)
+    {
         checking.check.note_gap(gap);
     }
     next_batch(checking, finish)

@@ -130,9 +130,14 @@ impl<H: Host> Agent<H> {
         self.failed_unmounts.is_behind(time)
     }
 
-    /// Set while many failed unmounts are not yet in history.
-    pub fn backlog(&self) -> Option<Gap> {
-        (self.failed_unmounts.has_backlog()).then_some(Gap::UnmountsWaiting)
+    /// Why a mount that is blocked may be missing from history.
+    pub fn gap_in_unmounts(&self) -> Option<Gap> {
+        let EventReader { history, host, .. } = &self.reader;
+        if history.is_full_of_failed_unmounts(host.now()) {
+            Some(Gap::TooManyUnmounts)
+        } else {
+            (self.failed_unmounts.has_backlog()).then_some(Gap::UnmountsWaiting)
+        }
     }
 
     /// Whether a failed unmount, or a sign that a stuck device may be free, had come by `time` and

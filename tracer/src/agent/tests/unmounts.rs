@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use tracer_model::episode::Ending;
+use tracer_model::{Gap, MountId, Others};
 
 use super::running::{BOOT, Running, SETTLE};
+use crate::agent::protocol::{Answer, Request};
 use crate::collect::census::fake::{Directory, FakeNode};
+use crate::collect::{BATCH, Extent};
 use crate::kernel::Address;
 use crate::kernel::event::{EventKind, Mount};
 
@@ -99,4 +102,52 @@ fn nor_does_one_that_was_made_while_no_agent_ran() {
     node.end_task(holder);
     node.open(node.task(71, "app", node.own.address), Some(mount.address));
     assert_eq!(blocked(&mut agent.successor(&node, BOOT)), [0; 0]);
+}
+
+fn gaps_of_check_all(agent: &mut Running) -> Vec<Gap> {
+    let extent = Extent {
+        at_risk: false,
+        others: Others::Shown,
+        with_holders: false,
+    };
+    match agent.ask(Request::Check(extent)) {
+        Answer::Check(check) => check.gaps().iter().copied().collect(),
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_check_of_everything_says_when_failures_are_still_waiting() {
+    let (node, mount, _) = busy();
+    let mut agent = Running::on(&node);
+    for index in 0..=BATCH {
+        let address = Address(mount.address.0 + index as u64);
+        unmount(&mut agent, Mount { address, ..mount }, -libc::EBUSY, true);
+    }
+    agent.agent.read_events();
+    assert_eq!(gaps_of_check_all(&mut agent), [Gap::UnmountsWaiting]);
+
+    agent.run_for(SETTLE);
+    assert_eq!(gaps_of_check_all(&mut agent), []);
+}
+
+#[test]
+fn and_while_there_is_no_room_for_more() {
+    let (node, mount, _) = busy();
+    let mut agent = Running::on(&node);
+    unmount(&mut agent, mount, -libc::EBUSY, true);
+    agent.run_for(SETTLE);
+    assert_eq!(gaps_of_check_all(&mut agent), []);
+
+    let history = &mut agent.agent.reader.history;
+    let failure = history.failed_unmounts[0].clone();
+    for index in 0..2000 {
+        let mut other = failure.clone();
+        other.id = MountId(10_000 + index);
+        history.unmount_failed(other);
+    }
+    assert_eq!(gaps_of_check_all(&mut agent), [Gap::TooManyUnmounts]);
+
+    agent.run_for(Duration::from_mins(15));
+    assert_eq!(gaps_of_check_all(&mut agent), []);
 }
