@@ -110,10 +110,12 @@ fn gaps_of_check_all(agent: &mut Running) -> Vec<Gap> {
         others: Others::Shown,
         with_holders: false,
     };
-    match agent.ask(Request::Check(extent)) {
-        Answer::Check(check) => check.gaps().iter().copied().collect(),
-        other => panic!("{other:?}"),
-    }
+    let Answer::Check(check) = agent.ask(Request::Check(extent)) else {
+        panic!("no check");
+    };
+    // The fake kernel keeps no count of a mount's users.
+    let gaps = check.gaps().iter().copied();
+    gaps.filter(|&gap| gap != Gap::MountCount).collect()
 }
 
 #[test]
