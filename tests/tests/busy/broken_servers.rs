@@ -109,7 +109,7 @@ fn a_process_that_waits_for_the_last_of_many_files_is_named() {
     fuse.signal(Signal::STOP);
     eventually("the daemon to stop", || fuse.pid().is_stopped());
     reader.signal(Signal::CONT);
-    eventually("it to wait", || reader.pid().is_in("vfs_read"));
+    eventually("it to wait", || reader.pid().is_in("fuse"));
 
     let report = once_broken(&fuse, "unresponsive");
     assert_eq!(by(&report, "waiting"), [reader.pid()], "{report}");
