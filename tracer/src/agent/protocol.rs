@@ -60,7 +60,8 @@ pub enum Request {
 pub enum Answer {
     Report(Box<Report>),
     Check(Check),
-    /// Any number of these come before a check, with what was taken out of its reports.
+    /// Any number of these come before a check, with what was taken out of its reports. Empty
+    /// ones come before any answer that waits for its turn.
     Holders(Vec<Vec<Holder>>),
     List(List),
     /// The file follows the line.

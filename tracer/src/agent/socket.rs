@@ -4,21 +4,25 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::inbox::{Ask, Inbox};
-use super::protocol::{ANSWER_PATIENCE, Answer, GREETING, MAX_REQUEST};
+use super::protocol::{ANSWER_PATIENCE, Answer, GREETING, MAX_REQUEST, Request};
 use super::status::SharedStatus;
 use super::{TAKEOVER, TAKEOVER_RETRY};
 use crate::connections::{ACCEPT_PAUSE, Connections};
 use crate::trust;
 
 const MAX_CLIENTS: usize = 32;
+/// Each takes megabytes in a drain. There are two so that one stalled client holds nobody up.
+const LARGE_ANSWERS_AT_ONCE: usize = 2;
 /// Of all its steps together.
 const LONGEST_ANSWER: Duration = Duration::from_mins(10);
 
@@ -28,6 +32,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// Serves commands at `path` for ever, whenever that can be had.
 pub(super) async fn serve(path: &Path, inbox: &Arc<Inbox>, shared: &SharedStatus) -> ! {
     let mut connections = Connections::new(MAX_CLIENTS, LONGEST_ANSWER);
+    let turns = Arc::new(Semaphore::new(LARGE_ANSWERS_AT_ONCE));
     let (started, mut has_warned) = (Instant::now(), false);
     loop {
         let socket = match Socket::bind(path).await {
@@ -61,7 +66,10 @@ pub(super) async fn serve(path: &Path, inbox: &Arc<Inbox>, shared: &SharedStatus
         }
         while socket.has_its_file() {
             match timeout(LOOK_EVERY, socket.listener.accept()).await {
-                Ok(Ok((client, _))) => connections.serve(converse(client, inbox.clone())).await,
+                Ok(Ok((client, _))) => {
+                    let conversation = converse(client, inbox.clone(), turns.clone());
+                    connections.serve(conversation).await;
+                }
                 Ok(Err(error)) => {
                     tracing::debug!(%error, "cannot accept a command");
                     sleep(ACCEPT_PAUSE).await;
@@ -128,7 +136,27 @@ impl Drop for Socket {
     }
 }
 
-async fn converse(mut client: UnixStream, inbox: Arc<Inbox>) -> io::Result<()> {
+/// Meanwhile the command hears that the agent is at work, or it would take a census of its own.
+async fn wait_for_turn<'a>(
+    client: &mut UnixStream,
+    turns: &'a Semaphore,
+) -> io::Result<SemaphorePermit<'a>> {
+    let mut turn = pin!(turns.acquire());
+    loop {
+        if let Ok(turn) = timeout(ANSWER_PATIENCE / 6, &mut turn).await {
+            return turn.map_err(io::Error::other);
+        }
+        client
+            .write_all(&Answer::Holders(Vec::new()).into_bytes())
+            .await?;
+    }
+}
+
+async fn converse(
+    mut client: UnixStream,
+    inbox: Arc<Inbox>,
+    turns: Arc<Semaphore>,
+) -> io::Result<()> {
     // The file's mode is set a moment after it appears, and can be changed.
     if !trust::is_trusted(client.peer_cred()?.uid()) {
         return Ok(());
@@ -143,6 +171,12 @@ async fn converse(mut client: UnixStream, inbox: Arc<Inbox>) -> io::Result<()> {
         return client.write_all(&answer.into_bytes()).await;
     };
     drop(line);
+    let _turn = match ask {
+        Ask::New(Request::Check(_) | Request::List | Request::Snapshot { .. }) => {
+            Some(wait_for_turn(&mut client, &turns).await?)
+        }
+        _ => None,
+    };
     loop {
         let step = timeout(ANSWER_PATIENCE, inbox.ask(ask))
             .await?
