@@ -1,6 +1,6 @@
 //! The largest loads, under the chart's memory limit. `cargo xtask bench` has their times.
 
-use std::{collections::BTreeSet, fs, process::Command, time::Duration};
+use std::{collections::BTreeSet, fs, process::Command, thread, time::Duration};
 
 use rustix::{
     fs::{Mode, OFlags},
@@ -82,6 +82,36 @@ fn in_a_full_drain_every_volume_and_every_workload_is_named() {
         !agent.metrics().has(HOLDERS, &[])
     });
     expect_none_killed();
+}
+
+#[test]
+fn past_fifty_pods_the_rest_are_counted_and_checks_at_once_take_turns() {
+    let (volumes, workloads) = (40, 60);
+    let fleet = Fleet::new(volumes);
+    let _pods = fleet.copy_into_pods(workloads);
+    fleet.unmount_all();
+    let agent = limited_agent();
+
+    let metrics = agent.metrics_with("busymount_device_leaked", &[]);
+    let omitted = metrics.count("busymount_series_omitted", &[]);
+    let exported = metrics.series(HOLDERS, &[]).len();
+    assert_eq!(omitted, (volumes * workloads - exported) as u64);
+
+    let check = || busymount(&["check"]).expect_code(1);
+    check().expect_text("and at least 40 more holders");
+    busymount(&["why", &fleet.names[0]]).expect_text("and at least 47 more");
+    let peak = agent.pid().kib("VmHWM");
+    thread::scope(|scope| {
+        for _ in 0..30 {
+            scope.spawn(|| {
+                let said = check().expect_text("40 leaked");
+                assert!(!said.stderr.contains("going on without it"), "{said}");
+            });
+        }
+    });
+    let grown = agent.pid().kib("VmHWM") - peak;
+    println!("its peak grew by {grown} KiB");
+    assert!(grown < 6144);
 }
 
 #[test]

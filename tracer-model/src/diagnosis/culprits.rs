@@ -42,7 +42,7 @@ pub(crate) struct Culprits {
 pub(crate) struct Blame {
     /// By their places among the [`Culprits`].
     culprits: Vec<usize>,
-    /// Whether the report leaves out some of those that hold it. A namespace's members are one.
+    /// Whether the report leaves out some of those that hold it.
     pub is_cut: bool,
     /// Whether any mount is outside a volume's directory.
     pub has_other_paths: bool,
@@ -56,7 +56,6 @@ impl Culprits {
                 self.all.len() - 1
             })
         };
-        let is_cut = |it: &Holder| it.omitted > 0 && !matches!(it.kind, Kind::Namespace(_));
         let mounts = report.all_holders().filter_map(|it| match &it.kind {
             Kind::Mount(mount) => Some(mount),
             _ => None,
@@ -67,7 +66,7 @@ impl Culprits {
         paths.dedup();
         Blame {
             culprits: culprits(report).into_iter().map(place).collect(),
-            is_cut: report.omitted > 0 || report.all_holders().any(is_cut),
+            is_cut: report.omitted_holders() > 0,
             has_other_paths: paths.iter().any(|it| volume_path(&it.to_bytes()).is_none()),
         }
     }

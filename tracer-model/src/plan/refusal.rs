@@ -70,6 +70,10 @@ impl Refusal {
         if !gaps.is_empty() {
             refusal.summary = format!("not all could be seen: {}", some_of(gaps, 3));
         }
+        if gaps.contains(&Gap::TooManyUsers) {
+            refusal.instead =
+                "name fewer volumes at a time: those of one command share a bound on their users";
+        }
         if gaps.contains(&Gap::AgentSilent) {
             refusal.instead =
                 "try again, or restart the agent: it knows which mounts a workload made for itself";

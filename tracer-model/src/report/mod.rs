@@ -304,4 +304,14 @@ impl Report {
     pub fn all_holders(&self) -> impl Iterator<Item = &Holder> {
         self.holders.iter().flat_map(Holder::walk)
     }
+
+    /// How many of those that hold it are left out, at least. A namespace's members are one.
+    pub fn omitted_holders(&self) -> usize {
+        let lists = self
+            .all_holders()
+            .filter(|it| !matches!(it.kind, Kind::Namespace(_)));
+        lists
+            .map(|it| it.omitted)
+            .fold(self.omitted, usize::saturating_add)
+    }
 }

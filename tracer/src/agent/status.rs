@@ -89,6 +89,7 @@ pub struct StuckFilesystem {
     pub volume: Option<Volume>,
     pub wwid: Option<Printable>,
     pub holders: Vec<HolderSummary>,
+    pub omitted_holders: usize,
     pub waiting: Vec<Arc<Workload>>,
     pub fixes: BTreeSet<FixLabels>,
 }
@@ -142,6 +143,7 @@ pub struct Stuck {
     pub parent: Option<Printable>,
     pub volume: Option<Volume>,
     pub holders: Arc<[HolderSummary]>,
+    pub omitted_holders: usize,
     pub fixes: Arc<BTreeSet<FixLabels>>,
 }
 

@@ -33,6 +33,9 @@ pub(super) fn of(report: &Report) -> Vec<Advice> {
     let sentences = fixes.into_iter().take(max_fixes).map(|(fix, owners)| {
         if owners.is_empty() {
             fix
+        } else if owners.len() > max_owners && report.omitted_holders() > 0 {
+            let (named, more) = (owners[..max_owners].join(", "), owners.len() - max_owners);
+            format!("for {named} and at least {more} more: {fix}")
         } else {
             format!("for {}: {fix}", some_of(owners, max_owners))
         }

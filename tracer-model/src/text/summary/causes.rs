@@ -44,17 +44,19 @@ pub(super) fn groups(entries: &[Entry]) -> Vec<Vec<String>> {
     });
     let groups = [first, others].concat();
     let listed = (MAX_HOLDERS / groups.len().max(1)).max(MIN_HOLDERS);
+    let is_cut = entries.iter().any(|it| it.blame.is_cut);
     let mut paragraphs: Vec<_> = groups
         .iter()
-        .map(|all| group(all, listed, entries.len()))
+        .map(|all| group(all, listed, entries.len(), is_cut))
         .collect();
     paragraphs.truncate(fitting(&paragraphs, MAX_LINES));
     let rest = groups[paragraphs.len()..].concat();
     let rest = distinct(rest.iter().map(|&(.., who)| who));
     if !rest.is_empty() {
         let count = counted(rest.len(), "more holder has", "more holders have");
+        let or_more = if is_cut { "At least " } else { "" };
         paragraphs.push(vec![format!(
-            "{count} other causes or fixes: {}.",
+            "{or_more}{count} other causes or fixes: {}.",
             some_of(rest, MAX_NAMES)
         )]);
     }
@@ -72,8 +74,8 @@ fn names(reports: &[&Report]) -> String {
     some_of(reports.iter().map(|it| short_name(it)), MAX_NAMES)
 }
 
-/// `total` is how many volumes there are in all groups.
-fn group(all: &[Hold], listed: usize, total: usize) -> Vec<String> {
+/// `total` is how many volumes there are in all groups. `is_cut` if any report leaves holders out.
+fn group(all: &[Hold], listed: usize, total: usize, is_cut: bool) -> Vec<String> {
     let (first, reports) = (all[0].1, volumes(all));
     let which = if reports.len() == total && total > MAX_NAMES {
         format!("all {total} volumes")
@@ -89,7 +91,13 @@ fn group(all: &[Hold], listed: usize, total: usize) -> Vec<String> {
     let mut holders = grouped(all.iter().map(|&it| (it.2, it)));
     holders.sort_by_cached_key(|(_, all)| Reverse(volumes(all).len()));
     let more = Some(holders.len().saturating_sub(listed)).filter(|&more| more > 0);
-    let more = more.map(|more| format!("and {}", counted(more, "more holder", "more holders")));
+    let or_more = if is_cut { "at least " } else { "" };
+    let more = more.map(|more| {
+        format!(
+            "and {or_more}{}",
+            counted(more, "more holder", "more holders")
+        )
+    });
     let lines = holders.iter().take(listed).map(|(who, all)| {
         let own = volumes(all);
         let count = counted(own.len(), "volume", "volumes");

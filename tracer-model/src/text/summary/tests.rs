@@ -73,6 +73,17 @@ fn a_crowd_is_summed_up_in_a_hundred_lines_with_one_cure() {
 }
 
 #[test]
+fn a_count_of_holders_that_are_cut_is_the_least_that_there_are() {
+    let mut reports = leaked(4, 50, 1);
+    let text = shown(&reports, &Context::default());
+    assert!(text.contains("and 40 more holders"), "{text}");
+
+    reports[0].holders[0].omitted = 450;
+    let text = shown(&reports, &Context::default());
+    assert!(text.contains("and at least 40 more holders"), "{text}");
+}
+
+#[test]
 fn each_fix_is_with_the_workloads_that_it_is_for() {
     let text = shown(&leaked(11, 3, 2), &Context::default());
     let groups = text.split("\n\n").filter(|it| it.starts_with("Cause"));

@@ -101,6 +101,7 @@ impl DeviceStates {
                 parent: None,
                 volume: episode.volume.clone(),
                 holders: episode.holders.clone().into(),
+                omitted_holders: 0,
                 fixes: Arc::default(),
             });
         }
@@ -390,8 +391,10 @@ impl DeviceStates {
 
 fn describe(info: &Arc<DeviceInfo>, report: &Report) -> Stuck {
     let mut holders = summarise(report);
+    let omitted_holders = report.omitted_holders() + holders.len().saturating_sub(MAX_HOLDERS);
     holders.truncate(MAX_HOLDERS);
     Stuck {
+        omitted_holders,
         info: info.clone(),
         failures: report.failures,
         volume: report.volume.clone(),

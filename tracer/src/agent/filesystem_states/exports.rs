@@ -43,6 +43,7 @@ pub(super) fn as_it_was(episode: &Episode) -> Option<StuckFilesystem> {
         volume: episode.volume.clone(),
         wwid: episode.device.as_ref().and_then(|it| it.wwid.clone()),
         holders: episode.holders.clone(),
+        omitted_holders: 0,
         waiting: episode.waiting.clone(),
         fixes: BTreeSet::new(),
     })
@@ -54,6 +55,8 @@ pub(super) fn as_it_is(episode: &Episode, reports: &[Arc<Report>]) -> Option<Stu
     let leaks = reports.iter().filter(|it| it.state == State::Leaked);
     let mut holders: Vec<_> = unmounts().flat_map(|it| it.holders.clone()).collect();
     holders.extend(leaks.clone().flat_map(|it| summarise(it)));
+    let unlisted: usize = leaks.clone().map(|it| it.omitted_holders()).sum();
+    let omitted_holders = unlisted + holders.len().saturating_sub(MAX_HOLDERS);
     holders.truncate(MAX_HOLDERS);
     let volumes: Vec<_> = reports.iter().filter_map(|it| it.volume.as_ref()).collect();
     Some(StuckFilesystem {
@@ -61,6 +64,7 @@ pub(super) fn as_it_is(episode: &Episode, reports: &[Arc<Report>]) -> Option<Stu
         failures: unmounts().map(|it| it.count).fold(0, u32::saturating_add),
         volume: Volume::common_to(volumes).or_else(|| episode.volume.clone()),
         holders,
+        omitted_holders,
         waiting: unmounts()
             .filter_map(|it| it.waiting.clone())
             .take(MAX_HOLDERS)

@@ -1,10 +1,10 @@
 //! What a release's plan makes of a snapshot that lacks something.
 
 use tracer_model::history::{History, MountCreation, MountEvent};
-use tracer_model::plan::{Goal, Reason, Release, automatic};
+use tracer_model::plan::{Goal, Reason, Release, automatic, plan};
 use tracer_model::{Gap, Subject, Workload};
 
-use super::{failures, refusals, replayed, snapshot};
+use super::{failures, held, refusals, replayed, snapshot};
 use crate::collect::census::Scope;
 use crate::collect::census::fake::{Directory, FakeNode, Propagation, device};
 use crate::events::fake::actor;
@@ -27,6 +27,15 @@ fn any_gap_refuses_a_release() {
         snapshot.gaps.insert(gap);
         assert_eq!(refusals(&snapshot), [Reason::Incomplete], "{gap}");
     }
+}
+
+#[test]
+fn a_crowd_of_users_is_not_met_by_trying_again() {
+    let node = FakeNode::leaked();
+    let mut snapshot = snapshot(&node, node.census(), &History::default());
+    snapshot.census.gaps.insert(Gap::TooManyUsers);
+    let refusal = &plan(&snapshot, held(&snapshot.census), Goal::Free).refusals[0];
+    assert!(refusal.instead.contains("fewer volumes"), "{refusal:?}");
 }
 
 #[test]

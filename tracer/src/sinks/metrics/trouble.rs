@@ -161,12 +161,9 @@ fn stuck_devices(page: &Page, devices: &Devices) -> usize {
         }
         volumes.set_volume(&device, stuck.volume.as_ref(), stuck.info.wwid());
     }
-    holders.set_holders(
-        devices
-            .stuck
-            .iter()
-            .map(|it| (device_values(it), &*it.holders)),
-    )
+    let stuck = devices.stuck.iter();
+    let unlisted: usize = stuck.clone().map(|it| it.omitted_holders).sum();
+    unlisted + holders.set_holders(stuck.map(|it| (device_values(it), &*it.holders)))
 }
 
 fn all_devices(page: &Page, devices: &Devices) {
@@ -274,7 +271,8 @@ fn filesystems(page: &Page, status: &Status) -> usize {
         }
     }
     let stuck = status.filesystems.stuck.iter();
-    holders.set_holders(stuck.map(|it| (filesystem_values(it), &*it.holders)))
+    let unlisted: usize = stuck.clone().map(|it| it.omitted_holders).sum();
+    unlisted + holders.set_holders(stuck.map(|it| (filesystem_values(it), &*it.holders)))
 }
 
 fn workloads(page: &Page, status: &Status) -> usize {
