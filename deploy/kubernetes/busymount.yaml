@@ -84,6 +84,10 @@ spec:
           args:
             - run
             - --web.listen-address=:10116
+          env:
+            # For `kubectl busymount`, on loopback. An older image would refuse the flag.
+            - name: BUSYMOUNT_REPORTS_PORT
+              value: "10117"
           ports:
             - name: metrics
               containerPort: 10116

@@ -6,6 +6,10 @@ sidecars:
     # No image is published: name the one that you pushed.
     image: localhost/busymount:0.1.0
     args: [run, --keep-running]
+    env:
+      # For `kubectl busymount`. It is on the node's loopback, and answers root alone.
+      - name: BUSYMOUNT_REPORTS_PORT
+        value: "10117"
     ports:
       - name: busymount
         containerPort: 10116

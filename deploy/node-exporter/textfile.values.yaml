@@ -1,11 +1,15 @@
 # Values for the prometheus-community/prometheus-node-exporter chart.
-# busymount runs as a sidecar, writes node_exporter's textfile directory, and opens no port.
+# busymount runs as a sidecar, writes node_exporter's textfile directory, and opens no port to the network.
 # Under kube-prometheus-stack, nest them below `prometheus-node-exporter:`.
 sidecars:
   - name: busymount
     # No image is published: name the one that you pushed.
     image: localhost/busymount:0.1.0
     args: [run, --textfile.directory=/run/prometheus]
+    env:
+      # For `kubectl busymount`. It is on the node's loopback, and answers root alone.
+      - name: BUSYMOUNT_REPORTS_PORT
+        value: "10117"
     # It has no probes: a pod is ready only while all its containers are, and node_exporter's
     # readiness must not depend on busymount's.
     resources:

@@ -1,6 +1,7 @@
 //! What is in trouble. This is the only `check`, with an agent, without, or on a file.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +65,9 @@ impl Finding {
 }
 
 impl Check {
+    /// A finding that has had no grace must at least last this long.
+    pub const CONFIRM_AFTER: Duration = Duration::from_secs(1);
+
     /// `gaps` are those of the search for the devices that will be added.
     pub fn new(at_risk: bool, has_history: bool, gaps: BTreeSet<Gap>) -> Self {
         Self {

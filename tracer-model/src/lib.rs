@@ -6,7 +6,7 @@
 //! | [`Check`] | the devices in trouble, or why that cannot be told |
 //! | [`plan::plan`] | the unmounts that would free a device, or why none may be made |
 //!
-//! [`state`] is what an agent keeps on disk.
+//! [`state`] is what an agent keeps on disk, and [`remote`] what it tells `kubectl busymount`.
 //!
 //! [`text`] has each for a terminal. Nothing here does I/O or reads a clock, so a saved snapshot
 //! gives the answers that the node gave, on any machine.
@@ -22,10 +22,12 @@ mod gap;
 pub mod history;
 mod ids;
 pub mod list;
+pub mod overview;
 pub mod plan;
 mod printable;
 pub mod propagation;
 mod query;
+pub mod remote;
 pub mod report;
 mod snapshot;
 pub mod state;

@@ -44,7 +44,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let overlay = tempfile::tempdir()?;
     Programs::build(options.kernel.architecture, &[])?.install(overlay.path(), None)?;
     host::copy(
-        &dist::build(options.kernel.architecture)?,
+        &dist::build("busymount", options.kernel.architecture)?,
         &overlay.path().join("usr/local/bin/busymount"),
     )?;
     for part in &options.parts {

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{
     architecture::Architecture,
     cross,
-    host::{self, checkout, step},
+    host::{self, Run, checkout, step},
 };
 
 /// Cargo, run at the root of the checkout.
@@ -52,6 +52,24 @@ pub fn statically(subcommand: &str, architecture: Architecture) -> Result<Comman
         .env_remove("RUSTC_BOOTSTRAP")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     Ok(cargo)
+}
+
+/// Runs a subcommand on the kubectl plugin. Its tests and its scenarios share one build, which is
+/// not optimised: its dependencies are many.
+pub fn on_plugin(subcommand: &str) -> Result<Command> {
+    let mut cargo = statically(subcommand, Architecture::of_host()?)?;
+    cargo.args(["--quiet", "--package", "kubectl-busymount"]);
+    Ok(cargo)
+}
+
+/// Builds the plugin for a guest of this machine's architecture.
+pub fn plugin() -> Result<PathBuf> {
+    step("Building the kubectl plugin");
+    on_plugin("build")?.run()?;
+    let target = Architecture::of_host()?.rust_target();
+    Ok(target_directory()
+        .join(target)
+        .join("debug/kubectl-busymount"))
 }
 
 /// Where cargo puts what it builds.

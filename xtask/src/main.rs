@@ -24,11 +24,11 @@ enum Task {
     Bench(bench::Options),
     /// Watch a flush fail on a real kernel, and busymount explain it
     Demo(demo::Options),
-    /// Build static binaries for amd64 and arm64, and pack them as tarballs, .debs and OCI images
-    Dist,
+    /// Build static binaries for amd64 and arm64, and pack them as tarballs, .debs, OCI images and a kubectl plugin
+    Dist(dist::Options),
     /// Run a shell script in a guest, with a fresh build of busymount on PATH
     Guest(guest::script::Options),
-    /// Make the plain Kubernetes manifest, and the chart's copies of the rules and dashboards
+    /// Make the plain Kubernetes manifests, and the chart's copies of the rules and dashboards
     Manifests(deploy::Options),
     /// Compile the eBPF programs that busymount embeds
     Probes(probes::Options),
@@ -40,7 +40,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(options) => bench::run(&options),
         Task::Demo(options) => demo::run(&options),
-        Task::Dist => dist::run().map(|()| ExitCode::SUCCESS),
+        Task::Dist(options) => dist::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Manifests(options) => deploy::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Guest(options) => guest::script::run(&options),
         Task::Probes(options) => probes::run(&options).map(|()| ExitCode::SUCCESS),

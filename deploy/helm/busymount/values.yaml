@@ -23,6 +23,44 @@ port: 10116
 # More flags for `busymount run`, such as --leak.grace=1m.
 extraArgs: []
 
+reports:
+  # The port on the pod's loopback where `kubectl busymount` asks, through a port-forward.
+  enabled: true
+  port: 10117
+
+# For `kubectl busymount`. A viewer may read every node's reports. An operator may also release,
+# which is as good as root on the nodes.
+roles:
+  # Makes both roles, with no bindings. Naming a subject does so too.
+  enabled: false
+  # RBAC subjects, such as {kind: Group, name: on-call}.
+  viewers: []
+  operators: []
+
+# A Deployment that records Events on the waiting pod, the claim, the node and the holder. It alone
+# has a token.
+events:
+  enabled: false
+  intervalSeconds: 30
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+    limits:
+      memory: 256Mi
+
+# Objects to a workload whose hostPath would take private copies of the volumes. Needs Kubernetes 1.30.
+admissionPolicy:
+  enabled: false
+  # Or Deny.
+  action: Warn
+  kubeletDirectories: [/var/lib/kubelet]
+  # Limits it to some namespaces.
+  namespaceSelector: {}
+
 state:
   # Keeps the agent's history on the node, for the next pod. With false there is no hostPath: an
   # emptyDir keeps the history until the pod is replaced.
@@ -32,6 +70,7 @@ state:
 
 release:
   # Lets `busymount release --apply` work through `kubectl exec`. Adds SYS_ADMIN and SYS_CHROOT.
+  # `kubectl busymount release` needs neither this nor the next.
   enabled: false
   # Lets it also read the disk first, to see whether another node has mounted the volume. Only a
   # privileged container may open a block device, so this makes it one.

@@ -1,10 +1,12 @@
 //! The real programs that run workloads. They are in the `node` image only.
 
+mod cluster;
 mod engine;
 mod kubelet;
 mod nomad;
 mod service;
 
+pub use cluster::{Cluster, Pod};
 pub use engine::{Engine, EngineContainer};
 pub use kubelet::{Kubelet, StaticPod, start_containerd};
 pub use nomad::{Job, Nomad};

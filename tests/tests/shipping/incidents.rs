@@ -1,11 +1,10 @@
 //! Trouble with no failed flush, from a real kubelet to an alert whose command names the cause.
 
-use scenarios::runtimes::Service;
+use scenarios::runtimes::{Cluster, IMAGE, Pod, Service};
 use scenarios::{Namespace, NfsServer, Outcome, Propagation, Scratch, eventually, sh, try_sh};
 use serde_json::json;
 
 use crate::{
-    cluster::{Cluster, Pod},
     filesystems::FuseVolume,
     monitoring::{Alertmanager, Notification, Prometheus, rules},
 };
@@ -94,7 +93,7 @@ fn start_trainer(cluster: &Cluster) -> Pod {
             "hostNetwork": true,
             "containers": [{
                 "name": "train",
-                "image": Cluster::SLEEPER,
+                "image": IMAGE,
                 "volumeMounts": [{"name": "cache", "mountPath": "/cache"}],
             }],
             "volumes": [{"name": "cache", "emptyDir": {"medium": "Memory"}}],

@@ -1,12 +1,12 @@
 //! The chart and the image, under a real API server and kubelet.
 
+use scenarios::runtimes::{Cluster, IMAGE, Pod};
 use scenarios::{Agent, Cleanup, Process, Volume, sh, try_sh};
 use serde_json::json;
 
 use crate::{
     STATE_DIRECTORY, VERSION,
     capability::{SYS_ADMIN, SYS_CHROOT, SYS_RESOURCE, TO_WATCH},
-    cluster::{Cluster, Pod},
     expect_automatic_release, expect_confined, expect_state_saved, expect_tracing, fail_to_unstage,
     incidents,
     monitoring::NODE_EXPORTER,
@@ -98,7 +98,7 @@ fn start_tuned(cluster: &Cluster) {
             "hostNetwork": true,
             "containers": [{
                 "name": "daemon",
-                "image": Cluster::SLEEPER,
+                "image": IMAGE,
                 "volumeMounts": [{"name": "host", "mountPath": "/host"}],
             }],
             "volumes": [{"name": "host", "hostPath": {"path": "/"}}],
@@ -150,7 +150,15 @@ fn the_sidecar_values_run(cluster: &Cluster) {
             scrape_until(address, "busymount_up", &[]).count("busymount_up", &[]) == 1
         });
         expect_state_saved(address);
-        cluster.delete(&pod);
+        try_sh("kubectl busymount check -o wide")
+            .expect_success()
+            .expect_text(&format!("busymount/{}", pod.name));
+        // The port is on the node's loopback here, which any user can reach.
+        let ask = r#"sh -c '(echo {\"ask\":\"status\"}; sleep 2) | busybox nc 127.0.0.1 10117'"#;
+        try_sh(ask).expect_text(r#"{"status":{"stuck":0,"#);
+        assert_eq!(try_sh(format!("setpriv --reuid 65534 {ask}")).stdout, "");
+        cluster.helm(&format!("uninstall {way}"));
+        cluster.wait_until_gone(&pod);
     }
 }
 

@@ -1,7 +1,6 @@
 //! What is shipped, under the programs that it is shipped for. The packages are in `/opt/dist`.
 
 mod alerts;
-mod cluster;
 mod dashboards;
 mod filesystems;
 mod incidents;

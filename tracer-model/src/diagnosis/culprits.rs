@@ -9,7 +9,7 @@ use super::summary::among;
 use super::{HolderSummary, advice};
 use crate::report::{Holder, Kind, Process, Via};
 use crate::volume::volume_path;
-use crate::{Cause, Report, State, text};
+use crate::{Bind, Cause, Report, State, text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Culprit {
@@ -20,6 +20,9 @@ pub(crate) struct Culprit {
     pub is_at_risk: bool,
     pub why: Option<String>,
     pub fix: Option<String>,
+    /// The bind that brought its copy in, if that does not receive the node's unmounts.
+    #[serde(default)]
+    pub private_bind: Option<Bind>,
 }
 
 /// By the few numbers that tell nearly all apart.
@@ -41,7 +44,7 @@ pub(crate) struct Culprits {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Blame {
     /// By their places among the [`Culprits`].
-    culprits: Vec<usize>,
+    pub culprits: Vec<usize>,
     /// Whether the report leaves out some of those that hold it.
     pub is_cut: bool,
     /// Whether any mount is outside a volume's directory.
@@ -69,6 +72,10 @@ impl Culprits {
             is_cut: report.omitted_holders() > 0,
             has_other_paths: paths.iter().any(|it| volume_path(&it.to_bytes()).is_none()),
         }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Culprit> {
+        self.all.iter()
     }
 
     /// Each with its holder in words.
@@ -128,8 +135,18 @@ fn collect(holders: &[Holder], found: &mut Vec<Culprit>) {
                 is_at_risk,
                 why: why.clone(),
                 fix: fix.clone(),
+                private_bind: private_bind(holder).cloned(),
             }));
         }
+    }
+}
+
+fn private_bind(holder: &Holder) -> Option<&Bind> {
+    match (&holder.kind, holder.cause?) {
+        (Kind::Mount(mount), Cause::PrivateCopy) if !mount.own => {
+            mount.carrier.as_ref().filter(|bind| !bind.receives())
+        }
+        _ => None,
     }
 }
 

@@ -37,7 +37,7 @@ mod unmount;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::advice::OTHER_NODE_WARNING;
+pub use self::advice::OTHER_NODE_WARNING;
 use self::advice::Remedy;
 pub(crate) use self::culprits::{Blame, Culprit, Culprits};
 pub use self::failed_unmounts::pids_in_the_way;

@@ -14,6 +14,6 @@ mod words;
 pub use self::check::{caveats, check, full_check};
 pub use self::history::{history, lasted};
 pub use self::list::list;
-pub use self::report::report;
+pub use self::report::{advice, labelled, report};
 pub use self::terminal::Terminal;
 pub use self::words::{clock_time, counted, roughly, shortened, some_of};

@@ -192,7 +192,7 @@ fn state(report: &Report) -> String {
 }
 
 /// Each topic's label once, and each command on a line of its own, ready to paste.
-pub(super) fn advice(advice: &[Advice]) -> Vec<String> {
+pub fn advice(advice: &[Advice]) -> Vec<String> {
     let mut lines = Vec::new();
     let mut last = None;
     for entry in advice {
@@ -272,10 +272,7 @@ fn history(report: &Report) -> Vec<String> {
 }
 
 /// The lines, with the label before the first.
-pub(super) fn labelled(
-    label: &str,
-    lines: impl IntoIterator<Item: std::fmt::Display>,
-) -> Vec<String> {
+pub fn labelled(label: &str, lines: impl IntoIterator<Item: std::fmt::Display>) -> Vec<String> {
     let labels = std::iter::once(label).chain(std::iter::repeat(""));
     labels
         .zip(lines)

@@ -5,11 +5,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+use tokio::time::timeout;
 
 use super::answers::{Rest, Step};
-use super::protocol::Request;
+use super::protocol::{ANSWER_PATIENCE, Request};
 use crate::events::LiveHost;
+
+/// Each takes megabytes in a drain. There are two so that one stalled client holds nobody up.
+const LARGE_ANSWERS_AT_ONCE: usize = 2;
 
 pub(super) enum Ask {
     New(Request),
@@ -23,6 +27,7 @@ pub(super) type Stopping = oneshot::Sender<()>;
 pub(super) struct Inbox {
     waiting: Mutex<Waiting>,
     bell: OwnedFd,
+    turns: Semaphore,
 }
 
 #[derive(Default)]
@@ -38,6 +43,7 @@ impl Inbox {
         Ok(Self {
             waiting: Mutex::default(),
             bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            turns: Semaphore::new(LARGE_ANSWERS_AT_ONCE),
         })
     }
 
@@ -60,6 +66,17 @@ impl Inbox {
 
     pub fn end_job(&self) {
         self.post(|waiting| waiting.job_has_ended = true);
+    }
+
+    /// To be held while a large answer is made and sent.
+    pub async fn turn(&self) -> io::Result<SemaphorePermit<'_>> {
+        self.turns.acquire().await.map_err(io::Error::other)
+    }
+
+    /// [`Self::ask`], with a deadline.
+    pub async fn step(&self, ask: Ask) -> io::Result<Step<LiveHost>> {
+        let step = timeout(ANSWER_PATIENCE, self.ask(ask)).await?;
+        step.map_err(io::Error::other)
     }
 
     pub fn ask(&self, ask: Ask) -> oneshot::Receiver<Step<LiveHost>> {

@@ -16,6 +16,7 @@ mod pacing;
 mod port;
 pub mod protocol;
 mod record;
+mod reports_port;
 mod risks;
 mod round;
 mod saving;
@@ -48,7 +49,7 @@ use crate::collect::NodeSettings;
 use crate::events::EventReader;
 use crate::kernel;
 use crate::kernel::privileges::{self, CapabilitySet};
-use crate::sinks::http::ListenAddress;
+use crate::sinks::http::{self, ListenAddress};
 use crate::sinks::textfile::Textfile;
 use crate::store::Store;
 
@@ -63,6 +64,7 @@ const LAST_SAVE: Duration = Duration::from_secs(4);
 pub struct Options {
     pub listen: Option<ListenAddress>,
     pub metrics_path: String,
+    pub reports: Option<ListenAddress>,
     pub textfile_directory: Option<PathBuf>,
     pub socket: PathBuf,
     pub state_directory: PathBuf,
@@ -96,15 +98,7 @@ pub fn run(options: &Options) -> Result<()> {
                 error
             };
             let work = async {
-                if let Some(address) = &options.listen {
-                    port::open(
-                        address,
-                        &options.metrics_path,
-                        options.keep_running,
-                        &shared,
-                    )
-                    .await?;
-                }
+                open_ports(options, &inbox, &shared).await?;
                 Err(supervise(start, options.keep_running, &shared).await)
             };
             let stop = async {
@@ -127,6 +121,25 @@ pub fn run(options: &Options) -> Result<()> {
             tracing::info!(event = "stopped", "busymount is stopping");
             Ok(())
         })
+}
+
+async fn open_ports(
+    options: &Options,
+    inbox: &Arc<Inbox>,
+    shared: &Arc<SharedStatus>,
+) -> Result<()> {
+    if let Some(address) = &options.listen {
+        let (path, shared) = (options.metrics_path.as_str().into(), shared.clone());
+        let serve = |listener| http::serve(listener, path, shared);
+        port::open(address, options.keep_running, serve).await?;
+    }
+    if let Some(address) = &options.reports {
+        let (inbox, shared) = (inbox.clone(), shared.clone());
+        let serve = |listener| reports_port::serve(listener, inbox, shared);
+        // The metrics do not depend on it.
+        port::open(address, true, serve).await?;
+    }
+    Ok(())
 }
 
 fn start_releaser(options: &Options, inbox: &Arc<Inbox>) -> Result<Option<Releaser>> {

@@ -1,38 +1,35 @@
-//! Getting the HTTP port, which an agent that is dying, or another program, may still have.
+//! Getting a port, which an agent that is dying, or another program, may still have.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-use super::status::SharedStatus;
 use super::{TAKEOVER, TAKEOVER_RETRY};
-use crate::sinks::http::{self, CannotListen, ListenAddress};
+use crate::sinks::http::{CannotListen, ListenAddress};
 
 /// How often a sidecar tries again for a port that is taken.
 const LISTEN_RETRY: Duration = Duration::from_secs(5);
 
-/// Serves HTTP in the background. A port that is free is open when this returns, so whoever reads
+/// Serves it in the background. A port that is free is open when this returns, so whoever reads
 /// of the worker in the log can connect. With `keep_running`, any other holds nothing up.
-pub(super) async fn open(
+pub(super) async fn open<F: Future<Output = ()> + Send>(
     address: &ListenAddress,
-    metrics_path: &str,
     keep_running: bool,
-    shared: &Arc<SharedStatus>,
+    serve: impl FnOnce(TcpListener) -> F + Send + 'static,
 ) -> Result<(), CannotListen> {
     let bound = if keep_running {
         address.bind().ok()
     } else {
         Some(take_over(address).await?)
     };
-    let (address, metrics_path, shared) = (address.clone(), metrics_path.into(), shared.clone());
+    let address = address.clone();
     tokio::spawn(async move {
         let listener = match bound {
             Some(listener) => listener,
             None => keep_trying(&address).await,
         };
-        http::serve(listener, metrics_path, shared).await;
+        serve(listener).await;
     });
     Ok(())
 }
@@ -78,7 +75,10 @@ mod tests {
 
     async fn open_at(address: SocketAddr, keep_running: bool) -> Result<(), CannotListen> {
         let address = address.to_string().parse().unwrap();
-        open(&address, "/metrics", keep_running, &Arc::default()).await
+        open(&address, keep_running, async |_kept| {
+            std::future::pending().await
+        })
+        .await
     }
 
     #[tokio::test]

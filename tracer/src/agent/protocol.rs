@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracer_model::census::NodeNamespace;
@@ -16,7 +17,7 @@ use tracer_model::episode::Episode;
 use tracer_model::list::List;
 use tracer_model::report::Holder;
 use tracer_model::{
-    Check, Detail, DeviceKey, DeviceNumber, Gap, Printable, Query, Report, Unknown,
+    Check, Detail, DeviceKey, DeviceNumber, Gap, Printable, Query, Report, Unknown, snapshot_file,
 };
 
 use crate::collect::{Extent, SettingsInForce};
@@ -30,6 +31,8 @@ const MAX_ANSWER: u64 = 256 << 20;
 /// The greeting waits for no census, so an agent that misses this is stopped or starved.
 const GREETING_PATIENCE: Duration = Duration::from_millis(1500);
 pub(super) const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
+/// Of all its steps together.
+pub(super) const LONGEST_ANSWER: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -88,6 +91,19 @@ pub enum Answer {
 }
 
 impl Answer {
+    /// For any answer other than the one that was asked for.
+    pub fn into_refusal(self) -> anyhow::Error {
+        match self {
+            Self::Unknown(unknown) => unknown.into(),
+            Self::SnapshotTooLarge => anyhow!(
+                "the snapshot would be larger than {} MiB. Name fewer targets",
+                snapshot_file::MAX_BYTES >> 20
+            ),
+            Self::BadRequest(problem) => anyhow!("the agent refused: {problem}"),
+            _ => anyhow!("the agent answered another question, which is a bug"),
+        }
+    }
+
     pub(super) fn into_bytes(self) -> Vec<u8> {
         let line = (json::line(&self) + "\n").into_bytes();
         match self {

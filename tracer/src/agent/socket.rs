@@ -10,21 +10,17 @@ use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::inbox::{Ask, Inbox};
-use super::protocol::{ANSWER_PATIENCE, Answer, GREETING, MAX_REQUEST, Request};
+use super::protocol::{ANSWER_PATIENCE, Answer, GREETING, LONGEST_ANSWER, MAX_REQUEST, Request};
 use super::status::SharedStatus;
 use super::{TAKEOVER, TAKEOVER_RETRY};
 use crate::connections::{ACCEPT_PAUSE, Connections};
 use crate::trust;
 
 const MAX_CLIENTS: usize = 32;
-/// Each takes megabytes in a drain. There are two so that one stalled client holds nobody up.
-const LARGE_ANSWERS_AT_ONCE: usize = 2;
-/// Of all its steps together.
-const LONGEST_ANSWER: Duration = Duration::from_mins(10);
 
 /// How often it looks whether the socket's file is still its own, or can be had now.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -32,7 +28,6 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// Serves commands at `path` for ever, whenever that can be had.
 pub(super) async fn serve(path: &Path, inbox: &Arc<Inbox>, shared: &SharedStatus) -> ! {
     let mut connections = Connections::new(MAX_CLIENTS, LONGEST_ANSWER);
-    let turns = Arc::new(Semaphore::new(LARGE_ANSWERS_AT_ONCE));
     let (started, mut has_warned) = (Instant::now(), false);
     loop {
         let socket = match Socket::bind(path).await {
@@ -67,8 +62,7 @@ pub(super) async fn serve(path: &Path, inbox: &Arc<Inbox>, shared: &SharedStatus
         while socket.has_its_file() {
             match timeout(LOOK_EVERY, socket.listener.accept()).await {
                 Ok(Ok((client, _))) => {
-                    let conversation = converse(client, inbox.clone(), turns.clone());
-                    connections.serve(conversation).await;
+                    connections.serve(converse(client, inbox.clone())).await;
                 }
                 Ok(Err(error)) => {
                     tracing::debug!(%error, "cannot accept a command");
@@ -139,12 +133,12 @@ impl Drop for Socket {
 /// Meanwhile the command hears that the agent is at work, or it would take a census of its own.
 async fn wait_for_turn<'a>(
     client: &mut UnixStream,
-    turns: &'a Semaphore,
+    inbox: &'a Inbox,
 ) -> io::Result<SemaphorePermit<'a>> {
-    let mut turn = pin!(turns.acquire());
+    let mut turn = pin!(inbox.turn());
     loop {
         if let Ok(turn) = timeout(ANSWER_PATIENCE / 6, &mut turn).await {
-            return turn.map_err(io::Error::other);
+            return turn;
         }
         client
             .write_all(&Answer::Holders(Vec::new()).into_bytes())
@@ -152,11 +146,7 @@ async fn wait_for_turn<'a>(
     }
 }
 
-async fn converse(
-    mut client: UnixStream,
-    inbox: Arc<Inbox>,
-    turns: Arc<Semaphore>,
-) -> io::Result<()> {
+async fn converse(mut client: UnixStream, inbox: Arc<Inbox>) -> io::Result<()> {
     // The file's mode is set a moment after it appears, and can be changed.
     if !trust::is_trusted(client.peer_cred()?.uid()) {
         return Ok(());
@@ -173,14 +163,12 @@ async fn converse(
     drop(line);
     let _turn = match ask {
         Ask::New(Request::Check(_) | Request::List | Request::Snapshot { .. }) => {
-            Some(wait_for_turn(&mut client, &turns).await?)
+            Some(wait_for_turn(&mut client, &inbox).await?)
         }
         _ => None,
     };
     loop {
-        let step = timeout(ANSWER_PATIENCE, inbox.ask(ask))
-            .await?
-            .map_err(io::Error::other)?;
+        let step = inbox.step(ask).await?;
         if let Some(answer) = step.says {
             timeout(ANSWER_PATIENCE, client.write_all(&answer.into_bytes())).await??;
         }

@@ -1,7 +1,5 @@
 //! `busymount check`
 
-use std::time::Duration;
-
 use anyhow::{Result, anyhow};
 use tracer_model::{Check, Others, text};
 
@@ -12,8 +10,6 @@ use crate::agent::protocol::{Answer, Request};
 use crate::collect::Extent;
 use crate::json;
 
-/// A finding that has had no grace must at least last this long.
-const CONFIRM_AFTER: Duration = Duration::from_secs(1);
 /// The summary is for people, even in a pipe such as that of `kubectl exec`.
 const SUMMARY_WIDTH: usize = 120;
 
@@ -107,7 +103,7 @@ fn of_node(arguments: &Arguments) -> Result<Check> {
             Some(alone) => alone,
             none => match source::ask_agent(socket, &Request::Check(extent)) {
                 Ok(Answer::Check(check)) => return Ok(check),
-                Ok(other) => return Err(source::refusal(other)),
+                Ok(other) => return Err(other.into_refusal()),
                 Err(problem) => {
                     let mut collector = arguments.node.collector()?;
                     let history = source::saved_history(&arguments.state, &mut collector);
@@ -119,7 +115,7 @@ fn of_node(arguments: &Arguments) -> Result<Check> {
     };
     let first = look()?;
     let check = if first.needs_second_look() {
-        std::thread::sleep(CONFIRM_AFTER);
+        std::thread::sleep(Check::CONFIRM_AFTER);
         let mut second = look()?;
         second.confirm_by(&first);
         second

@@ -9,7 +9,7 @@ use tracer_model::episode::Episode;
 use tracer_model::{Query, printable, text};
 
 use super::flags::{Socket, StateDirectory};
-use super::{fitted, history_target, note, print, source};
+use super::{fitted, history_target, note, print};
 use crate::agent::protocol::{self, Answer, NoAgent, Request};
 use crate::collect::{self, Collector, NodeSettings};
 use crate::store;
@@ -49,7 +49,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
             }
             (episodes, Some(since), now)
         }
-        Ok(other) => return Err(source::refusal(other)),
+        Ok(other) => return Err(other.into_refusal()),
         Err(problem) => (
             from_file(arguments, target.as_ref(), &problem)?,
             None,

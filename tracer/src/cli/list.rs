@@ -25,7 +25,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Result<u8> {
     let list = match source::ask_agent(&arguments.socket.socket, &Request::List) {
         Ok(Answer::List(list)) => list,
-        Ok(other) => return Err(source::refusal(other)),
+        Ok(other) => return Err(other.into_refusal()),
         Err(problem) => {
             let mut collector = arguments.node.collector()?;
             let history = source::saved_history(&arguments.state, &mut collector);

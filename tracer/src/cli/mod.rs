@@ -74,6 +74,9 @@ enum Command {
     Manual(manual::Arguments),
     #[command(hide = true, name = crate::release::helper::SUBCOMMAND)]
     ReleaseHelper,
+    /// Do nothing until a signal comes: the image has no `sleep` to keep a release's pod up
+    #[command(hide = true)]
+    Pause,
 }
 
 pub fn main() -> ExitCode {
@@ -95,10 +98,13 @@ pub fn main() -> ExitCode {
         Command::Trace(arguments) => trace::main(&arguments),
         Command::History(arguments) => history::main(&arguments),
         Command::CheckDisk(arguments) => check_disk::main(&arguments, &typed),
-        Command::Release(arguments) => release::main(&arguments, &typed),
+        Command::Release(arguments) => release::main(arguments, &typed),
         Command::Doctor(arguments) => doctor::main(&arguments),
         Command::Completions { shell } => completions(shell),
         Command::Manual(arguments) => manual::main(arguments),
+        Command::Pause => loop {
+            std::thread::park();
+        },
         Command::ReleaseHelper => crate::release::helper::main()
             .map(|()| 0)
             .map_err(Into::into),

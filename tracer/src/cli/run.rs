@@ -22,6 +22,9 @@ pub struct Arguments {
     /// The path of the metrics
     #[arg(long = "web.telemetry-path", value_name = "PATH", env = "BUSYMOUNT_WEB_TELEMETRY_PATH", default_value = "/metrics", value_parser = url_path)]
     metrics_path: String,
+    /// Answer `kubectl busymount` on this port of 127.0.0.1. Only root may ask
+    #[arg(long = "reports.port", value_name = "PORT", env = "BUSYMOUNT_REPORTS_PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    reports_port: Option<u16>,
     /// Write the metrics to busymount.prom in this directory; implies --keep-running
     #[arg(
         long = "textfile.directory",
@@ -117,6 +120,8 @@ fn options(arguments: Arguments) -> anyhow::Result<Options> {
         automatic: arguments.automatic.then_some(policy),
         listen: listen.transpose()?,
         metrics_path: arguments.metrics_path,
+        reports: (arguments.reports_port)
+            .map(|port| ListenAddress::loopback(port, "--reports.port")),
         keep_running: arguments.keep_running || textfile_directory.is_some(),
         textfile_directory: textfile_directory.map(Into::into),
         socket: arguments.socket.socket,

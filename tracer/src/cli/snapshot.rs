@@ -40,14 +40,15 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
             snapshot_file::read(&file).context("cannot read the agent's snapshot")?,
             file,
         ),
-        Ok(other) => return Err(source::refusal(other)),
+        Ok(other) => return Err(other.into_refusal()),
         Err(problem) => {
             let mut collector = arguments.node.collector()?;
             let history = source::saved_history(&arguments.state, &mut collector);
             let mut snapshot =
                 collector.snapshot_of(&targets, &source::without_agent(&problem, &history))?;
             collector.wait_out_reloads(&mut snapshot.census);
-            let file = snapshot_file::write(&snapshot).map_err(|_| source::too_large())?;
+            let file = snapshot_file::write(&snapshot)
+                .map_err(|_| Answer::SnapshotTooLarge.into_refusal())?;
             (snapshot, file)
         }
     };

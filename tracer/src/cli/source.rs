@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use tracer_model::history::History;
 use tracer_model::plan::Goal;
 use tracer_model::{Query, Report, Snapshot, Subject, Unknown, printable, snapshot_file};
@@ -117,21 +117,4 @@ pub fn without_agent<'a>(problem: &NoAgent, history: &'a History) -> Background<
         clock: kernel::clock(),
         gap: problem.gap(),
     }
-}
-
-/// For any answer other than the one that was asked for.
-pub fn refusal(answer: Answer) -> anyhow::Error {
-    match answer {
-        Answer::Unknown(unknown) => unknown.into(),
-        Answer::SnapshotTooLarge => too_large(),
-        Answer::BadRequest(problem) => anyhow!("the agent refused: {problem}"),
-        _ => anyhow!("the agent answered another question, which is a bug"),
-    }
-}
-
-pub fn too_large() -> anyhow::Error {
-    anyhow!(
-        "the snapshot would be larger than {} MiB. Name fewer targets",
-        snapshot_file::MAX_BYTES >> 20
-    )
 }

@@ -62,7 +62,7 @@ pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
                 );
                 *report
             }
-            Ok(other) => return Err(source::refusal(other)),
+            Ok(other) => return Err(other.into_refusal()),
             Err(problem) => {
                 let mut collector = arguments.node.collector()?;
                 let history = source::saved_history(&arguments.state, &mut collector);

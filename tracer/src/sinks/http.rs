@@ -29,6 +29,8 @@ const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 #[derive(Clone, Debug)]
 pub struct ListenAddress {
     text: String,
+    /// The one that sets it.
+    flag: &'static str,
     candidates: Vec<SocketAddr>,
 }
 
@@ -49,6 +51,7 @@ impl FromStr for ListenAddress {
         };
         Ok(Self {
             text: text.to_owned(),
+            flag: "--web.listen-address",
             candidates,
         })
     }
@@ -56,10 +59,11 @@ impl FromStr for ListenAddress {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "cannot listen on {address}: {cause}. Stop what has the port, or choose another with --web.listen-address"
+    "cannot listen on {address}: {cause}. Stop what has the port, or choose another with {flag}"
 )]
 pub struct CannotListen {
     address: String,
+    flag: &'static str,
     cause: io::Error,
 }
 
@@ -70,6 +74,15 @@ impl CannotListen {
 }
 
 impl ListenAddress {
+    pub fn loopback(port: u16, flag: &'static str) -> Self {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        Self {
+            text: address.to_string(),
+            flag,
+            candidates: vec![address],
+        }
+    }
+
     pub fn bind(&self) -> Result<tokio::net::TcpListener, CannotListen> {
         let listener = TcpListener::bind(&self.candidates[..]).and_then(|listener| {
             listener.set_nonblocking(true)?;
@@ -77,6 +90,7 @@ impl ListenAddress {
         });
         listener.map_err(|cause| CannotListen {
             address: self.text.clone(),
+            flag: self.flag,
             cause,
         })
     }

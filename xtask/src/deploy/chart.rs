@@ -11,10 +11,39 @@ const CHART: &str = "deploy/helm/busymount";
 
 const EVERY_OPTION: &str = "--set=prometheus.podMonitor.enabled=true,prometheus.rule.enabled=true,\
     dashboards.enabled=true,networkPolicy.enabled=true,openshift.enabled=true,\
-    release.enabled=true,release.privileged=true,release.automatic=true,kprobes.enabled=true";
+    release.enabled=true,release.privileged=true,release.automatic=true,kprobes.enabled=true,\
+    roles.enabled=true,events.enabled=true,admissionPolicy.enabled=true";
 
-const MANIFEST_HEAD: &str = "\
-# Made from deploy/helm/busymount by `cargo xtask manifests`. It needs Kubernetes 1.30 or later.
+const MADE_FROM: &str = "# Made from deploy/helm/busymount by `cargo xtask manifests`. It needs Kubernetes 1.30 or later.\n";
+
+/// Each plain manifest's name, its first lines, and Helm's options for the rest.
+const MANIFESTS: [(&str, &str, &[&str]); 3] = [
+    (
+        "busymount",
+        NAMESPACE,
+        &["--set=resourceQuota.enabled=true"],
+    ),
+    (
+        "roles",
+        "# For `kubectl busymount`. Put your own users or groups under `subjects`, and the agents' namespace\n\
+         # under `namespace`.\n",
+        &[
+            "--show-only=templates/roles.yaml",
+            "--set=roles.viewers[0].kind=Group,roles.viewers[0].name=busymount-viewers",
+            "--set=roles.operators[0].kind=Group,roles.operators[0].name=busymount-operators",
+        ],
+    ),
+    (
+        "admission-policy",
+        "# It warns. To refuse, put Deny in place of Warn.\n",
+        &[
+            "--show-only=templates/admissionpolicy.yaml",
+            "--set=admissionPolicy.enabled=true",
+        ],
+    ),
+];
+
+const NAMESPACE: &str = "\
 # No image is published: put the name of the one that you pushed under `image`.
 apiVersion: v1
 kind: Namespace
@@ -54,18 +83,20 @@ fn generated() -> Result<Vec<(String, String)>> {
         let text = fs::read_to_string(checkout().join("dashboards").join(name))?;
         files.push((format!("{CHART}/files/{name}"), text));
     }
-    let rendered = render(&["--kube-version=1.30.0", "--set=resourceQuota.enabled=true"])?;
-    let of_helm = [
-        "# Source:",
-        "helm.sh/chart:",
-        "app.kubernetes.io/managed-by:",
-    ];
-    let lines = rendered.split_inclusive('\n').filter(|line| {
-        let line = line.trim();
-        !line.is_empty() && !of_helm.iter().any(|start| line.starts_with(start))
-    });
-    let manifest = [MANIFEST_HEAD].into_iter().chain(lines).collect();
-    files.push(("deploy/kubernetes/busymount.yaml".to_owned(), manifest));
+    for (name, head, options) in MANIFESTS {
+        let rendered = render(&[&["--kube-version=1.30.0"], options].concat())?;
+        let of_helm = [
+            "# Source:",
+            "helm.sh/chart:",
+            "app.kubernetes.io/managed-by:",
+        ];
+        let lines = rendered.split_inclusive('\n').filter(|line| {
+            let line = line.trim();
+            !line.is_empty() && !of_helm.iter().any(|start| line.starts_with(start))
+        });
+        let manifest = [MADE_FROM, head].into_iter().chain(lines).collect();
+        files.push((format!("deploy/kubernetes/{name}.yaml"), manifest));
+    }
     Ok(files)
 }
 
@@ -110,6 +141,26 @@ fn options_have_their_effect() -> Result<()> {
             "--release.exclude=backup/*",
             "privileged: true",
         ),
+        // As after `helm upgrade --reuse-values`. Nothing belongs to the cluster, or has a token.
+        (
+            "--set=reports=null,roles=null,events=null,admissionPolicy=null",
+            r#"value: "10117""#,
+            "kind: Cluster",
+        ),
+        ("--set=port=10117", r#"value: "10118""#, "kind: Deployment"),
+        ("--set=reports.enabled=false", "- run", "REPORTS_PORT"),
+        ("--set=roles.enabled=true", "pods/exec", "RoleBinding"),
+        ("--set=events.enabled=true", "pods/portforward", "pods/exec"),
+        (
+            "--set=roles.enabled=true,openshift.enabled=true",
+            "release-service-account: busymount-release",
+            "kind: Deployment",
+        ),
+        (
+            "--set=admissionPolicy.enabled=true,admissionPolicy.kubeletDirectories={/data//kubelet/}",
+            r#"["/data/kubelet/pods/","#,
+            "Deny",
+        ),
         ("--set=kprobes.enabled=true", "- SYS_ADMIN", "- SYS_CHROOT"),
         ("--kube-version=1.29.0", old_apparmor, "appArmorProfile"),
         (
@@ -128,6 +179,8 @@ fn options_have_their_effect() -> Result<()> {
     for mistake in [
         "--set=release.enable=true",
         "--set=state.path=/srv/busymount",
+        "--set=events.enabled=true,reports.enabled=false",
+        "--set=admissionPolicy.action=Refuse",
         "--set=prometheus.rule.enabled=true,prometheus.rule.disabled={NoSuchAlert}",
     ] {
         ensure!(render(&[mistake]).is_err(), "the chart accepts {mistake}");
@@ -201,7 +254,7 @@ fn the_state_directory_is_a_leaf() -> Result<()> {
     ] {
         let rendered = with(given)?;
         ensure!(
-            rendered.matches("hostPath:").count() == 1
+            rendered.matches(" hostPath:").count() == 1
                 && rendered.contains(&format!("path: {mounted:?}")),
             "{mounted} should be the only hostPath:\n{rendered}"
         );

@@ -1,6 +1,9 @@
 //! The container image, as an archive in the OCI image layout.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -8,14 +11,16 @@ use serde_json::{Value, json};
 use super::{Binaries, VERSION, sha256, tar, tree};
 use crate::{architecture::Architecture, host};
 
-/// With several binaries, the image is an index, from which a runtime takes its own.
-pub fn build(binaries: &Binaries, archive: &Path) -> Result<()> {
+/// With several binaries, the image is an index, from which a runtime takes its own. The
+/// plugin is what records Events.
+pub fn build(binaries: &Binaries, plugins: &Binaries, archive: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let layout = scratch.path();
     let name = format!("localhost/busymount:{VERSION}");
     let (mut manifests, mut for_docker) = (Vec::new(), Vec::new());
     for (&architecture, binary) in binaries {
-        let (manifest, config, layer) = store(layout, architecture, binary)?;
+        let (manifest, config, layer) =
+            store(layout, architecture, binary, plugins.get(&architecture))?;
         manifests.push(manifest);
         for_docker.push(json!({"Config": config.path, "Layers": [layer.path], "RepoTags": [name]}));
     }
@@ -48,10 +53,18 @@ pub fn build(binaries: &Binaries, archive: &Path) -> Result<()> {
 }
 
 /// Returns the descriptor of one architecture's manifest, its configuration and its layer.
-fn store(layout: &Path, architecture: Architecture, binary: &Path) -> Result<(Value, Blob, Blob)> {
+fn store(
+    layout: &Path,
+    architecture: Architecture,
+    binary: &Path,
+    plugin: Option<&PathBuf>,
+) -> Result<(Value, Blob, Blob)> {
     let scratch = tempfile::tempdir()?;
     let [root, layer] = ["root", "layer.tar"].map(|name| scratch.path().join(name));
     tree::lay_out_program(binary, &root)?;
+    if let Some(plugin) = plugin {
+        host::copy(plugin, &root.join("usr/bin/kubectl-busymount"))?;
+    }
     tar(&root, &layer)?;
 
     // Whatever pushes the image compresses the layer.

@@ -1,8 +1,9 @@
-//! `cargo xtask dist`: a tarball, a Debian package and an image for each architecture, and one
-//! image for all.
+//! `cargo xtask dist`: a tarball, a Debian package and an image for each architecture, one
+//! image for all, and the kubectl plugin.
 
 pub mod deb;
-mod image;
+pub mod image;
+pub mod plugin;
 mod tree;
 
 use std::{
@@ -27,33 +28,46 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// A static binary for each architecture, which must include this machine's.
 pub type Binaries = BTreeMap<Architecture, PathBuf>;
 
-/// The binary that users get.
-pub fn build(architecture: Architecture) -> Result<PathBuf> {
-    step(format_args!(
-        "Building a static, optimised busymount for {architecture}"
-    ));
-    statically("build", architecture)?
-        .args(["--locked", "--release", "--package", "busymount"])
-        .run()?;
-    let directory = target_directory().join(architecture.rust_target());
-    Ok(directory.join("release/busymount"))
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where you will serve the files, for the krew manifest
+    #[arg(long, default_value = "https://localhost")]
+    url: String,
 }
 
-pub fn run() -> Result<()> {
-    let built = Architecture::ALL.map(|architecture| Ok((architecture, build(architecture)?)));
-    let binaries = built.into_iter().collect::<Result<_>>()?;
+/// The binary that users get.
+pub fn build(package: &str, architecture: Architecture) -> Result<PathBuf> {
+    step(format_args!(
+        "Building a static, optimised {package} for {architecture}"
+    ));
+    statically("build", architecture)?
+        .args(["--locked", "--release", "--package", package])
+        .run()?;
+    let directory = target_directory().join(architecture.rust_target());
+    Ok(directory.join("release").join(package))
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let each = |package| {
+        let built = Architecture::ALL.map(|it| Ok((it, build(package, it)?)));
+        built.into_iter().collect::<Result<Binaries>>()
+    };
+    let (binaries, plugins) = (each("busymount")?, each("kubectl-busymount")?);
     let output = target_directory().join("dist");
     if output.exists() {
         fs::remove_dir_all(&output)?;
     }
-    for file in package(&binaries, &output)? {
+    let mut files = package(&binaries, &plugins, &output)?;
+    files.extend(plugin::package(&plugins, &options.url, &output)?);
+    files.push(write_checksums(&files, &output)?);
+    for file in files {
         println!("{}", file.display());
     }
     Ok(())
 }
 
-/// Packs the binaries in every way. Returns the files made in `output`.
-pub fn package(binaries: &Binaries, output: &Path) -> Result<Vec<PathBuf>> {
+/// Packs the binaries in every way, and the images with `plugins` too. Returns the files made in `output`.
+pub fn package(binaries: &Binaries, plugins: &Binaries, output: &Path) -> Result<Vec<PathBuf>> {
     step("Packaging busymount");
     let native = binaries.get(&Architecture::of_host()?);
     let native = native.context("the manual takes a binary that this machine can run")?;
@@ -70,21 +84,23 @@ pub fn package(binaries: &Binaries, output: &Path) -> Result<Vec<PathBuf>> {
         tree::lay_out(binary, native, &root)?;
         tar(scratch.path(), &tarball)?;
         deb::build(&root, architecture, &deb)?;
-        image::build(&[(architecture, binary.clone())].into(), &image)?;
+        image::build(&[(architecture, binary.clone())].into(), plugins, &image)?;
         files.extend([tarball, deb, image]);
     }
     let image = output.join(format!("busymount-{VERSION}.oci.tar"));
-    image::build(binaries, &image)?;
+    image::build(binaries, plugins, &image)?;
     files.push(image);
+    Ok(files)
+}
 
+pub fn write_checksums(files: &[PathBuf], output: &Path) -> Result<PathBuf> {
     let lines = files.iter().map(|file| {
         let name = file.strip_prefix(output)?.display();
         Ok(format!("{}  {name}\n", sha256(&fs::read(file)?)))
     });
     let sums = output.join("SHA256SUMS");
     host::write(&sums, lines.collect::<Result<String>>()?)?;
-    files.push(sums);
-    Ok(files)
+    Ok(sums)
 }
 
 fn sha256(bytes: &[u8]) -> String {

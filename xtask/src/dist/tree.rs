@@ -34,7 +34,7 @@ const SERVICE: &[(&str, &str)] = &[
     ("usr/lib/sysusers.d/busymount.conf", "busymount.sysusers"),
 ];
 
-/// The binary and its licences: all that the image holds.
+/// The binary and its licences.
 pub fn lay_out_program(binary: &Path, root: &Path) -> Result<()> {
     host::copy(binary, &root.join("usr/bin/busymount"))?;
     let doc = root.join(DOC);

@@ -19,20 +19,35 @@ use crate::host::{self, Run, conda, tool};
 /// Where the guest finds the API server. QEMU relays this address and no other.
 const ADDRESS_IN_GUEST: &str = "10.0.2.100";
 
+/// Nothing here watches the nodes' health, so a node that is only an object stays ready.
+const CONTROLLERS: [&str; 11] = [
+    "attachdetach",
+    "daemonset",
+    "deployment",
+    "garbagecollector",
+    "job",
+    "persistentvolume-binder",
+    "replicaset",
+    "resourcequota",
+    "root-ca-cert-publisher",
+    "serviceaccount",
+    "ttl-after-finished",
+];
+
 /// Fetches all that [`start`] needs.
 pub fn prepare() -> Result<()> {
     host::install(&["curl", "openssl", "socat"])?;
     etcd().and(kubernetes()).map(drop)
 }
 
-/// Leaves `kubeconfig`, `cert.pem`, `kubelet-port` and the servers' logs in `share/control-plane`.
+/// Leaves `kubeconfig`, its certificates, `kubelet-port` and the servers' logs in `share/control-plane`.
 pub fn start(share: &Path) -> Result<Network> {
     let directory = share.join("control-plane");
     let [etcd_port, peer_port, api_port, kubelet_port] = free_ports()?;
     host::write(&directory.join("kubelet-port"), kubelet_port.to_string())?;
     write_kubeconfig(&directory.join("kubeconfig"), ADDRESS_IN_GUEST, 6443)?;
     write_kubeconfig(&directory.join("loopback"), "127.0.0.1", api_port)?;
-    make_certificate(&directory)?;
+    make_certificates(&directory)?;
     host::write(&directory.join("admission.json"), admission().to_string())?;
 
     let mut network = Network::default();
@@ -49,11 +64,11 @@ pub fn start(share: &Path) -> Result<Network> {
         "--bind-address=127.0.0.1 --secure-port={api_port} --etcd-servers={etcd_url}
          --advertise-address={ADDRESS_IN_GUEST} --endpoint-reconciler-type=none
          --service-cluster-ip-range=10.96.0.0/24 --authorization-mode=RBAC --allow-privileged
-         --tls-cert-file=cert.pem --tls-private-key-file=key.pem --client-ca-file=cert.pem
+         --tls-cert-file=cert.pem --tls-private-key-file=key.pem --client-ca-file=ca.pem
          --kubelet-client-certificate=cert.pem --kubelet-client-key=key.pem
          --service-account-key-file=cert.pem --service-account-signing-key-file=key.pem
          --service-account-issuer=test --kubelet-preferred-address-types=Hostname
-         --disable-admission-plugins=TaintNodesByCondition
+         --disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection
          --admission-control-config-file=admission.json"
     );
     let bin = kubernetes()?;
@@ -61,8 +76,10 @@ pub fn start(share: &Path) -> Result<Network> {
     wait_until_ready(&mut network, &directory, api_port)?;
 
     let client = "--kubeconfig=loopback --leader-elect=false --secure-port=0";
-    let controllers =
-        format!("{client} --controllers=daemonset,garbagecollector,resourcequota,serviceaccount");
+    let controllers = format!(
+        "{client} --root-ca-file=ca.pem --controllers={}",
+        CONTROLLERS.join(",")
+    );
     network.serve(&directory, &bin.join("kube-scheduler"), client)?;
     network.serve(
         &directory,
@@ -111,22 +128,26 @@ fn free_ports() -> Result<[u16; 4]> {
     ports.try_into().ok().context("no free port on loopback")
 }
 
-/// One certificate is the authority, every server and every client.
-fn make_certificate(directory: &Path) -> Result<()> {
-    tool("openssl", "openssl")?
-        .args(["req", "-x509", "-nodes", "-days", "1", "-newkey", "ec"])
-        .args(["-pkeyopt", "ec_paramgen_curve:P-256"])
-        .args(["-subj", "/CN=admin/O=system:masters", "-addext"])
-        .arg(format!("subjectAltName=IP:127.0.0.1,IP:{ADDRESS_IN_GUEST}"))
-        .args(["-keyout", "key.pem", "-out", "cert.pem"])
-        .current_dir(directory)
-        .read()
-        .map(drop)
+/// An authority, and one certificate for every server and every client.
+fn make_certificates(directory: &Path) -> Result<()> {
+    let common = "req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+    let signed = format!(
+        "-subj /CN=admin/O=system:masters -CA ca.pem -CAkey ca.key -keyout key.pem -out cert.pem
+         -addext basicConstraints=CA:FALSE
+         -addext subjectAltName=IP:127.0.0.1,IP:10.96.0.1,IP:{ADDRESS_IN_GUEST}"
+    );
+    for own in ["-subj /CN=authority -keyout ca.key -out ca.pem", &signed] {
+        tool("openssl", "openssl")?
+            .args(common.split(' ').chain(own.split_whitespace()))
+            .current_dir(directory)
+            .read()?;
+    }
+    Ok(())
 }
 
 fn write_kubeconfig(path: &Path, address: &str, port: u16) -> Result<()> {
     let server = format!("https://{address}:{port}");
-    let cluster = json!({"server": server, "certificate-authority": "cert.pem"});
+    let cluster = json!({"server": server, "certificate-authority": "ca.pem"});
     let user = json!({"client-certificate": "cert.pem", "client-key": "key.pem"});
     let kubeconfig = json!({
         "apiVersion": "v1",
@@ -143,7 +164,7 @@ fn wait_until_ready(network: &mut Network, directory: &Path, port: u16) -> Resul
     let deadline = Instant::now() + Duration::from_mins(2);
     let mut curl = tool("curl", "curl")?;
     curl.args(["--fail", "--silent", "--show-error", "--max-time", "10"])
-        .args(["--noproxy", "*", "--cacert", "cert.pem"])
+        .args(["--noproxy", "*", "--cacert", "ca.pem"])
         .arg(format!("https://127.0.0.1:{port}/readyz"))
         .current_dir(directory);
     loop {

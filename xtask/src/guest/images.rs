@@ -47,7 +47,7 @@ pub const POOLS: Image = Image {
 pub const NODE: Image = Image {
     name: "node",
     init: Init::Systemd,
-    packages: &[STORAGE, TOOLS, RUNTIMES, MONITORING, NFS_AND_FUSE],
+    packages: &[STORAGE, TOOLS, RUNTIMES, MONITORING, NETWORK_STORAGE],
     chroots: &[],
     conda: &[
         Conda {
@@ -72,6 +72,7 @@ pub const NODE: Image = Image {
         BLANK_FILESYSTEMS,
         // Scenarios start the daemons that they need.
         "systemctl disable multipathd.service multipathd.socket containerd docker docker.socket",
+        "systemctl disable iscsid.service iscsid.socket open-iscsi.service",
         "systemctl disable prometheus prometheus-alertmanager prometheus-node-exporter",
         "rm -f /etc/systemd/system/*.wants/podman* /etc/systemd/system/timers.target.wants/*",
         "rm -f /etc/systemd/system/*.wants/nfs* /etc/systemd/system/*.wants/rpcbind*",
@@ -108,7 +109,7 @@ const SERVERS: &[&str] = &[
     "quota",
 ];
 
-const NFS_AND_FUSE: &[&str] = &["bindfs", "netbase", "nfs-kernel-server"];
+const NETWORK_STORAGE: &[&str] = &["bindfs", "netbase", "nfs-kernel-server", "open-iscsi"];
 
 const TOOLS: &[&str] = &[
     "bpftool",

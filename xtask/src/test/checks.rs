@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::suites::SUITES;
 use crate::{
-    cargo::cargo,
+    cargo::{cargo, on_plugin},
     deploy,
     host::{Run, checkout, files_below, step, tool},
     probes,
@@ -53,7 +53,14 @@ pub fn run() -> Result<()> {
     deploy::check()?;
 
     step("Running the unit tests");
-    cargo().args(["test", "--workspace", "--quiet"]).run()
+    let others = [
+        "test",
+        "--workspace",
+        "--exclude=kubectl-busymount",
+        "--quiet",
+    ];
+    cargo().args(others).run()?;
+    on_plugin("test")?.run()
 }
 
 /// A suite that the table lacks would never run, and nobody would notice.

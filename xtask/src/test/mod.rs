@@ -3,6 +3,7 @@
 mod checks;
 mod install;
 mod job;
+mod packages;
 mod suites;
 
 use std::{

@@ -6,8 +6,6 @@ use anyhow::Result;
 
 use crate::{
     architecture::Architecture,
-    cargo::Programs,
-    dist,
     guest::{Machine, control_plane, images, kernel::Kernel},
 };
 
@@ -64,6 +62,16 @@ const SEVERAL_KERNELS: Suite = Suite {
 const ONE_KERNEL: Suite = Suite {
     kernels: &[USUAL],
     ..SEVERAL_KERNELS
+};
+
+const WITH_CONTROL_PLANE: Suite = Suite {
+    machine: Machine {
+        network: control_plane::start,
+        deadline: Duration::from_mins(30),
+        ..Machine::NODE
+    },
+    scenario_deadline: Duration::from_mins(12),
+    ..ONE_KERNEL
 };
 
 pub const SUITES: &[Suite] = &[
@@ -303,23 +311,14 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "shipping",
-        machine: Machine {
-            network: control_plane::start,
-            deadline: Duration::from_mins(30),
-            ..Machine::NODE
-        },
         seconds: 500,
-        scenario_deadline: Duration::from_mins(12),
-        prepare: |architecture, root| {
-            control_plane::prepare()?;
-            // With any suite, so that the crates get the features that they were built with.
-            let other = Programs::build(Architecture::Arm64, &["platforms"])?;
-            let binaries = [
-                (architecture, root.join("usr/local/bin/busymount")),
-                (Architecture::Arm64, other.busymount()?.to_owned()),
-            ];
-            dist::package(&binaries.into(), &root.join("opt/dist")).map(drop)
-        },
-        ..ONE_KERNEL
+        prepare: super::packages::for_shipping,
+        ..WITH_CONTROL_PLANE
+    },
+    Suite {
+        name: "cluster",
+        seconds: 500,
+        prepare: super::packages::for_cluster,
+        ..WITH_CONTROL_PLANE
     },
 ];

@@ -113,3 +113,12 @@ type: Unconfined
 {{- define "busymount.scc" -}}
 {{- printf "%s-%s" .Release.Namespace (include "busymount.fullname" .) -}}
 {{- end -}}
+
+{{- /* The reports port, or nothing. It gives way to a metrics port of the same number. */ -}}
+{{- define "busymount.reportsPort" -}}
+{{- $reports := .Values.reports | default dict -}}
+{{- if dig "enabled" true $reports -}}
+  {{- $port := dig "port" 10117 $reports | int -}}
+  {{- ternary (add1 $port) $port (eq $port (int .Values.port)) -}}
+{{- end -}}
+{{- end -}}

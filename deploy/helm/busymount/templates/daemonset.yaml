@@ -5,6 +5,9 @@
 {{- end }}
 {{- if .Values.openshift.enabled }}
 {{- $_ := set $annotations "openshift.io/required-scc" (include "busymount.scc" .) }}
+{{- if include "busymount.hasRoles" . }}
+{{- $_ := set $annotations "busymount/release-service-account" (printf "%s-release" (include "busymount.fullname" .)) }}
+{{- end }}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -67,6 +70,12 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- with include "busymount.reportsPort" . }}
+          env:
+            # For `kubectl busymount`, on loopback. An older image would refuse the flag.
+            - name: BUSYMOUNT_REPORTS_PORT
+              value: {{ quote . }}
+          {{- end }}
           ports:
             - name: metrics
               containerPort: {{ .Values.port }}

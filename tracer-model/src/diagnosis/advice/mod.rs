@@ -90,7 +90,7 @@ pub(super) fn of(report: &Report, remedy: &Remedy, faults: &Faults) -> Vec<Advic
     advice
 }
 
-pub(crate) const OTHER_NODE_WARNING: &str = "make sure that no other node has mounted this volume";
+pub const OTHER_NODE_WARNING: &str = "make sure that no other node has mounted this volume";
 const NO_IO: &str = "I/O does not get through, so ending its holders will not help";
 
 fn before_a_drain(name: &Printable) -> String {

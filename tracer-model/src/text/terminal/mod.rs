@@ -16,6 +16,8 @@ mod wrap;
 
 use self::shorten::Hashes;
 
+/// A serial console, and a terminal that `kubectl exec` has only just made, have no size.
+const UNKNOWN_WIDTH: usize = 80;
 const LABEL_WIDTH: usize = 10;
 const COMMAND_INDENT: &str = "            ";
 /// What follows these may be typed somewhere, so it is not shortened.
@@ -25,8 +27,8 @@ const TO_BE_TYPED: [&str; 7] = [
 /// These have an item on each line. The rest of a long one is indented, further than a command.
 const LISTS: [&str; 5] = ["Waiting", "History", "Timeline", "Held by", "Fault"];
 const LIST_INDENT: usize = 14;
-const OTHER_LABELS: [&str; 8] = [
-    "Why", "Retry", "Refused", "Cause", "Volume", "Volumes", "Path", "Attempts",
+const OTHER_LABELS: [&str; 10] = [
+    "Claim", "Node", "Why", "Retry", "Refused", "Cause", "Volume", "Volumes", "Path", "Attempts",
 ];
 
 /// Where text is going. The default is a pipe, which gets every line and every name whole.
@@ -39,6 +41,21 @@ pub struct Terminal {
 }
 
 impl Terminal {
+    /// `columns` is the size of the terminal, if the text goes to one. `variable` reads the environment.
+    pub fn new(columns: Option<u16>, variable: impl Fn(&str) -> Option<String>) -> Self {
+        let asked = variable("COLUMNS").and_then(|it| it.trim().parse().ok());
+        let own = columns.map(|it| if it > 0 { it.into() } else { UNKNOWN_WIDTH });
+        let width = asked.or(own).filter(|&width| width > 0);
+        Self {
+            width,
+            shorten: width.is_some(),
+            // <https://no-color.org>
+            colour: columns.is_some()
+                && variable("NO_COLOR").is_none_or(|it| it.is_empty())
+                && variable("TERM").is_none_or(|it| it != "dumb"),
+        }
+    }
+
     pub fn show(self, text: &str) -> String {
         let hashes = Hashes::of(if self.shorten { text } else { "" });
         let lines: Vec<_> = text.lines().collect();

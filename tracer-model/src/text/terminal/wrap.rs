@@ -6,7 +6,7 @@ use textwrap::wrap_algorithms::wrap_first_fit;
 
 pub(super) const BRANCHES: [char; 4] = ['│', '├', '└', '─'];
 /// After a colon, each of these begins a command that goes on to the end of the sentence.
-const LAST_COMMANDS: [&str; 3] = ["busymount ", "mount --", "while ["];
+const LAST_COMMANDS: [&str; 4] = ["kubectl busymount ", "busymount ", "mount --", "while ["];
 
 pub(super) struct Word<'a> {
     pub text: &'a str,

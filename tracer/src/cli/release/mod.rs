@@ -1,5 +1,6 @@
 //! `busymount release`
 
+mod container;
 mod log;
 mod planner;
 
@@ -38,6 +39,9 @@ pub struct Arguments {
     /// Do not ask first, where a mount may be no copy, or the disk cannot be checked
     #[arg(long, requires = "apply")]
     yes: bool,
+    /// Ask there also if standard input is no terminal
+    #[arg(long, requires = "apply", conflicts_with = "yes")]
+    ask: bool,
     /// Shut down an XFS filesystem that another node has, or may have, mounted, so that it ends
     /// without a write. This node's unwritten changes are lost
     #[arg(long, requires = "apply", conflicts_with = "at_risk")]
@@ -48,6 +52,9 @@ pub struct Arguments {
     /// How long one device's unmounts may take in all
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
     timeout: Duration,
+    /// Look for the agent's socket in this container, and refuse if no agent answers there
+    #[arg(long = "agent.container", value_name = "ID", value_parser = container::id, conflicts_with = "from")]
+    agent_container: Option<String>,
     #[command(flatten)]
     file: FromFile,
     #[command(flatten)]
@@ -80,7 +87,11 @@ impl Arguments {
     }
 }
 
-pub fn main(arguments: &Arguments, typed: &TypedSettings) -> Result<u8> {
+pub fn main(mut arguments: Arguments, typed: &TypedSettings) -> Result<u8> {
+    if let Some(id) = &arguments.agent_container {
+        arguments.socket.socket = container::socket_in(id, &arguments.socket.socket)?;
+    }
+    let arguments = &arguments;
     let show = |mut plans: Plans| {
         let mut command = arguments.command();
         typed.add_to(advised(&mut plans.releases).chain([&mut command]));
@@ -141,7 +152,7 @@ fn confirm(releases: &mut [Release], arguments: &Arguments) -> Result<()> {
     shown.context("cannot show the plan, so nothing was changed")?;
     let in_doubt = releases.iter_mut().filter(|it| it.needs_confirmation());
     let in_doubt: Vec<_> = in_doubt.collect();
-    if in_doubt.is_empty() || arguments.yes || !io::stdin().is_terminal() {
+    if in_doubt.is_empty() || arguments.yes || !(arguments.ask || io::stdin().is_terminal()) {
         return Ok(());
     }
     let names = text::some_of(in_doubt.iter().map(|release| release.name()), 10);

@@ -139,7 +139,7 @@ impl<'a> Planner<'a> {
                     settings_notes::of_agent(socket, own, true);
                     check
                 }
-                Ok(other) => return Err(source::refusal(other)),
+                Ok(other) => return Err(other.into_refusal()),
                 Err(problem) => {
                     let history = source::saved_history(&arguments.state, collector);
                     collector.check(extent, &source::without_agent(&problem, &history))
@@ -194,11 +194,11 @@ impl<'a> Planner<'a> {
             Ok(Answer::Snapshot { file }) => snapshot_file::read(&file)
                 .map(Some)
                 .map_err(|error| format!("cannot read the agent's snapshot: {error}")),
-            Err(NoAgent::Absent) => {
+            Err(NoAgent::Absent) if arguments.agent_container.is_none() => {
                 history = source::saved_history(&arguments.state, collector);
                 Ok(None)
             }
-            Ok(other) => Err(source::refusal(other).to_string()),
+            Ok(other) => Err(other.into_refusal().to_string()),
             Err(problem) => Err(problem.to_string()),
         };
         if let Ok(Some(agents)) = &agents {
