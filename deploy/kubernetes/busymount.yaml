@@ -23,7 +23,7 @@ spec:
     matchExpressions:
       - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
 ---
-# busymount never calls the API server. The account has no token, and is there for policies to name.
+# The agent never calls the API server. The account has no token, and is there for policies to name.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

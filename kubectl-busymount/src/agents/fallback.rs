@@ -1,12 +1,13 @@
 //! Asks an agent that has no reports port, by running its commands. That takes the right to `exec`.
 //!
-//! The first release has neither `check --all` nor snapshots, and its reports have no `subject`.
+//! The first release has neither `check --all` nor snapshots, and its JSON lacks some fields.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tracer_model::Report;
+use tracer_model::episode::Episode;
 use tracer_model::overview::Overview;
 use tracer_model::remote::{Question, Reply};
+use tracer_model::{Basis, Report, State};
 
 use super::exec::{self, Place};
 use super::{Agent, Silence, SilenceKind};
@@ -54,40 +55,45 @@ pub(super) async fn ask(api: &Api, agent: &Agent, question: &Question) -> Result
             }
             Reply::Report(report(read(&ran.output)?)?.into())
         }
-        Question::Check => {
-            let mut ran = run(&["check", "--all", "--json"], &[]).await?;
-            let devices_only = ran.is_too_new();
-            if devices_only {
-                ran = run(&["check", "--at-risk", "--json"], &[]).await?;
-            }
-            if ran.code > 1 {
-                return Ok(ran.failure());
-            }
-            let reports = read::<Vec<Value>>(&ran.output)?.into_iter().map(report);
-            let overview = Overview::of_reports(&reports.collect::<Result<Vec<_>, _>>()?);
-            Reply::Check(Overview {
-                devices_only,
-                ..overview
-            })
-        }
-        Question::History { target } => {
-            let ran = run(&["history", "--json"], target.as_slice()).await?;
-            if ran.code > 0 {
-                return Ok(ran.failure());
-            }
-            let episodes =
-                read(&ran.output).map_err(|_| too_old("has its history in an older form"))?;
-            Reply::History {
-                episodes,
+        Question::Check => match run(&["check", "--all", "--json"], &[]).await? {
+            ran if ran.is_too_new() => check_devices(api, agent).await?,
+            ran if ran.code > 1 => ran.failure(),
+            ran => Reply::Check(Overview::of_reports(&read_all(&ran.output, report)?)),
+        },
+        Question::History { target } => match run(&["history", "--json"], target.as_slice()).await?
+        {
+            ran if ran.code > 0 => ran.failure(),
+            ran => Reply::History {
+                episodes: read_all(&ran.output, episode)?,
                 since: None,
-            }
-        }
+            },
+        },
         Question::Snapshot { targets } => match run(&["snapshot"], targets).await? {
             ran if ran.is_too_new() => return Err(too_old("is too old to take a snapshot")),
             ran if ran.code > 0 => ran.failure(),
             ran => Reply::Snapshot { file: ran.output },
         },
     })
+}
+
+/// For the first release. Its agent leaves out a risk that is newer than its grace, which the
+/// command sees by itself.
+async fn check_devices(api: &Api, agent: &Agent) -> Result<Reply, Silence> {
+    let command = ["check", "--at-risk", "--json", "--socket=/nonexistent"];
+    let mut reports = Vec::<Report>::new();
+    for (command, worst) in [(&command[..3], State::Blocked), (&command, State::AtRisk)] {
+        let ran = run(api, agent, command, &[]).await?;
+        if ran.code > 1 {
+            return Ok(ran.failure());
+        }
+        let mut found = read_all(&ran.output, report)?;
+        found.retain(|new| new.state <= worst && reports.iter().all(|it| it.name() != new.name()));
+        reports.append(&mut found);
+    }
+    Ok(Reply::Check(Overview {
+        devices_only: true,
+        ..Overview::of_reports(&reports)
+    }))
 }
 
 fn too_old(lack: &str) -> Silence {
@@ -97,7 +103,7 @@ fn too_old(lack: &str) -> Silence {
     )
 }
 
-fn unreadable(error: serde_json::Error) -> Silence {
+fn unreadable(error: impl std::fmt::Display) -> Silence {
     Silence::no_answer(format_args!("cannot read its agent's answer: {error}"))
 }
 
@@ -105,12 +111,46 @@ fn read<T: DeserializeOwned>(output: &[u8]) -> Result<T, Silence> {
     serde_json::from_slice(output).map_err(unreadable)
 }
 
-fn report(mut json: Value) -> Result<Report, Silence> {
-    let subject = json!({"kind": "device", "name": json["device"]["name"]});
+fn read_all<T>(output: &[u8], each: fn(Value) -> Result<T, Silence>) -> Result<Vec<T>, Silence> {
+    read::<Vec<_>>(output)?.into_iter().map(each).collect()
+}
+
+/// Reads `json`, with these fields where it lacks them.
+fn filled<T: DeserializeOwned>(
+    mut json: Value,
+    lacking: impl IntoIterator<Item = (&'static str, Value)>,
+) -> Result<T, Silence> {
     if let Some(fields) = json.as_object_mut() {
-        fields.entry("subject").or_insert(subject);
+        for (name, value) in lacking {
+            fields.entry(name).or_insert(value);
+        }
     }
     serde_json::from_value(json).map_err(unreadable)
+}
+
+fn basis(json: &Value) -> Value {
+    let mut history = json["history"].as_array().into_iter().flatten();
+    json!(match json["state"].as_str() {
+        Some("leaked") if !history.any(|it| it["event"] == "unmounted") => Basis::Inferred,
+        Some("leaked" | "blocked") => Basis::Observed,
+        _ => Basis::Proven,
+    })
+}
+
+fn report(json: Value) -> Result<Report, Silence> {
+    let subject = json!({"kind": "device", "name": json["device"]["name"]});
+    let lacking = [("subject", subject), ("basis", basis(&json))];
+    filled(json, lacking)
+}
+
+fn episode(json: Value) -> Result<Episode, Silence> {
+    let lacking = [
+        ("basis", basis(&json)),
+        ("at_least", json!(false)),
+        ("timeline", json!([])),
+        ("advice", json!([])),
+    ];
+    filled(json, lacking)
 }
 
 async fn run(
@@ -120,7 +160,11 @@ async fn run(
     targets: &[String],
 ) -> Result<Ran, Silence> {
     let mut arguments: Vec<_> = command.iter().map(|&word| word.to_owned()).collect();
-    arguments.extend((agent.container.setting("socket")).map(|path| format!("--socket={path}")));
+    let socket = agent
+        .container
+        .setting("socket")
+        .filter(|_| !command.iter().any(|it| it.starts_with("--socket")));
+    arguments.extend(socket.map(|path| format!("--socket={path}")));
     if !targets.is_empty() {
         arguments.push("--".to_owned());
         arguments.extend_from_slice(targets);

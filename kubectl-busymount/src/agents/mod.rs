@@ -142,13 +142,13 @@ async fn in_time<T>(
     let late = || {
         Silence::no_answer(format_args!(
             "its agent did not answer in {:?}. See whether the node is ready, or raise --request-timeout",
-            api.timeout
+            api.node_timeout
         ))
     };
     // The outer deadline gets to speak first: it is the node that is slow, and not the cluster.
     tokio::select! {
         biased;
-        () = tokio::time::sleep(api.timeout) => Err(late()),
+        () = tokio::time::sleep(api.node_timeout) => Err(late()),
         answer = answer => answer,
     }
 }
@@ -166,6 +166,8 @@ pub async fn on_each<'a, T>(
     while let Some((node, result)) = results.next().await {
         take(node, result);
         done += 1;
-        progress.update(format_args!("asked {done} of {} nodes", nodes.len()));
+        if done < nodes.len() {
+            progress.update(format_args!("asked {done} of {} nodes", nodes.len()));
+        }
     }
 }

@@ -11,6 +11,8 @@ use tracer_model::printable;
 use super::{Api, inert};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A node that is down keeps a whole check waiting for this long.
+const DEFAULT_NODE_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(24);
 
 #[derive(clap::Args)]
@@ -34,7 +36,7 @@ pub struct Connection {
     /// A group to impersonate; may be repeated
     #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
     as_group: Vec<String>,
-    /// How long to wait for one request, or for one node; 0 is a day [default: 30s]
+    /// How long to wait for one request, or for one node; 0 is a day [default: 30s, and 15s for a node]
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     request_timeout: Option<Duration>,
 }
@@ -73,6 +75,7 @@ impl Connection {
             server: config.cluster_url.to_string(),
             client: config.try_into().map_err(|it| unusable(&it))?,
             timeout: self.request_timeout.unwrap_or(DEFAULT_TIMEOUT),
+            node_timeout: self.request_timeout.unwrap_or(DEFAULT_NODE_TIMEOUT),
         })
     }
 

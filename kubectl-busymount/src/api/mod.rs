@@ -86,7 +86,9 @@ struct PageMetadata {
 pub struct Api {
     client: kube::Client,
     server: String,
-    pub timeout: Duration,
+    timeout: Duration,
+    /// For all that it takes to get one agent's answer.
+    pub node_timeout: Duration,
 }
 
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;

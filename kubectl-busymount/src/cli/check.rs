@@ -55,7 +55,7 @@ pub async fn main(
     }
     if names.is_empty() {
         api.each(Resource::NODES, filter, |node: Named| {
-            names.push(node.metadata.name)
+            names.push(node.metadata.name);
         })
         .await?;
     }

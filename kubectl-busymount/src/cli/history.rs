@@ -12,6 +12,7 @@ use tracer_model::text;
 use super::{Common, Subject, expect_node};
 use crate::agents::{Silence, on_each};
 use crate::api::Api;
+use crate::api::objects::PersistentVolume;
 use crate::output::{SCHEMA, show};
 
 #[derive(Default, Serialize)]
@@ -38,7 +39,7 @@ pub async fn main(api: &Api, common: &Common, subject: &Subject) -> Result<u8> {
         .as_deref()
         .map_or_else(|| agents.nodes().collect(), |it| vec![it]);
     let is_wanted = |episode: &Episode| {
-        let is_of = |volumes: &Vec<crate::api::objects::PersistentVolume>| {
+        let is_of = |volumes: &Vec<PersistentVolume>| {
             (episode.volume.as_ref()).is_some_and(|own| volumes.iter().any(|it| it.is(own)))
         };
         volumes.as_ref().is_none_or(is_of)
@@ -48,7 +49,7 @@ pub async fn main(api: &Api, common: &Common, subject: &Subject) -> Result<u8> {
         for target in targets.clone() {
             match agents.ask(api, node, &Question::History { target }).await? {
                 Reply::History { episodes, .. } => {
-                    found.extend(episodes.into_iter().filter(is_wanted))
+                    found.extend(episodes.into_iter().filter(is_wanted));
                 }
                 other => return Err(Silence::instead(other)),
             }

@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde::Serialize;
 use tracer_model::text::counted;
 use tracer_model::{Printable, printable};
 use walkdir::WalkDir;
 
 use super::Common;
+use crate::api::inert;
 use crate::lint::{Finding, Linted, MAX_BYTES, lint};
 use crate::manifests::KubeletDirectories;
 use crate::output::{Format, SCHEMA, note, print, show};
@@ -112,18 +113,18 @@ impl Answer {
         }) {
             match entry {
                 Ok(entry) if is_manifest(entry.path()) => {
-                    self.add(entry.path(), read_any(entry.path(), kubelet))
+                    self.add(entry.path(), read_any(entry.path(), kubelet));
                 }
                 Ok(_) => {}
                 Err(error) => {
-                    self.add(directory, Err(anyhow::Error::msg(crate::api::inert(error))))
+                    self.add(directory, Err(anyhow::Error::msg(inert(error))));
                 }
             }
         }
         if before == (self.objects, self.errors.len()) {
             self.add(
                 directory,
-                Err(anyhow::anyhow!(
+                Err(anyhow!(
                     "no .yaml, .yml or .json file in it has a Kubernetes object"
                 )),
             );

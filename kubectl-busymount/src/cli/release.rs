@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use tracer_model::State;
-use tracer_model::overview::Overview;
+use tracer_model::overview::{Finding, Overview};
 use tracer_model::plan::Goal;
 use tracer_model::printable;
 use tracer_model::remote::{Question, Reply};
@@ -156,12 +156,7 @@ async fn of_node(
         Reply::Check(overview) => overview,
         other => return Err(Silence::instead(other).into()),
     };
-    if goal == Goal::AtRisk
-        && overview
-            .findings
-            .iter()
-            .any(tracer_model::overview::Finding::is_stuck)
-    {
+    if goal == Goal::AtRisk && overview.findings.iter().any(Finding::is_stuck) {
         note(format_args!(
             "some volumes are stuck already, which --at-risk leaves: kubectl busymount check {node}"
         ));

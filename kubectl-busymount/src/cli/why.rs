@@ -121,9 +121,9 @@ impl Why<'_> {
             let places = Places::of(self.api, &all, volume.as_slice()).await?;
             let known = volume.zip(places.first());
             self.add(node, report, |it| {
-                known
-                    .into_iter()
-                    .for_each(|(volume, places)| it.of_volume(volume, places))
+                if let Some((volume, places)) = known {
+                    it.of_volume(volume, places);
+                }
             })
             .await;
         }
@@ -150,7 +150,7 @@ impl Why<'_> {
         for volume in located {
             for sighting in volume.sightings {
                 self.add(&sighting.node, sighting.report, |it| {
-                    it.of_volume(volume.volume, &volume.places)
+                    it.of_volume(volume.volume, &volume.places);
                 })
                 .await;
             }

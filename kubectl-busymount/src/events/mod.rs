@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, sleep_until};
-use tracer_model::overview::Overview;
+use futures_util::{FutureExt as _, StreamExt as _, stream};
+use tokio::time::{Instant, sleep, sleep_until};
+use tracer_model::overview::{Finding, Overview};
 use tracer_model::remote::{Question, Reply};
 
 use self::recorder::Recorder;
@@ -43,14 +44,10 @@ pub async fn run(api: &Api, agent_namespace: Option<&str>, interval: Duration) -
 }
 
 async fn round(api: &Api, agent_namespace: Option<&str>, recorder: &mut Recorder) -> Result<()> {
-    use futures_util::{StreamExt as _, stream};
-
     let agents = &Agents::find(api, agent_namespace).await?;
-    let paced = stream::iter(agents.nodes()).then(|node| async move {
-        tokio::time::sleep(PACE).await;
-        async move { (node, stuck_on(api, agents, node).await) }
-    });
-    let mut answers = std::pin::pin!(paced.buffer_unordered(AT_ONCE));
+    let paced = stream::iter(agents.nodes()).then(|node| sleep(PACE).map(move |()| node));
+    let asked = paced.map(|node| async move { (node, stuck_on(api, agents, node).await) });
+    let mut answers = std::pin::pin!(asked.buffer_unordered(AT_ONCE));
     let (mut stuck, mut silent) = (BTreeMap::new(), BTreeMap::new());
     while let Some((node, answer)) = answers.next().await {
         match answer {
@@ -85,9 +82,7 @@ async fn stuck_on(api: &Api, agents: &Agents, node: &str) -> Result<Option<Overv
     }
     match ask(Question::Check).await? {
         Reply::Check(mut overview) => {
-            overview
-                .findings
-                .retain(tracer_model::overview::Finding::is_stuck);
+            overview.findings.retain(Finding::is_stuck);
             overview.findings.truncate(MAX_FINDINGS);
             Ok(Some(overview).filter(|it| !it.findings.is_empty()))
         }

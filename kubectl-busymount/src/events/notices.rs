@@ -1,6 +1,6 @@
 //! What to say, and on which object.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use tracer_model::overview::{Finding, Overview};
@@ -118,7 +118,7 @@ impl Scene<'_> {
                 .or_else(command)
                 .unwrap_or_else(|| culprit.holder.to_string())
         });
-        let names: std::collections::BTreeSet<_> = names.collect();
+        let names: BTreeSet<_> = names.collect();
         if names.is_empty() {
             "what could not be found".to_owned()
         } else {
@@ -163,7 +163,7 @@ impl Scene<'_> {
         waiting.chain(claim).collect()
     }
 
-    /// For a mount that is no PersistentVolume's, such as a token's.
+    /// For a mount that is no claim's, such as a token's.
     async fn on_waiters(&self, api: &Api, finding: &Finding) -> Vec<Notice> {
         let mut notices = Vec::new();
         let pods = finding

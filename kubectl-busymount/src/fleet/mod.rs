@@ -129,7 +129,9 @@ impl Fleet {
             };
             let held = holdings.get(&(pod.metadata.namespace.clone(), pod.metadata.name.clone()));
             let may_be_latent = kubelet.is_some() && !is_allowed(&pod.metadata.annotations);
-            kubelet.iter_mut().for_each(|it| it.learn_from(&pod.spec));
+            if let Some(kubelet) = &mut kubelet {
+                kubelet.learn_from(&pod.spec);
+            }
             for (mount, _) in private_mounts(&pod.spec) {
                 let held = held.into_iter().flatten();
                 let held = held.filter(|it| mount.is_at(&it.container, &it.mount_path));

@@ -1,24 +1,20 @@
 //! The text of `check` and `preflight`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tracer_model::printable;
 use tracer_model::report::{Advice, Topic};
 use tracer_model::text::{advice, counted, some_of};
 
 use super::{Fleet, NodeState, Row};
-use crate::manifests::Level;
+use crate::manifests::{Fix, Level};
 
 const MAX_COMMANDS: usize = 3;
 
 impl Fleet {
     /// `flags` go into this plugin's commands.
     pub fn text(&self, is_wide: bool, flags: &str) -> String {
-        let fixes: Vec<_> = self
-            .manifests
-            .iter()
-            .map(crate::manifests::Fix::advice)
-            .collect();
+        let fixes: Vec<_> = self.manifests.iter().map(Fix::advice).collect();
         let paragraphs = [
             vec![self.verdict()],
             self.node_table(is_wide),
@@ -118,7 +114,7 @@ impl Fleet {
     fn manifest_table(&self) -> Vec<String> {
         let rows = self.manifests.iter().map(|fix| {
             let paths = fix.mounts.iter().map(|it| printable(&it.host_path));
-            let paths = some_of(paths.collect::<std::collections::BTreeSet<_>>(), 3);
+            let paths = some_of(paths.collect::<BTreeSet<_>>(), 3);
             format!("{}\t{}\t{}\t{paths}", fix.owner, fix.level, fix.nodes)
         });
         let heading = self

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal as _, Write as _};
 use std::pin::pin;
 
 use anyhow::{Context as _, Result, anyhow};
+use kube::api::AttachedProcess;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt as _;
 use tracer_model::plan::Goal;
@@ -31,16 +32,25 @@ impl NodeRelease {
         };
         let is_old = !has_port
             && matches!(agent.ask(api, &question).await, Err(it) if it.reason == SilenceKind::TooOld);
+        // A release and an agent understand each other only if they are of one version.
+        let own = &agent.container.image;
+        let newer = agent
+            .template
+            .spec
+            .agent()
+            .map(|it| &it.image)
+            .filter(|it| *it != own);
+        let image = options.image.or(if is_old {
+            newer.map(String::as_str)
+        } else {
+            Some(own)
+        });
+        let image = image.context("its agent's image is too old for this. Upgrade the DaemonSet, or name a newer image with --image")?;
         if is_old {
             note(
                 "its agent is too old to tell a release what it has seen, so the kernel's state must do",
             );
         }
-        // A release and an agent understand each other only if they are of one version.
-        let newest = agent.template.spec.agent().filter(|_| is_old);
-        let image = options
-            .image
-            .unwrap_or(&newest.unwrap_or(&agent.container).image);
         let manifest = manifest::job(
             &self.node,
             agent,
@@ -62,12 +72,16 @@ impl NodeRelease {
             };
             // The pod may have taken minutes to start.
             self.ask_cluster(api).await?;
-            has_begun = self.has_work();
-            if has_begun {
-                let agents = agent.container_id.as_deref().filter(|_| !is_old);
-                self.run(api, &place, agents, options).await?;
+            if !self.has_work() {
+                return Ok(());
             }
-            Ok(())
+            let arguments =
+                self.arguments(agent.container_id.as_deref().filter(|_| !is_old), options);
+            has_begun = true;
+            let process = exec::start(api, &place, &arguments, true).await;
+            let process =
+                process.inspect_err(|it| has_begun = it.reason != SilenceKind::Forbidden)?;
+            self.follow(api, process, options).await
         };
         let done = tokio::select! {
             done = work => done,
@@ -82,13 +96,7 @@ impl NodeRelease {
     }
 
     /// `agent` is the id of the agent's container.
-    async fn run(
-        &mut self,
-        api: &Api,
-        place: &Place<'_>,
-        agent: Option<&str>,
-        options: &Apply<'_>,
-    ) -> Result<()> {
+    fn arguments(&self, agent: Option<&str>, options: &Apply) -> Vec<String> {
         let flags = [
             ("release", true),
             ("--apply", true),
@@ -102,21 +110,27 @@ impl NodeRelease {
             .filter(|it| it.1)
             .map(|it| it.0.to_owned());
         let agent = agent.map(|id| format!("--agent.container={id}"));
-        let arguments: Vec<_> = flags
+        flags
             .chain(agent)
             .chain(["--".to_owned()])
             .chain(self.targets())
-            .collect();
+            .collect()
+    }
 
-        let mut process = exec::start(api, place, &arguments, true).await?;
+    async fn follow(
+        &mut self,
+        api: &Api,
+        mut process: AttachedProcess,
+        options: &Apply<'_>,
+    ) -> Result<()> {
         let mut input = process.stdin().context("the pod takes no input")?;
         let mut json = Vec::new();
         // Output that cannot be written is no reason to stop a release halfway. The agent logs it too.
         let output = |bytes: &[u8]| {
             if options.is_structured {
-                json.extend_from_slice(bytes)
+                json.extend_from_slice(bytes);
             } else {
-                drop(output::print(bytes))
+                drop(output::print(bytes));
             }
         };
         let errors = |bytes: &[u8]| drop(io::stderr().write_all(bytes));

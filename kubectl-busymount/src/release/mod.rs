@@ -130,10 +130,13 @@ impl NodeRelease {
                 .iter()
                 .map(|it| all.find(it.volume.as_ref()))
                 .collect();
-            let mut places =
-                Places::of(api, &all, &Vec::from_iter(known.iter().flatten().copied()))
-                    .await?
-                    .into_iter();
+            let mut places = Places::of(
+                api,
+                &all,
+                &known.iter().flatten().copied().collect::<Vec<_>>(),
+            )
+            .await?
+            .into_iter();
             anyhow::Ok(
                 known
                     .iter()

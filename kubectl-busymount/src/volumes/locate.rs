@@ -149,9 +149,11 @@ async fn report_on(
     let exact = volume.agent_names().into_iter().map(|name| (name, true));
     for (target, is_exact) in exact.chain(volume.bare_names().map(|name| (name, false))) {
         match agent.ask(api, &Question::Why { target, all }).await? {
-            Reply::Report(report)
-                if is_exact || report.volume.as_ref().is_some_and(|it| volume.is(it)) =>
-            {
+            Reply::Report(report) if report.volume.as_ref().is_some_and(|it| volume.is(it)) => {
+                return Ok(Some(*report));
+            }
+            // A filesystem that several volumes share has the name of none.
+            Reply::Report(report) if is_exact && report.device.is_none() => {
                 return Ok(Some(*report));
             }
             Reply::Report(_) | Reply::Absent(_) => {}

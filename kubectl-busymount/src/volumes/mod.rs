@@ -105,7 +105,7 @@ impl PersistentVolume {
     }
 }
 
-/// All of the cluster's PersistentVolumes.
+/// All of the cluster's persistent volumes.
 #[derive(Default)]
 pub struct Volumes {
     all: Vec<PersistentVolume>,

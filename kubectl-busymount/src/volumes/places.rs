@@ -212,14 +212,14 @@ mod tests {
     fn each_way_in_which_another_node_gets_it_is_seen() {
         let changes: [(fn(&mut Places), _); 6] = [
             (
-                |it| drop(it.attachments.insert("new".into(), false)),
+                |it| _ = it.attachments.insert("new".into(), false),
                 "new has a VolumeAttachment",
             ),
-            (|it| drop(it.attached.insert("new".into())), "new lists it"),
+            (|it| _ = it.attached.insert("new".into()), "new lists it"),
             (|it| it.users[0].started = true, "has started"),
             (|it| it.is_shared = true, "is starting"),
             (
-                |it| drop(it.attachments.insert("old".into(), true)),
+                |it| _ = it.attachments.insert("old".into(), true),
                 "is starting",
             ),
             (

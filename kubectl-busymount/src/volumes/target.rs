@@ -77,7 +77,7 @@ impl Target {
             (Some(kind), [], false) => {
                 bail!("name the {kind}, as in {kind}/NAME, or select some with -l")
             }
-            (Some(kind), names, false) => names.iter().map(|name| named(kind, name)).collect(),
+            (Some(kind), rest, false) => rest.iter().map(|name| named(kind, name)).collect(),
             (None, ..) => words.iter().map(with_kind).collect(),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::cluster::{self, add, add_claim, attach, blocked, running_pod};
-use crate::server::{Answer, Objects, Server};
+use crate::server::{Answer, Controller, Objects, Server};
 use crate::{eventually, expect};
 
 const RELEASE: &str = "release --node node-0 --apply";
@@ -92,7 +92,7 @@ fn a_cluster_that_cannot_be_asked_refuses() {
 
 #[test]
 fn a_pod_that_does_not_start_is_explained_and_removed() {
-    let cases: [(fn(&mut Objects, &Value), _); 4] = [
+    let cases: [(Controller, _); 4] = [
         (
             |objects, job| {
                 let (object, metadata) = (
@@ -113,7 +113,7 @@ fn a_pod_that_does_not_start_is_explained_and_removed() {
                     objects,
                     job,
                     json!({"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull", "message": "no such tag"}}}]}),
-                )
+                );
             },
             "no such tag. --image",
         ),
@@ -127,7 +127,7 @@ fn a_pod_that_does_not_start_is_explained_and_removed() {
                     objects,
                     job,
                     json!({"phase": "Failed", "message": "OutOfpods"}),
-                )
+                );
             },
             "OutOfpods",
         ),

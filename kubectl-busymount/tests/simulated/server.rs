@@ -25,7 +25,7 @@ pub enum Answer {
 /// Takes the pod's name, and the question or the command.
 type Pods = Box<dyn Fn(&str, &str) -> Answer + Send + Sync>;
 /// Takes the objects, and one that has just been created.
-type Controller = fn(&mut Objects, &Value);
+pub type Controller = fn(&mut Objects, &Value);
 /// By the plural of their kind.
 pub type Objects = HashMap<&'static str, Vec<Value>>;
 

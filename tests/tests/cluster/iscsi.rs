@@ -30,10 +30,10 @@ fn kubelets_own_failed_flush_is_traced_to_the_claim_that_waits() {
 
     let waiting = database.replacement_on(OTHER_NODE);
     eventually("kubelet to hang", || {
-        stage.metrics().has(
-            "busymount_device_holder_info",
-            &[("cause", "stuck_unmount")],
-        )
+        stage.metrics().has("busymount_device_blocked", &[])
+            && plugin("viewer", "why pv/pv-ledger")
+                .stdout
+                .contains("is unmounting it")
     });
     let why = plugin("viewer", &format!("why pod/{waiting} -A -o json")).expect_code(1);
     let why: Value = serde_json::from_str(&why.stdout).unwrap();

@@ -76,7 +76,7 @@ mod tests {
     async fn open_at(address: SocketAddr, keep_running: bool) -> Result<(), CannotListen> {
         let address = address.to_string().parse().unwrap();
         open(&address, keep_running, async |_kept| {
-            std::future::pending().await
+            std::future::pending::<()>().await;
         })
         .await
     }

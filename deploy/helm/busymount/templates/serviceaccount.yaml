@@ -1,4 +1,4 @@
-# busymount never calls the API server. The account has no token, and is there for policies to name.
+# The agent never calls the API server. The account has no token, and is there for policies to name.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
