@@ -33,15 +33,18 @@ impl Pid {
         status.is_empty() || status.contains("State:\tZ") && status.contains("Threads:\t1\n")
     }
 
-    pub fn is_stopped(self) -> bool {
+    fn has_state(self, letter: char) -> bool {
         let status = fs::read_to_string(format!("/proc/{self}/status"));
-        status.is_ok_and(|status| status.contains("State:\tT"))
+        status.is_ok_and(|status| status.contains(&format!("State:\t{letter}")))
+    }
+
+    pub fn is_stopped(self) -> bool {
+        self.has_state('T')
     }
 
     /// Whether it sleeps where no signal reaches it, as in I/O that does not end.
     pub fn is_stuck(self) -> bool {
-        let status = fs::read_to_string(format!("/proc/{self}/status"));
-        status.is_ok_and(|status| status.contains("State:\tD"))
+        self.has_state('D')
     }
 
     /// Whether it sleeps while it ends a filesystem, or waits for the lock to. An exit also sleeps

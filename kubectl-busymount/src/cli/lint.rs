@@ -14,7 +14,7 @@ use super::Common;
 use crate::api::inert;
 use crate::lint::{Finding, Linted, MAX_BYTES, lint};
 use crate::manifests::KubeletDirectories;
-use crate::output::{Format, SCHEMA, note, print, show};
+use crate::output::{SCHEMA, note, print, show};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -54,12 +54,9 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<u8> {
             answer.add(path, read(path, &arguments.kubelet));
         }
     }
-    for Unread { file, message } in &answer.errors {
-        note(format_args!("cannot read {file}: {message}"));
-    }
-    if matches!(common.output, Some(Format::Json | Format::Yaml)) {
+    if common.is_structured() {
         show(common.output, &answer, |_| String::new())?;
-    } else {
+    } else if answer.objects > 0 || !answer.findings.is_empty() {
         // Editors and CI read these lines, so none is wrapped.
         print(
             answer
@@ -73,6 +70,9 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<u8> {
             "{found} in {}",
             counted(answer.objects, "object", "objects")
         ));
+    }
+    for Unread { file, message } in &answer.errors {
+        note(format_args!("cannot read {file}: {message}"));
     }
     Ok(if answer.errors.is_empty() {
         (!answer.findings.is_empty()).into()

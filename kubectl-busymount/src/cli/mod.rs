@@ -120,6 +120,10 @@ fn node_name(text: &str) -> Result<String, String> {
 }
 
 impl Common {
+    fn is_structured(&self) -> bool {
+        matches!(self.output, Some(Format::Json | Format::Yaml))
+    }
+
     async fn agents(&self, api: &Api) -> Result<Agents> {
         Agents::find(api, self.agent_namespace.as_deref()).await
     }

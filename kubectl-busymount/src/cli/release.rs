@@ -1,21 +1,15 @@
 //! `kubectl busymount release`
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, bail};
 use serde::Serialize;
-use tracer_model::State;
-use tracer_model::overview::{Finding, Overview};
 use tracer_model::plan::Goal;
 use tracer_model::printable;
-use tracer_model::remote::{Question, Reply};
 
 use super::{Common, expect_node, node_name, on_node};
-use crate::agents::{Agents, Silence};
+use crate::agents::Agents;
 use crate::api::Api;
-use crate::output::{Format, SCHEMA, note, print, show, terminal};
-use crate::release::{Apply, Candidate, NodeRelease};
-use crate::volumes::{self, Wanted};
+use crate::output::{SCHEMA, note, print, show, terminal};
+use crate::release::{Apply, Candidates, NodeRelease};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -45,165 +39,116 @@ struct Answer {
     nodes: Vec<NodeRelease>,
 }
 
-/// By node.
-type Candidates = BTreeMap<String, Vec<Candidate>>;
-
 pub async fn main(api: &Api, common: &Common, arguments: &Arguments) -> Result<u8> {
-    if let Some(node) = &arguments.node {
-        expect_node(api, node).await?;
-    }
     let goal = if arguments.at_risk {
         Goal::AtRisk
     } else {
         Goal::Free
     };
+    let (agents, Candidates { by_node, unseen }) = find(api, common, arguments, goal).await?;
+    match &unseen {
+        Some(unseen) if by_node.is_empty() => {
+            bail!("nothing was found to release, and not all could be seen. {unseen}")
+        }
+        Some(unseen) => note(format_args!("there may be more to release. {unseen}")),
+        None if by_node.is_empty() => say(common, nothing_to_do(goal))?,
+        None => {}
+    }
+    let (mut answer, mut done) = (
+        Answer {
+            schema: SCHEMA,
+            nodes: Vec::new(),
+        },
+        Ok(()),
+    );
+    for (node, candidates) in by_node {
+        say(common, &format!("Node      {node}\n\n"))?;
+        let mut release = NodeRelease::new(node.clone(), candidates, goal, arguments.yes);
+        done = run(api, common, arguments, &agents, &mut release)
+            .await
+            .map_err(on_node(&node));
+        for refusal in &release.refusals {
+            say(common, &refusal.text())?;
+        }
+        answer.nodes.push(release);
+        if done.is_err() {
+            break;
+        }
+    }
+    // What was done before an error is told too.
+    if common.is_structured() {
+        show(common.output, &answer, |_| String::new())?;
+    }
+    let is_partial = unseen.is_some() && arguments.words.is_empty();
+    let codes = answer.nodes.iter().map(NodeRelease::exit_code);
+    done.map(|()| codes.fold(if is_partial { 2 } else { 0 }, u8::max))
+}
+
+async fn find(
+    api: &Api,
+    common: &Common,
+    arguments: &Arguments,
+    goal: Goal,
+) -> Result<(Agents, Candidates)> {
+    let node = arguments.node.as_deref();
+    if let Some(node) = node {
+        expect_node(api, node).await?;
+    }
     let agents = common.agents(api).await?;
-    let (candidates, unseen) = match (&arguments.node, &arguments.words[..]) {
+    let candidates = match (node, &arguments.words[..]) {
         (Some(_), []) if common.selector.is_some() => {
             bail!("with a selector, give a kind too, as in `pvc -l app=db`")
         }
-        (Some(node), []) => of_node(api, &agents, node, goal)
+        (Some(node), []) => Candidates::on_node(api, &agents, node, goal)
             .await
             .map_err(on_node(node))?,
-        (node, words) => {
-            of_volumes(
-                api,
-                &agents,
-                &common.wanted(api, words).await?,
-                node.as_deref(),
-                goal,
-            )
-            .await?
+        (_, words) => {
+            let volumes = common.wanted(api, words).await?.volumes;
+            Candidates::of_volumes(api, &agents, &volumes, node, goal).await?
         }
     };
-    let is_structured = matches!(common.output, Some(Format::Json | Format::Yaml));
-    let say = |text: &str| {
-        if is_structured {
-            Ok(())
-        } else {
-            print(terminal().show(text))
-        }
-    };
-    let mut answer = Answer {
-        schema: SCHEMA,
-        nodes: Vec::new(),
-    };
-    for (node, candidates) in candidates {
-        say(&format!("Node      {node}\n\n"))?;
-        let mut release = NodeRelease::new(node.clone(), candidates, goal, arguments.yes);
-        let work = async {
-            let agent = agents.on(&node)?;
-            release.ask_cluster(api).await?;
-            if release.has_work() && arguments.apply {
-                let image = arguments.image.as_deref();
-                release
-                    .apply(
-                        api,
-                        agent,
-                        &Apply {
-                            image,
-                            is_structured,
-                        },
-                    )
-                    .await
-            } else if release.has_work() {
-                say(&release
-                    .plan(api, agent, &command(common, arguments))
-                    .await?)
-            } else {
-                Ok(())
-            }
+    Ok((agents, candidates))
+}
+
+async fn run(
+    api: &Api,
+    common: &Common,
+    arguments: &Arguments,
+    agents: &Agents,
+    release: &mut NodeRelease,
+) -> Result<()> {
+    let agent = agents.on(&release.node)?;
+    release.ask_cluster(api).await?;
+    if !release.has_work() {
+        Ok(())
+    } else if arguments.apply {
+        let options = Apply {
+            image: arguments.image.as_deref(),
+            is_structured: common.is_structured(),
         };
-        let done = work.await.map_err(on_node(&node));
-        for refusal in &release.refusals {
-            say(&refusal.text())?;
-        }
-        done?;
-        answer.nodes.push(release);
+        release.apply(api, agent, &options).await
+    } else {
+        let plan = release
+            .plan(api, agent, &command(common, arguments))
+            .await?;
+        say(common, &plan)
     }
-    if let Some(unseen) = &unseen {
-        if answer.nodes.is_empty() {
-            bail!("nothing was found to release, and not all could be seen. {unseen}");
-        }
-        note(format_args!("there may be more to release. {unseen}"));
-    }
-    if is_structured {
-        show(common.output, &answer, |_| String::new())?;
-    } else if answer.nodes.is_empty() {
-        say(match goal {
-            Goal::AtRisk => "No copy will outlive the node's unmount, and nothing was changed\n",
-            Goal::Free => {
-                "No copy keeps a volume stuck, and nothing was changed. Before a drain, add --at-risk\n"
-            }
-        })?;
-    }
-    Ok(answer
-        .nodes
-        .iter()
-        .map(NodeRelease::exit_code)
-        .max()
-        .unwrap_or(0))
 }
 
-/// Also returns why there may be more.
-async fn of_node(
-    api: &Api,
-    agents: &Agents,
-    node: &str,
-    goal: Goal,
-) -> Result<(Candidates, Option<String>)> {
-    let overview = match agents.ask(api, node, &Question::Check).await? {
-        Reply::Check(overview) => overview,
-        other => return Err(Silence::instead(other).into()),
-    };
-    if goal == Goal::AtRisk && overview.findings.iter().any(Finding::is_stuck) {
-        note(format_args!(
-            "some volumes are stuck already, which --at-risk leaves: kubectl busymount check {node}"
-        ));
+fn say(common: &Common, text: &str) -> Result<()> {
+    if common.is_structured() {
+        return Ok(());
     }
-    let found: Vec<_> = overview
-        .findings
-        .iter()
-        .filter_map(|it| Candidate::of(it, goal))
-        .collect();
-    let found = (!found.is_empty()).then(|| (node.to_owned(), found));
-    Ok((
-        found.into_iter().collect(),
-        overview
-            .gaps
-            .first()
-            .map(|it| format!("On the node {node}, {it}")),
-    ))
+    print(terminal().show(text))
 }
 
-async fn of_volumes(
-    api: &Api,
-    agents: &Agents,
-    wanted: &Wanted,
-    only: Option<&str>,
-    goal: Goal,
-) -> Result<(Candidates, Option<String>)> {
-    let (located, silent) = volumes::locate(api, agents, &wanted.volumes, false).await?;
-    let mut candidates = Candidates::new();
-    for sightings in located.iter().map(|it| &it.sightings) {
-        for sighting in sightings
-            .iter()
-            .filter(|it| only.is_none_or(|node| it.node == node))
-        {
-            let findings = Overview::of_reports([&sighting.report]).findings;
-            if let Some(mut candidate) = findings.iter().find_map(|it| Candidate::of(it, goal)) {
-                let others = sightings
-                    .iter()
-                    .filter(|it| it.node != sighting.node && it.report.state != State::Free);
-                candidate.also_on = others.map(|it| it.node.clone()).collect();
-                candidates
-                    .entry(sighting.node.clone())
-                    .or_default()
-                    .push(candidate);
-            }
+fn nothing_to_do(goal: Goal) -> &'static str {
+    match goal {
+        Goal::AtRisk => "No copy will outlive the node's unmount, and nothing was changed\n",
+        Goal::Free => {
+            "No copy keeps a volume stuck, and nothing was changed. Before a drain, add --at-risk\n"
         }
     }
-    Ok((candidates, Silence::summary(&silent)))
 }
 
 /// The command that applies the plan.

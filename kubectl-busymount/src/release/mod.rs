@@ -1,54 +1,24 @@
 //! A release on one node: the cluster's consent, the agent's plan, and a pod that applies it.
 
 mod apply;
+mod candidates;
 mod job;
 mod manifest;
 
 use anyhow::{Context as _, Result};
 use serde::Serialize;
 use serde_json::Value;
-use tracer_model::overview::Finding;
 use tracer_model::plan::{Goal, Outcome, Release};
 use tracer_model::remote::{Question, Reply};
-use tracer_model::report::Subject;
-use tracer_model::{Printable, Query, State, Volume, snapshot_file, text};
+use tracer_model::{Printable, Query, Volume, snapshot_file, text};
 
 pub use self::apply::Apply;
+use self::candidates::Candidate;
+pub use self::candidates::Candidates;
 use crate::agents::{Agent, Silence, SilenceKind};
 use crate::api::Api;
 use crate::explanation::CUT_OFF;
-use crate::volumes::{self, Places, Volumes};
-
-/// A device or a filesystem that a release is for.
-pub struct Candidate {
-    name: Printable,
-    volume: Option<Volume>,
-    is_device: bool,
-    /// The other nodes whose agents have it too.
-    pub also_on: Vec<String>,
-}
-
-impl Candidate {
-    pub fn of(finding: &Finding, goal: Goal) -> Option<Self> {
-        let is_device = matches!(finding.subject, Subject::Device { .. });
-        let is_due = match goal {
-            Goal::AtRisk => finding.state == State::AtRisk,
-            Goal::Free => finding.is_stuck() && (is_device || finding.state == State::Leaked),
-        };
-        is_due.then(|| Self {
-            name: finding.subject.name().clone(),
-            volume: finding.volume.clone(),
-            is_device,
-            also_on: Vec::new(),
-        })
-    }
-
-    /// By the name under which the cluster was asked: a device's may have gone to another volume.
-    fn target(&self) -> String {
-        let name = || String::from_utf8_lossy(&self.name.to_bytes()).into_owned();
-        (self.volume.as_ref().and_then(volumes::exact_name)).unwrap_or_else(name)
-    }
-}
+use crate::volumes::{Places, Volumes};
 
 #[derive(Serialize)]
 pub struct Refusal {

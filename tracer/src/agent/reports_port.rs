@@ -17,7 +17,7 @@ use tracer_model::{Check, Detail, Others, Query, Unknown, printable};
 
 use super::inbox::{Ask, Inbox};
 use super::protocol::{ANSWER_PATIENCE, Answer, LONGEST_ANSWER, MAX_REQUEST, Request};
-use super::status::SharedStatus;
+use super::status::{SharedStatus, Status};
 use crate::collect::Extent;
 use crate::connections::{ACCEPT_PAUSE, Connections};
 use crate::{json, trust};
@@ -32,7 +32,7 @@ pub(super) async fn serve(listener: TcpListener, inbox: Arc<Inbox>, shared: Arc<
                 let conversation = converse(client, inbox.clone(), shared.clone());
                 connections.serve(conversation).await;
             }
-            // Nobody else can keep the agent busy, or push root's connection out.
+            // So that other users cannot keep the agent reading the table.
             Ok(None) => sleep(ACCEPT_PAUSE).await,
             Err(error) => {
                 tracing::debug!(%error, "cannot accept a client of the reports port");
@@ -48,9 +48,16 @@ async fn accept(listener: &TcpListener) -> io::Result<Option<TcpStream>> {
     let (SocketAddr::V4(peer), SocketAddr::V4(own)) = (peer, client.local_addr()?) else {
         return Ok(None);
     };
-    let table = move || File::open("/proc/net/tcp").map(io::BufReader::new);
-    let uid = tokio::task::spawn_blocking(move || table().map(|it| owner(it, peer, own)));
-    Ok(uid.await??.is_some_and(trust::is_trusted).then_some(client))
+    let look = move || {
+        owner(
+            io::BufReader::new(File::open("/proc/net/tcp").ok()?),
+            peer,
+            own,
+        )
+    };
+    // A table that changes between two reads can skip a line.
+    let uid = tokio::task::spawn_blocking(move || look().or_else(look)).await?;
+    Ok(uid.is_some_and(trust::is_trusted).then_some(client))
 }
 
 /// Whose socket is connected from `local` to `remote`. One that has been closed shows as root's.
@@ -89,15 +96,13 @@ async fn converse(
                 "the agent is not tracing: {}",
                 status.problem.as_deref().unwrap_or("it is starting")
             )),
-            Ok(Question::Status) => Reply::Status {
-                stuck: status.devices.stuck.len() + status.filesystems.stuck.len(),
-                faults: status.faults.len(),
-            },
             Ok(question) => {
                 if matches!(question, Question::Check | Question::Snapshot { .. }) {
                     turn = Some(inbox.turn().await?);
                 }
-                reply(&question, &inbox).await.unwrap_or_else(failed)
+                reply(&question, &inbox, &status)
+                    .await
+                    .unwrap_or_else(failed)
             }
         };
         let send = async {
@@ -126,13 +131,37 @@ fn failed(problem: impl std::fmt::Display) -> Reply {
     Reply::Failed(problem.parse().unwrap_or_else(|_| printable(problem)))
 }
 
-async fn reply(question: &Question, inbox: &Inbox) -> io::Result<Reply> {
-    let mut answer = ask(inbox, request(question)).await?;
+async fn reply(question: &Question, inbox: &Inbox, status: &Status) -> io::Result<Reply> {
+    let query = |word: &String| Query::new(word.as_bytes());
+    let request = match question {
+        Question::Status => {
+            return Ok(Reply::Status {
+                stuck: status.devices.stuck.len() + status.filesystems.stuck.len(),
+                faults: status.faults.len(),
+            });
+        }
+        Question::Why { target, all } => Request::Why {
+            target: query(target),
+            detail: if *all { Detail::All } else { Detail::Grouped },
+        },
+        Question::Check => Request::Check(Extent {
+            at_risk: true,
+            others: Others::Shown,
+            with_holders: false,
+        }),
+        Question::History { target } => Request::History {
+            target: target.as_ref().map(query),
+        },
+        Question::Snapshot { targets } => Request::Snapshot {
+            targets: targets.iter().map(query).collect(),
+        },
+    };
+    let mut answer = ask(inbox, request.clone()).await?;
     if let Answer::Check(first) = &answer
         && first.needs_second_look()
     {
         sleep(Check::CONFIRM_AFTER).await;
-        let mut second = ask(inbox, request(question)).await?;
+        let mut second = ask(inbox, request).await?;
         if let Answer::Check(second) = &mut second {
             second.confirm_by(first);
         }
@@ -151,27 +180,6 @@ async fn reply(question: &Question, inbox: &Inbox) -> io::Result<Reply> {
         Answer::Unknown(Unknown::Absent(name) | Unknown::Misspelt(name, _)) => Reply::Absent(name),
         other => failed(other.into_refusal()),
     })
-}
-
-fn request(question: &Question) -> Request {
-    let query = |word: &String| Query::new(word.as_bytes());
-    match question {
-        Question::Why { target, all } => Request::Why {
-            target: query(target),
-            detail: if *all { Detail::All } else { Detail::Grouped },
-        },
-        Question::Status | Question::Check => Request::Check(Extent {
-            at_risk: true,
-            others: Others::Shown,
-            with_holders: false,
-        }),
-        Question::History { target } => Request::History {
-            target: target.as_ref().map(query),
-        },
-        Question::Snapshot { targets } => Request::Snapshot {
-            targets: targets.iter().map(query).collect(),
-        },
-    }
 }
 
 async fn ask(inbox: &Inbox, request: Request) -> io::Result<Answer> {

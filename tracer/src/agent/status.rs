@@ -16,6 +16,11 @@ use crate::kernel::{Probe, ProbeStatus};
 /// The most series for the holders of one device or filesystem.
 pub(super) const MAX_HOLDERS: usize = 50;
 
+/// Keeps those that may get a series, and returns how many others there were.
+pub(super) fn cut_holders(holders: &mut Vec<HolderSummary>) -> usize {
+    holders.drain(holders.len().min(MAX_HOLDERS)..).count()
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
     /// Whether the probes are attached and the first census is done.

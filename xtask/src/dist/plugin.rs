@@ -33,7 +33,7 @@ pub fn package(binaries: &Binaries, url: &str, output: &Path) -> Result<Vec<Path
             "selector": {"matchLabels": {"os": "linux", "arch": architecture.to_string()}},
             "uri": format!("{}/{name}", url.trim_end_matches('/')),
             "sha256": sha256(&fs::read(&archive)?),
-            "files": Vec::from_iter(installed.map(|file| json!({"from": file, "to": "."}))),
+            "files": installed.map(|file| json!({"from": file, "to": "."})).collect::<Vec<_>>(),
             "bin": "kubectl-busymount",
         }));
         files.push(archive);

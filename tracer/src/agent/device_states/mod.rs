@@ -20,7 +20,7 @@ use tracer_model::{
 use super::episodes;
 use super::record::Record;
 use super::risks::Risks;
-use super::status::{Devices, MAX_HOLDERS, Stuck};
+use super::status::{Devices, Stuck, cut_holders};
 use crate::events::{EventReader, Host};
 use crate::kernel::event::{Event, EventKind};
 
@@ -391,8 +391,7 @@ impl DeviceStates {
 
 fn describe(info: &Arc<DeviceInfo>, report: &Report) -> Stuck {
     let mut holders = summarise(report);
-    let omitted_holders = report.omitted_holders() + holders.len().saturating_sub(MAX_HOLDERS);
-    holders.truncate(MAX_HOLDERS);
+    let omitted_holders = report.omitted_holders() + cut_holders(&mut holders);
     Stuck {
         omitted_holders,
         info: info.clone(),

@@ -8,7 +8,7 @@ use tracer_model::episode::Episode;
 use tracer_model::{Report, State, Volume};
 
 use super::FilesystemStates;
-use crate::agent::status::{Filesystems, MAX_HOLDERS, StuckFilesystem};
+use crate::agent::status::{Filesystems, MAX_HOLDERS, StuckFilesystem, cut_holders};
 
 impl FilesystemStates {
     pub fn exported(&mut self) -> Arc<Filesystems> {
@@ -56,8 +56,7 @@ pub(super) fn as_it_is(episode: &Episode, reports: &[Arc<Report>]) -> Option<Stu
     let mut holders: Vec<_> = unmounts().flat_map(|it| it.holders.clone()).collect();
     holders.extend(leaks.clone().flat_map(|it| summarise(it)));
     let unlisted: usize = leaks.clone().map(|it| it.omitted_holders()).sum();
-    let omitted_holders = unlisted + holders.len().saturating_sub(MAX_HOLDERS);
-    holders.truncate(MAX_HOLDERS);
+    let omitted_holders = unlisted + cut_holders(&mut holders);
     let volumes: Vec<_> = reports.iter().filter_map(|it| it.volume.as_ref()).collect();
     Some(StuckFilesystem {
         state: reports.iter().map(|it| it.state).max()?,
