@@ -49,21 +49,28 @@ impl Explanation {
     ) -> Self {
         let overview = Overview::of_reports([&report]);
         let is_stuck = overview.findings.iter().any(Finding::is_stuck);
-        let level = if is_stuck {
-            Level::Holding
-        } else {
-            Level::AtRisk
-        };
-        let holders = HolderPod::of_all(api, owners, overview.culprits.iter()).await;
+        let mut holders = HolderPod::of_all(api, owners, overview.culprits.iter()).await;
         let (mut fixes, mut has_all_fixes) = (Fixes::default(), true);
         for culprit in &overview.culprits {
+            let level = Level::of(culprit, is_stuck);
             let is_patched = holders
                 .iter()
                 .any(|it| it.add_fix(culprit, level, 0, &mut fixes));
             has_all_fixes &= is_patched || culprit.fix.is_none();
         }
+        if is_trouble(&report) {
+            holders.retain(|pod| {
+                overview
+                    .culprits
+                    .iter()
+                    .any(|it| pod.is(it) && !it.is_at_risk)
+            });
+        }
+        // What is on a disk must be checked one by one, which the release of its node does.
+        let is_disk = overview.findings.iter().any(|it| it.has_devices_above);
+        let name = (!is_disk).then(|| format!(" {}", report.name().shell_word()));
         Self {
-            target: format!("--node {node}"),
+            target: format!("--node {node}{}", name.unwrap_or_default()),
             node,
             persistentvolume: None,
             claim: None,

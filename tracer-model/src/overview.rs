@@ -27,6 +27,9 @@ pub struct Finding {
     pub basis: Basis,
     pub volume: Option<Volume>,
     pub faults: Vec<FaultKind>,
+    /// Whether another device is built on it, such as a partition or a logical volume.
+    #[serde(default)]
+    pub has_devices_above: bool,
     /// The pods that cannot end until it is unmounted.
     pub waiting: Vec<Arc<Workload>>,
     /// By their places in [`Overview::culprits`].
@@ -36,6 +39,9 @@ pub struct Finding {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Culprit {
     pub holder: HolderSummary,
+    /// Whether it holds nothing up yet.
+    #[serde(default)]
+    pub is_at_risk: bool,
     /// The bind that brought its copy in, if that does not receive the node's unmounts.
     pub private_bind: Option<Bind>,
     pub why: Option<Printable>,
@@ -67,6 +73,11 @@ impl Overview {
         overview
     }
 
+    /// Those that hold it up now.
+    pub fn holders_of<'a>(&'a self, finding: &'a Finding) -> impl Iterator<Item = &'a Culprit> {
+        self.culprits_of(finding).filter(|it| !it.is_at_risk)
+    }
+
     pub fn culprits_of<'a>(&'a self, finding: &'a Finding) -> impl Iterator<Item = &'a Culprit> {
         (finding.culprits.iter()).filter_map(|&place| self.culprits.get(place))
     }
@@ -82,6 +93,7 @@ impl Finding {
             volume: report.volume.clone(),
             faults: report.faults.iter().map(|fault| fault.kind).collect(),
             waiting: unmounts.filter_map(|it| it.waiting.clone()).collect(),
+            has_devices_above: blame.has_devices_above,
             culprits: blame.culprits.clone(),
         }
     }
@@ -114,6 +126,7 @@ impl Culprit {
         let sentence = |text: &Option<String>| text.as_ref()?.parse().ok();
         Self {
             holder: culprit.holder.clone(),
+            is_at_risk: culprit.is_at_risk,
             private_bind: culprit.private_bind.clone(),
             why: sentence(&culprit.why),
             fix: sentence(&culprit.fix),

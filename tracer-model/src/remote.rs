@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::episode::Episode;
 use crate::overview::Overview;
-use crate::{Printable, Report};
+use crate::{Printable, Report, State, Volume};
 
 /// None of these changes anything.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub enum Question {
     },
     /// As `check --all`.
     Check,
+    /// As `list`.
+    Volumes,
     History {
         target: Option<String>,
     },
@@ -35,10 +37,14 @@ pub enum Reply {
     Status {
         /// How many devices and filesystems the metrics call blocked or leaked.
         stuck: usize,
-        faults: usize,
     },
     Report(Box<Report>),
     Check(Overview),
+    Volumes {
+        volumes: Vec<(Volume, State)>,
+        /// Why there may be more.
+        gaps: Vec<Printable>,
+    },
     History {
         episodes: Vec<Episode>,
         since: Option<Timestamp>,
@@ -63,6 +69,7 @@ mod tests {
             r#"{"ask":"status"}"#,
             r#"{"ask":"why","target":"pv/data","all":false}"#,
             r#"{"ask":"check"}"#,
+            r#"{"ask":"volumes"}"#,
             r#"{"ask":"history","target":null}"#,
             r#"{"ask":"snapshot","targets":["pv/data"]}"#,
         ] {
@@ -70,7 +77,8 @@ mod tests {
             assert_eq!(serde_json::to_string(&question).unwrap(), line);
         }
         for line in [
-            r#"{"status":{"stuck":1,"faults":0}}"#,
+            r#"{"status":{"stuck":1}}"#,
+            r#"{"volumes":{"volumes":[[{"persistentvolume":"data"},"in_use"]],"gaps":[]}}"#,
             r#"{"check":{"findings":[],"culprits":[],"gaps":[]}}"#,
             r#"{"history":{"episodes":[],"since":null}}"#,
             r#"{"snapshot":{}}"#,

@@ -55,10 +55,17 @@ pub(super) async fn ask(api: &Api, agent: &Agent, question: &Question) -> Result
             }
             Reply::Report(report(read(&ran.output)?)?.into())
         }
-        Question::Check => match run(&["check", "--all", "--json"], &[]).await? {
-            ran if ran.is_too_new() => check_devices(api, agent).await?,
-            ran if ran.code > 1 => ran.failure(),
-            ran => Reply::Check(Overview::of_reports(&read_all(&ran.output, report)?)),
+        Question::Check => check(api, agent).await?,
+        // Only those in trouble: the first release has no `list`.
+        Question::Volumes => match check(api, agent).await? {
+            Reply::Check(Overview { findings, gaps, .. }) => Reply::Volumes {
+                volumes: (findings
+                    .into_iter()
+                    .filter_map(|it| Some((it.volume?, it.state))))
+                .collect(),
+                gaps,
+            },
+            other => other,
         },
         Question::History { target } => match run(&["history", "--json"], target.as_slice()).await?
         {
@@ -74,6 +81,16 @@ pub(super) async fn ask(api: &Api, agent: &Agent, question: &Question) -> Result
             ran => Reply::Snapshot { file: ran.output },
         },
     })
+}
+
+async fn check(api: &Api, agent: &Agent) -> Result<Reply, Silence> {
+    Ok(
+        match run(api, agent, &["check", "--all", "--json"], &[]).await? {
+            ran if ran.is_too_new() => check_devices(api, agent).await?,
+            ran if ran.code > 1 => ran.failure(),
+            ran => Reply::Check(Overview::of_reports(&read_all(&ran.output, report)?)),
+        },
+    )
 }
 
 /// For the first release. Its agent leaves out a risk that is newer than its grace, which the

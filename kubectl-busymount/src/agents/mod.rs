@@ -52,7 +52,7 @@ impl Silence {
         }
     }
 
-    fn no_answer(cause: impl std::fmt::Display) -> Self {
+    pub fn no_answer(cause: impl std::fmt::Display) -> Self {
         Self::new(SilenceKind::NoAnswer, cause)
     }
 

@@ -18,7 +18,7 @@ pub type Named = Object<IgnoredAny>;
 pub type Pod = Object<PodSpec, PodStatus>;
 pub type Node = Object<IgnoredAny, NodeStatus>;
 pub type Claim = Object<ClaimSpec>;
-pub type PersistentVolume = Object<VolumeSpec>;
+pub type PersistentVolume = Object<VolumeSpec, VolumeStatus>;
 pub type Attachment = Object<AttachmentSpec>;
 
 #[derive(Clone, Default, Deserialize)]
@@ -98,6 +98,15 @@ pub struct PodVolume {
     pub host_path: Option<HostPath>,
     persistent_volume_claim: Option<ClaimName>,
     ephemeral: Option<IgnoredAny>,
+    /// Storage that the pod names by itself, with no claim.
+    #[serde(
+        rename = "iscsi",
+        alias = "fc",
+        alias = "rbd",
+        alias = "nfs",
+        alias = "cephfs"
+    )]
+    pub inline: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -198,6 +207,12 @@ pub struct VolumeSpec {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
+pub struct VolumeStatus {
+    pub phase: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 pub struct Reference {
     pub namespace: String,
     pub name: String,
@@ -214,7 +229,6 @@ pub struct Csi {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Iscsi {
-    pub target_portal: String,
     pub iqn: String,
     pub lun: u32,
 }

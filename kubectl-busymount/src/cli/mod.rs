@@ -17,9 +17,10 @@ use clap::{CommandFactory as _, Parser};
 use crate::agents::Agents;
 use crate::api::objects::Named;
 use crate::api::{self, Api, Connection, Filter, Resource};
+use crate::events;
 use crate::output::{Format, note, print};
+use crate::signals::Signals;
 use crate::volumes::{Target, Wanted};
-use crate::{events, signals};
 
 const EXAMPLES: &str = "Examples:
   kubectl busymount why pod/db-0 -n prod              why a pod cannot get, or let go of, its volume
@@ -55,7 +56,9 @@ enum Command {
     )]
     Preflight(check::PreflightArguments),
     /// Unmount the left-behind copies of a volume, or of all on a node, unless another node has it
-    #[command(after_help = "Exit code: 0 done or possible, 1 refused, 2 error")]
+    #[command(
+        after_help = "Exit code: 0 done or possible, 1 refused or stuck for another reason, 2 error or there may be more"
+    )]
     Release(release::Arguments),
     /// List the episodes in which a volume, or anything on a node, was stuck
     History(Subject),
@@ -195,10 +198,10 @@ async fn run(Arguments { command, common }: Arguments) -> Result<u8> {
         Command::Snapshot(it) => snapshot::main(&api().await?, &common, &it).await,
         Command::Lint(it) => lint::main(&common, &it),
         Command::Events { interval } => {
-            let (api, signal) = (api().await?, signals::listen()?);
+            let (api, signals) = (api().await?, Signals::catch()?);
             tokio::select! {
                 never = events::run(&api, common.agent_namespace.as_deref(), Duration::from_secs(interval)) => never,
-                () = signal => Ok(0),
+                () = signals.wait() => Ok(0),
             }
         }
         Command::Completions { shell } => {

@@ -10,10 +10,12 @@ use crate::agents::Agents;
 use crate::api::Api;
 use crate::output::{SCHEMA, note, print, show, terminal};
 use crate::release::{Apply, Candidates, NodeRelease};
+use crate::signals::Signals;
+use crate::volumes::Target;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// pvc/NAME, pv/NAME, or pod/NAME for all of its claims
+    /// pvc/NAME, pv/NAME, or pod/NAME for all of its claims. With --node, also a device as `check` names it
     #[arg(value_name = "TARGET", required_unless_present = "node")]
     words: Vec<String>,
     /// All that is stuck on this node. With a TARGET, that volume on this node alone
@@ -45,15 +47,33 @@ pub async fn main(api: &Api, common: &Common, arguments: &Arguments) -> Result<u
     } else {
         Goal::Free
     };
-    let (agents, Candidates { by_node, unseen }) = find(api, common, arguments, goal).await?;
-    match &unseen {
-        Some(unseen) if by_node.is_empty() => {
+    let (agents, found) = find(api, common, arguments, goal).await?;
+    match &found.unseen {
+        Some(unseen) if found.by_node.is_empty() => {
             bail!("nothing was found to release, and not all could be seen. {unseen}")
         }
         Some(unseen) => note(format_args!("there may be more to release. {unseen}")),
-        None if by_node.is_empty() => say(common, nothing_to_do(goal))?,
+        None if found.by_node.is_empty() && found.beyond_release.is_empty() => {
+            say(common, nothing_to_do(goal))?;
+        }
         None => {}
     }
+    if let Some(first) = found.beyond_release.first() {
+        let what = match goal {
+            Goal::AtRisk => "something is stuck already, which --at-risk leaves",
+            Goal::Free => "something is stuck that no release would free",
+        };
+        note(format_args!(
+            "{what}: kubectl busymount why {first}{}",
+            common.flags()
+        ));
+    }
+    let code = if found.unseen.is_some() {
+        2
+    } else {
+        (!found.beyond_release.is_empty()).into()
+    };
+    let signals = Signals::catch()?;
     let (mut answer, mut done) = (
         Answer {
             schema: SCHEMA,
@@ -61,10 +81,10 @@ pub async fn main(api: &Api, common: &Common, arguments: &Arguments) -> Result<u
         },
         Ok(()),
     );
-    for (node, candidates) in by_node {
+    for (node, candidates) in found.by_node {
         say(common, &format!("Node      {node}\n\n"))?;
         let mut release = NodeRelease::new(node.clone(), candidates, goal, arguments.yes);
-        done = run(api, common, arguments, &agents, &mut release)
+        done = run(api, common, arguments, &agents, &signals, &mut release)
             .await
             .map_err(on_node(&node));
         for refusal in &release.refusals {
@@ -79,9 +99,8 @@ pub async fn main(api: &Api, common: &Common, arguments: &Arguments) -> Result<u
     if common.is_structured() {
         show(common.output, &answer, |_| String::new())?;
     }
-    let is_partial = unseen.is_some() && arguments.words.is_empty();
     let codes = answer.nodes.iter().map(NodeRelease::exit_code);
-    done.map(|()| codes.fold(if is_partial { 2 } else { 0 }, u8::max))
+    done.map(|()| codes.fold(code, u8::max))
 }
 
 async fn find(
@@ -99,9 +118,11 @@ async fn find(
         (Some(_), []) if common.selector.is_some() => {
             bail!("with a selector, give a kind too, as in `pvc -l app=db`")
         }
-        (Some(node), []) => Candidates::on_node(api, &agents, node, goal)
-            .await
-            .map_err(on_node(node))?,
+        (Some(node), names) if !Target::is_meant(names) => {
+            Candidates::on_node(api, &agents, node, names, goal)
+                .await
+                .map_err(on_node(node))?
+        }
         (_, words) => {
             let volumes = common.wanted(api, words).await?.volumes;
             Candidates::of_volumes(api, &agents, &volumes, node, goal).await?
@@ -115,21 +136,24 @@ async fn run(
     common: &Common,
     arguments: &Arguments,
     agents: &Agents,
+    signals: &Signals,
     release: &mut NodeRelease,
 ) -> Result<()> {
     let agent = agents.on(&release.node)?;
-    release.ask_cluster(api).await?;
+    signals.interrupt(release.ask_cluster(api)).await?;
     if !release.has_work() {
         Ok(())
     } else if arguments.apply {
         let options = Apply {
             image: arguments.image.as_deref(),
             is_structured: common.is_structured(),
+            signals,
         };
         release.apply(api, agent, &options).await
     } else {
-        let plan = release
-            .plan(api, agent, &command(common, arguments))
+        let command = command(common, arguments);
+        let plan = signals
+            .interrupt(release.plan(api, agent, &command))
             .await?;
         say(common, &plan)
     }

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
-use tracer_model::Report;
 use tracer_model::remote::{Question, Reply};
+use tracer_model::text::some_of;
+use tracer_model::{Printable, Report, printable};
 
 use super::{Common, Subject, expect_node, on_node};
 use crate::agents::{Agents, Silence};
 use crate::api::Api;
+use crate::api::objects::Pod;
 use crate::explanation::Explanation;
 use crate::manifests::Owners;
 use crate::output::{SCHEMA, show};
-use crate::volumes::{self, Places, User, Volumes, Wanted, is_trouble};
+use crate::volumes::{self, Places, Sighting, User, Volumes, Wanted, is_trouble};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,6 +33,8 @@ struct Answer {
     reports: Vec<Explanation>,
     /// The nodes that may have a part in it, and gave no answer.
     unanswered: BTreeMap<String, Silence>,
+    /// The volumes that a pod uses, and that no agent knows by their names.
+    untraced: Vec<Printable>,
 }
 
 struct Why<'a> {
@@ -114,7 +118,7 @@ impl Why<'_> {
                 bail!(
                     "the node {node} has no device, path, filesystem, volume or pod called \"{}\". \
                      `kubectl busymount check {node}` lists what is wrong there",
-                    tracer_model::printable(word)
+                    printable(word)
                 );
             };
             let volume = all.find(report.volume.as_ref());
@@ -131,31 +135,54 @@ impl Why<'_> {
     }
 
     async fn ask_cluster(&mut self, wanted: &Wanted) -> Result<()> {
-        // A pod that cannot end may wait for any of its mounts, such as a token's.
-        for pod in wanted
-            .pods
-            .iter()
-            .filter(|it| it.metadata.is_ending() && !it.spec.node_name.is_empty())
-        {
-            let node = &pod.spec.node_name;
-            match self.report(node, &pod.metadata.uid).await {
-                Ok(Some(report)) => self.add(node, report, |it| it.of_pod(User::of(pod))).await,
-                Ok(None) => {}
-                Err(silence) => drop(self.answer.unanswered.insert(node.clone(), silence)),
-            }
-        }
         let (located, silent) =
             volumes::locate(self.api, &self.agents, &wanted.volumes, self.all).await?;
         self.answer.unanswered.extend(silent);
         for volume in located {
-            for sighting in volume.sightings {
-                self.add(&sighting.node, sighting.report, |it| {
+            if volume.sightings.is_empty() && volume.places.users.iter().any(|it| it.started) {
+                self.answer
+                    .untraced
+                    .push(printable(&volume.volume.metadata.name));
+            }
+            for Sighting { node, report } in volume.sightings {
+                self.add(&node, report, |it| {
                     it.of_volume(volume.volume, &volume.places);
                 })
                 .await;
             }
         }
+        for pod in &wanted.pods {
+            let inline = pod.spec.volumes.iter().filter(|it| it.inline.is_some());
+            self.answer
+                .untraced
+                .extend(inline.map(|it| printable(&it.name)));
+            if pod.metadata.is_ending() && !pod.spec.node_name.is_empty() {
+                self.ask_about_mounts(pod).await;
+            }
+        }
         Ok(())
+    }
+
+    /// A pod that cannot end may wait for any of its mounts, such as a token's.
+    async fn ask_about_mounts(&mut self, pod: &Pod) {
+        let node = &pod.spec.node_name;
+        let known = || {
+            self.answer
+                .reports
+                .iter()
+                .flat_map(|it| &it.report.failed_unmounts)
+        };
+        let is_told = |report: &Report| {
+            let mut unmounts = report.failed_unmounts.iter().peekable();
+            unmounts.peek().is_some() && unmounts.all(|own| known().any(|it| it.path == own.path))
+        };
+        match self.report(node, &pod.metadata.uid).await {
+            Ok(Some(report)) if !is_told(&report) => {
+                self.add(node, report, |it| it.of_pod(User::of(pod))).await;
+            }
+            Ok(_) => {}
+            Err(silence) => drop(self.answer.unanswered.insert(node.clone(), silence)),
+        }
     }
 }
 
@@ -164,7 +191,10 @@ impl Answer {
         let mut reports = self.reports.iter().map(|it| &it.report);
         if reports.clone().any(is_trouble) {
             1
-        } else if !self.unanswered.is_empty() || reports.any(|it| !it.complete) {
+        } else if !self.unanswered.is_empty()
+            || !self.untraced.is_empty()
+            || reports.any(|it| !it.complete)
+        {
             2
         } else {
             0
@@ -201,6 +231,13 @@ impl Answer {
                 "Cannot tell: nothing was found stuck, and not all could be seen\n".to_owned(),
             ),
             _ => {}
+        }
+        if code == 2 && !self.untraced.is_empty() {
+            parts.push(format!(
+                "No agent knows {} by name, as with a volume that has no claim, or is a directory or a raw device of its node. \
+                 To see all that is stuck: kubectl busymount check{own}\n",
+                some_of(&self.untraced, 3)
+            ));
         }
         parts.extend(Silence::summary(&self.unanswered).map(|it| it + "\n"));
         parts.join("\n")

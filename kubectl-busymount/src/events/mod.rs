@@ -76,7 +76,7 @@ async fn stuck_on(api: &Api, agents: &Agents, node: &str) -> Result<Option<Overv
             .ok_or_else(Silence::no_port)
     };
     match ask(Question::Status).await? {
-        Reply::Status { stuck: 0, .. } => return Ok(None),
+        Reply::Status { stuck: 0 } => return Ok(None),
         Reply::Status { .. } => {}
         other => return Err(Silence::instead(other)),
     }

@@ -50,7 +50,7 @@ pub(super) async fn of(api: &Api, stuck: &BTreeMap<&str, Overview>) -> Result<Ve
         let culprits = overview
             .findings
             .iter()
-            .flat_map(|it| overview.culprits_of(it));
+            .flat_map(|it| overview.holders_of(it));
         let holders = HolderPod::of_all(api, &mut owners, culprits).await;
         let scene = Scene {
             node,
@@ -105,7 +105,7 @@ impl Scene<'_> {
     fn held_by<'a>(&'a self, findings: impl IntoIterator<Item = &'a Finding>) -> String {
         let culprits = findings
             .into_iter()
-            .flat_map(|it| self.overview.culprits_of(it));
+            .flat_map(|it| self.overview.holders_of(it));
         let names = culprits.map(|culprit| {
             let pod = self
                 .holders
@@ -129,7 +129,7 @@ impl Scene<'_> {
     fn story(&self, what: &str, finding: &Finding) -> String {
         let why = self
             .overview
-            .culprits_of(finding)
+            .holders_of(finding)
             .find_map(|it| it.why.as_ref());
         let why = why.map(|it| format!(": {it}")).unwrap_or_default();
         let (state, holders) = (finding.state, self.held_by([finding]));
@@ -154,11 +154,7 @@ impl Scene<'_> {
         let waiting = places.users.iter().filter(|it| it.is_waiting());
         let waiting =
             waiting.map(|it| notice(Audience::WaitingPod, [&it.namespace, &it.name, &it.uid]));
-        let claim = volume
-            .spec
-            .claim_ref
-            .iter()
-            .filter(|it| api::is_name(&it.namespace) && api::is_name(&it.name));
+        let claim = volume.claim_ref();
         let claim = claim.map(|it| notice(Audience::Claim, [&it.namespace, &it.name, &it.uid]));
         waiting.chain(claim).collect()
     }
@@ -213,7 +209,7 @@ impl Scene<'_> {
     }
 
     fn on_holder(&self, holder: &HolderPod) -> Notice {
-        let own = |finding| self.overview.culprits_of(finding).find(|it| holder.is(it));
+        let own = |finding| self.overview.holders_of(finding).find(|it| holder.is(it));
         let held: Vec<_> = self.overview.findings.iter().filter_map(own).collect();
         let fix = held.iter().find_map(|it| it.fix.as_ref());
         let story = format!(

@@ -188,12 +188,11 @@ fn add_holdings(overview: &Overview, holdings: &mut Holdings) {
         .iter()
         .filter(|it| it.state >= State::AtRisk)
     {
-        let level = if finding.is_stuck() {
-            Level::Holding
-        } else {
-            Level::AtRisk
-        };
         for &place in &finding.culprits {
+            let Some(culprit) = overview.culprits.get(place) else {
+                continue;
+            };
+            let level = Level::of(culprit, finding.is_stuck());
             let worst = levels.entry(place).or_insert(level);
             *worst = level.max(*worst);
         }

@@ -166,9 +166,17 @@ impl Fleet {
 
 /// By their claims, where they have any.
 fn volumes(row: &Row, limit: usize) -> String {
+    let mut seen = BTreeSet::new();
     let names = row
         .findings
         .iter()
         .map(|it| it.claim.as_deref().unwrap_or(&it.name));
-    some_of(names.chain(std::iter::repeat_n("", row.omitted)), limit)
+    let names: Vec<_> = names.filter(|&name| seen.insert(name)).collect();
+    let limit = limit.min(names.len());
+    some_of(
+        names
+            .into_iter()
+            .chain(std::iter::repeat_n("", row.omitted)),
+        limit,
+    )
 }

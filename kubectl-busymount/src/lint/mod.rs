@@ -7,6 +7,7 @@ mod tree;
 use std::fmt;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use tracer_model::{Printable, printable};
 
 use self::tree::{Content, Node};
@@ -26,6 +27,8 @@ pub enum Error {
         "line {0} is a template's. Render it first, as in `helm template CHART | kubectl busymount lint -`"
     )]
     Template(usize),
+    #[error("the hostPath of the mount at line {0} has a variable in it. Render the file first")]
+    Variable(usize),
     #[error("line {0} is plain text, and no Kubernetes object")]
     Text(usize),
     #[error("the pod at line {0} is not valid: {1}")]
@@ -90,6 +93,8 @@ pub fn lint(file: &Printable, bytes: &[u8], kubelet: &KubeletDirectories) -> Res
         return Err(Error::TooLarge);
     }
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    // Each of the files that `cat` has joined may start with a byte order mark.
+    let text = text.replace("\n\u{feff}", "\n");
     let numbered = || (1..).zip(text.lines());
     let documents = tree::parse(&text).map_err(|error| {
         let mut lines = numbered().filter(|(_, line)| line.contains("{{") && line.contains("}}"));
@@ -145,7 +150,11 @@ impl Walk<'_> {
             object = Some(node);
         }
         let has_items = |key| node.get(key).is_some_and(|it| !it.items().is_empty());
-        if has_items("volumes") && ["containers", "initContainers"].into_iter().any(has_items) {
+        if has_items("volumes")
+            && ["containers", "initContainers", "volumeMounts"]
+                .into_iter()
+                .any(has_items)
+        {
             self.check_pod(node, parent, object)?;
         }
         for (key, value) in entries {
@@ -164,8 +173,16 @@ impl Walk<'_> {
         parent: Option<&Node>,
         object: Option<&Node>,
     ) -> Result<(), Error> {
-        let pod: PodSpec = serde_json::from_value(spec.to_json())
-            .map_err(|it| Error::Pod(spec.line, inert(it)))?;
+        let mut json = spec.to_json();
+        // An operator's resource may have the mounts of its main container beside the volumes.
+        if let Some(mounts) = json.get("volumeMounts").cloned()
+            && let Some(fields) = json.as_object_mut()
+            && let Value::Array(containers) = fields.entry("containers").or_insert(json!([]))
+        {
+            containers.push(json!({"name": "(its own)", "volumeMounts": mounts}));
+        }
+        let pod: PodSpec =
+            serde_json::from_value(json).map_err(|it| Error::Pod(spec.line, inert(it)))?;
         let annotations = parent.and_then(|it| it.get("metadata")?.get("annotations"));
         let annotations =
             annotations.and_then(|it| serde_json::from_value::<Annotations>(it.to_json()).ok());
@@ -174,12 +191,18 @@ impl Walk<'_> {
         }
         let named = |key| object?.get("metadata")?.get(key)?.text().map(printable);
         for (mount, [outer, inner]) in private_mounts(&pod) {
+            let container = spec.get(mount.list).and_then(|it| it.items().get(outer));
+            let entry = container.unwrap_or(spec).get("volumeMounts");
+            let line = entry
+                .and_then(|it| it.items().get(inner))
+                .unwrap_or(spec)
+                .line;
+            if ["{{", "${"].iter().any(|it| mount.host_path.contains(it)) {
+                return Err(Error::Variable(line));
+            }
             if !self.kubelet.have_volumes_at(&mount.host_path) {
                 continue;
             }
-            let container = spec.get(mount.list).and_then(|it| it.items().get(outer));
-            let entry = container.and_then(|it| it.get("volumeMounts")?.items().get(inner));
-            let line = entry.unwrap_or(spec).line;
             let above = &self.sources[..self.sources.partition_point(|it| it.0 < line)];
             self.linted.findings.push(Finding {
                 file: self.file.clone(),

@@ -78,6 +78,10 @@ fn a_file_gives_the_same_however_it_was_saved() {
         lines([DAEMON_SET.as_bytes(), b"# caf\xe9\n"].concat()),
         [12]
     );
+    assert_eq!(
+        lines(format!("\u{feff}---\n{DAEMON_SET}").repeat(2)),
+        [13, 31]
+    );
     for text in [
         DAEMON_SET.replace('\n', "\r\n"),
         DAEMON_SET.replace('\n', "  \n"),
@@ -98,6 +102,8 @@ fn a_pod_is_found_in_json_in_lists_and_in_custom_kinds() {
     let list = format!(r#"{{"kind": "List", "items": [{POD}, {POD}]}}"#);
     assert_eq!(with_flags(&[], list).unwrap()[1].kind, "Pod");
     assert_eq!(lines(DAEMON_SET.replace("DaemonSet", "Rollout")), [12]);
+    let collector = "kind: Collector\nspec:\n  volumes: [{name: v, hostPath: {path: /}}]\n  volumeMounts:\n  - {name: v, mountPath: /h}";
+    assert_eq!(lines(collector), [5]);
 }
 
 #[test]
@@ -140,6 +146,14 @@ fn what_cannot_be_read_is_an_error_that_says_where() {
             "pod at line 9 is not valid",
         ),
         (POD[..60].to_owned(), "neither YAML nor JSON"),
+        (
+            DAEMON_SET.replace("path: /\n", "path: '{{ .Values.root }}'\n"),
+            "line 12 has a variable",
+        ),
+        (
+            DAEMON_SET.replace("path: /\n", "path: ${ROOT}/x\n"),
+            "line 12 has a variable",
+        ),
         ("Error\n".to_owned(), "plain text"),
     ] {
         assert!(error(&text).contains(words), "{words}: {}", error(&text));

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use tracer_model::overview::Culprit;
 use tracer_model::report::{Advice, Topic};
 use tracer_model::{printable, text};
 
@@ -20,6 +21,17 @@ pub enum Level {
     Latent,
     AtRisk,
     Holding,
+}
+
+impl Level {
+    /// Of a culprit in a finding that `is_stuck` or not.
+    pub fn of(culprit: &Culprit, is_stuck: bool) -> Self {
+        if is_stuck && !culprit.is_at_risk {
+            Self::Holding
+        } else {
+            Self::AtRisk
+        }
+    }
 }
 
 /// Gathers the mounts at fault, one pod at a time. It keeps one pod of each controller.
@@ -163,7 +175,7 @@ impl Fix {
         // The pod's end is the filesystem's too, with no look at who else has the volume.
         if self.level == Level::Holding {
             sentences.push(
-                "Release its stuck volumes first: replacing its pods writes to them, unchecked"
+                "Do that only once all its stuck volumes have been released: replacing its pods writes to them, even where another node has one"
                     .to_owned(),
             );
         }

@@ -1,12 +1,9 @@
 //! Runs `busymount release --apply` in a pod that is made for it, and removes the pod whatever happens.
 
-use std::io::{self, IsTerminal as _, Write as _};
-use std::pin::pin;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow};
-use kube::api::AttachedProcess;
+use anyhow::{Context as _, Result};
 use serde_json::Value;
-use tokio::io::AsyncWriteExt as _;
 use tracer_model::plan::Goal;
 use tracer_model::remote::Question;
 
@@ -16,53 +13,26 @@ use crate::agents::exec::{self, Place};
 use crate::agents::{Agent, SilenceKind};
 use crate::api::Api;
 use crate::output::{self, note};
-use crate::signals;
+use crate::signals::Signals;
+
+const UNCHANGED: &str = "nothing was changed";
+const MAYBE_CHANGED: &str =
+    "some copies may have been removed; `kubectl busymount why` shows what is left";
 
 pub struct Apply<'a> {
     pub image: Option<&'a str>,
     /// Whether the results are kept for `-o`, and not shown as they come.
     pub is_structured: bool,
+    pub signals: &'a Signals,
 }
 
 impl NodeRelease {
     pub async fn apply(&mut self, api: &Api, agent: &Agent, options: &Apply<'_>) -> Result<()> {
-        let has_port = agent.ask_port(api, &Question::Status).await?.is_some();
-        let question = Question::Snapshot {
-            targets: self.targets(),
-        };
-        let is_old = !has_port
-            && matches!(agent.ask(api, &question).await, Err(it) if it.reason == SilenceKind::TooOld);
-        // A release and an agent understand each other only if they are of one version.
-        let own = &agent.container.image;
-        let newer = agent
-            .template
-            .spec
-            .agent()
-            .map(|it| &it.image)
-            .filter(|it| *it != own);
-        let image = options.image.or(if is_old {
-            newer.map(String::as_str)
-        } else {
-            Some(own)
-        });
-        let image = image.context("its agent's image is too old for this. Upgrade the DaemonSet, or name a newer image with --image")?;
-        if is_old {
-            note(
-                "its agent is too old to tell a release what it has seen, so the kernel's state must do",
-            );
-        }
-        let manifest = manifest::job(
-            &self.node,
-            agent,
-            image,
-            self.goal,
-            output::terminal().width,
-        );
-
-        let mut signal = pin!(signals::listen()?);
+        let prepare = self.prepare(api, agent, options);
+        let (manifest, agents_container) = options.signals.interrupt(prepare).await?;
         let job = Job::create(api, &agent.namespace, &manifest).await?;
         note(format_args!("starting a pod on the node {}", self.node));
-        let mut has_begun = false;
+        let mut outcome = UNCHANGED;
         let work = async {
             let pod = job.pod().await?;
             let place = Place {
@@ -75,24 +45,67 @@ impl NodeRelease {
             if !self.has_work() {
                 return Ok(());
             }
-            let arguments =
-                self.arguments(agent.container_id.as_deref().filter(|_| !is_old), options);
-            has_begun = true;
-            let process = exec::start(api, &place, &arguments, true).await;
-            let process =
-                process.inspect_err(|it| has_begun = it.reason != SilenceKind::Forbidden)?;
-            self.follow(api, process, options).await
+            outcome = MAYBE_CHANGED;
+            let process = exec::start(
+                api,
+                &place,
+                &self.arguments(agents_container, options),
+                true,
+            )
+            .await;
+            if process
+                .as_ref()
+                .is_err_and(|it| it.reason == SilenceKind::Forbidden)
+            {
+                outcome = UNCHANGED;
+            }
+            self.follow(api, process?, options.is_structured).await
         };
-        let done = tokio::select! {
-            done = work => done,
-            () = &mut signal => Err(anyhow!("interrupted")),
+        let work = async {
+            let work = tokio::time::timeout(Duration::from_secs(manifest::DEADLINE.into()), work);
+            work.await
+                .context("the time of the release's pod has run out")?
         };
+        let done = options.signals.interrupt(work).await;
         job.delete().await;
-        done.context(if has_begun {
-            "some copies may have been removed; `kubectl busymount why` shows what is left"
-        } else {
-            "nothing was changed"
-        })
+        done.context(outcome)
+    }
+
+    /// Returns the Job, and the id of the agent's container if the release can ask that.
+    async fn prepare<'a>(
+        &self,
+        api: &Api,
+        agent: &'a Agent,
+        options: &Apply<'_>,
+    ) -> Result<(Value, Option<&'a str>)> {
+        let has_port = agent.ask_port(api, &Question::Status).await?.is_some();
+        let targets = self.targets();
+        let is_old = !has_port
+            && (agent.ask(api, &Question::Snapshot { targets }).await)
+                .is_err_and(|it| it.reason == SilenceKind::TooOld);
+        // A release and an agent understand each other only if they are of one version.
+        let own = agent.container.image.as_str();
+        let mut image = Some(own);
+        if is_old {
+            let newest = agent.template.spec.agent();
+            image = newest.map(|it| it.image.as_str()).filter(|&it| it != own);
+        }
+        let image = options.image.or(image).context(
+            "its agent's image is too old for this. Upgrade the DaemonSet, or name a newer image with --image",
+        )?;
+        if is_old {
+            note(
+                "its agent is too old to tell a release what it has seen, so the kernel's state must do",
+            );
+        }
+        let job = manifest::job(
+            &self.node,
+            agent,
+            image,
+            self.goal,
+            output::terminal().width,
+        );
+        Ok((job, agent.container_id.as_deref().filter(|_| !is_old)))
     }
 
     /// `agent` is the id of the agent's container.
@@ -115,61 +128,5 @@ impl NodeRelease {
             .chain(["--".to_owned()])
             .chain(self.targets())
             .collect()
-    }
-
-    async fn follow(
-        &mut self,
-        api: &Api,
-        mut process: AttachedProcess,
-        options: &Apply<'_>,
-    ) -> Result<()> {
-        let mut input = process.stdin().context("the pod takes no input")?;
-        let mut json = Vec::new();
-        // Output that cannot be written is no reason to stop a release halfway. The agent logs it too.
-        let output = |bytes: &[u8]| {
-            if options.is_structured {
-                json.extend_from_slice(bytes);
-            } else {
-                drop(output::print(bytes));
-            }
-        };
-        let errors = |bytes: &[u8]| drop(io::stderr().write_all(bytes));
-        let answer = async {
-            // It is read only if the release asks.
-            let _ = input.write_all(self.answer(api).await.as_bytes()).await;
-            std::future::pending().await
-        };
-        let code = tokio::select! {
-            code = exec::finish(process, output, errors) => code?,
-            never = answer => never,
-        };
-        self.code = code.min(2);
-        match serde_json::from_slice(&json) {
-            Ok(Value::Array(all)) => self.releases = all,
-            one => self.releases.extend(one),
-        }
-        Ok(())
-    }
-
-    /// To the release's question. A script's is no. An operator's yes holds only if the cluster,
-    /// asked once more, still agrees.
-    async fn answer(&mut self, api: &Api) -> String {
-        let no = "no\n".to_owned();
-        if self.is_vouched || !io::stdin().is_terminal() {
-            return no;
-        }
-        let Ok(Some(Ok(line))) = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await
-        else {
-            return no;
-        };
-        let refused = self.refusals.len();
-        match self.ask_cluster(api).await {
-            Ok(()) if self.refusals.len() == refused => line + "\n",
-            Ok(()) => no,
-            Err(error) => {
-                note(format_args!("{error:#}"));
-                no
-            }
-        }
     }
 }

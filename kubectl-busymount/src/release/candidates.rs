@@ -1,27 +1,27 @@
 //! What a release is for, by the agents' account.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tracer_model::overview::{Finding, Overview};
 use tracer_model::plan::Goal;
 use tracer_model::remote::{Question, Reply};
 use tracer_model::report::Subject;
-use tracer_model::{Printable, State, Volume};
+use tracer_model::{Printable, State, Volume, printable};
 
 use crate::agents::{Agents, Silence};
 use crate::api::Api;
 use crate::api::objects::PersistentVolume;
 use crate::output::note;
-use crate::volumes;
+use crate::volumes::{self, Survey, Volumes, is_trouble};
 
-/// A device or a filesystem that a release is for.
+/// A device or a filesystem.
 pub struct Candidate {
     pub name: Printable,
     pub volume: Option<Volume>,
     pub is_device: bool,
-    /// The other nodes whose agents have it too.
-    pub also_on: Vec<String>,
+    /// The nodes whose agents find it in use.
+    pub by_agents: BTreeSet<String>,
 }
 
 impl Candidate {
@@ -31,11 +31,12 @@ impl Candidate {
             Goal::AtRisk => finding.state == State::AtRisk,
             Goal::Free => finding.is_stuck() && (is_device || finding.state == State::Leaked),
         };
-        is_due.then(|| Self {
+        // A filesystem that is no volume's can be the node's /dev, of which a raw block volume is a bind.
+        (is_due && (is_device || finding.volume.is_some())).then(|| Self {
             name: finding.subject.name().clone(),
             volume: finding.volume.clone(),
             is_device,
-            also_on: Vec::new(),
+            by_agents: BTreeSet::new(),
         })
     }
 
@@ -49,41 +50,74 @@ impl Candidate {
 #[derive(Default)]
 pub struct Candidates {
     pub by_node: BTreeMap<String, Vec<Candidate>>,
+    /// What `why` takes for each thing that is stuck, and that no release would free.
+    pub beyond_release: Vec<String>,
     /// Why there may be more.
     pub unseen: Option<String>,
 }
 
 impl Candidates {
+    /// All of the node's, or those with these names there.
     pub async fn on_node(
         api: &Api,
         agents: &Agents,
         node: &str,
+        names: &[String],
         goal: Goal,
-    ) -> Result<Self, Silence> {
-        let overview = match agents.ask(api, node, &Question::Check).await? {
+    ) -> Result<Self> {
+        let Overview {
+            mut findings, gaps, ..
+        } = match agents.ask(api, node, &Question::Check).await? {
             Reply::Check(overview) => overview,
-            other => return Err(Silence::instead(other)),
+            other => return Err(Silence::instead(other).into()),
         };
-        if goal == Goal::AtRisk && overview.findings.iter().any(Finding::is_stuck) {
-            note(format_args!(
-                "some volumes are stuck already, which --at-risk leaves: kubectl busymount check {node}"
-            ));
+        // The release of a disk takes all that is on it along, unchecked. Each of those is a finding too.
+        let disks: Vec<_> = findings.extract_if(.., |it| it.has_devices_above).collect();
+        let names: Vec<_> = names.iter().map(|it| printable(it.trim())).collect();
+        if let Some(name) = names
+            .iter()
+            .find(|name| findings.iter().all(|it| it.subject.name() != *name))
+        {
+            bail!(
+                "\"{name}\" is not stuck or at risk, or has other devices on it, which must be named instead. \
+                 `kubectl busymount check {node}` lists what is"
+            );
         }
+        findings.retain(|it| names.is_empty() || names.contains(it.subject.name()));
         let mut found = Self {
-            unseen: overview
-                .gaps
-                .first()
-                .map(|it| format!("On the node {node}, {it}")),
+            unseen: gaps.first().map(|it| format!("On the node {node}, {it}")),
             ..Self::default()
         };
-        for candidate in overview
-            .findings
-            .iter()
-            .filter_map(|it| Candidate::of(it, goal))
-        {
-            found.add(node, candidate);
+        let target = |it: &Finding| format!("--node {node} {}", it.subject.name().shell_word());
+        for finding in &findings {
+            found.add(node, finding, goal, || target(finding));
+        }
+        if found.by_node.is_empty() && names.is_empty() {
+            found
+                .beyond_release
+                .extend(disks.iter().filter(|it| it.is_stuck()).map(target));
+        }
+        if goal == Goal::Free {
+            found.ask_other_nodes(api, agents).await?;
         }
         Ok(found)
+    }
+
+    async fn ask_other_nodes(&mut self, api: &Api, agents: &Agents) -> Result<()> {
+        let all = Volumes::list(api).await?;
+        let devices = self
+            .by_node
+            .values_mut()
+            .flatten()
+            .filter(|it| it.is_device);
+        let named = devices.filter_map(|it| Some((all.find_or_infer(it.volume.as_ref())?, it)));
+        let (volumes, devices): (Vec<_>, Vec<_>) = named.unzip();
+        let survey = Survey::of(api, agents, volumes.clone()).await?;
+        for (volume, device) in volumes.iter().zip(devices) {
+            device.by_agents = survey.users(volume);
+        }
+        note_silent(&survey.silent);
+        Ok(())
     }
 
     /// On any node, or `only` on that one.
@@ -95,33 +129,56 @@ impl Candidates {
         goal: Goal,
     ) -> Result<Self> {
         let (located, silent) = volumes::locate(api, agents, wanted, false).await?;
-        let mut found = Self {
-            unseen: Silence::summary(&silent),
-            ..Self::default()
-        };
-        for sightings in located.iter().map(|it| &it.sightings) {
-            for sighting in sightings
+        let (mut found, mut is_each_found) = (Self::default(), true);
+        for it in &located {
+            let mut is_found = false;
+            for sighting in it
+                .sightings
                 .iter()
                 .filter(|it| only.is_none_or(|node| it.node == node))
             {
-                let findings = Overview::of_reports([&sighting.report]).findings;
-                if let Some(mut candidate) = findings.iter().find_map(|it| Candidate::of(it, goal))
-                {
-                    let others = sightings
-                        .iter()
-                        .filter(|it| it.node != sighting.node && it.report.state != State::Free);
-                    candidate.also_on = others.map(|it| it.node.clone()).collect();
-                    found.add(&sighting.node, candidate);
+                is_found |= is_trouble(&sighting.report) || goal == Goal::AtRisk;
+                for finding in Overview::of_reports([&sighting.report]).findings {
+                    if let Some(added) =
+                        found.add(&sighting.node, &finding, goal, || it.volume.target())
+                    {
+                        added.by_agents.clone_from(&it.places.by_agents);
+                    }
                 }
             }
+            is_each_found &= is_found;
+        }
+        if is_each_found {
+            note_silent(&silent);
+        } else {
+            found.unseen = Silence::summary(&silent);
         }
         Ok(found)
     }
 
-    fn add(&mut self, node: &str, candidate: Candidate) {
-        self.by_node
-            .entry(node.to_owned())
-            .or_default()
-            .push(candidate);
+    /// `target` is what `why` takes for it.
+    fn add(
+        &mut self,
+        node: &str,
+        finding: &Finding,
+        goal: Goal,
+        target: impl FnOnce() -> String,
+    ) -> Option<&mut Candidate> {
+        let Some(candidate) = Candidate::of(finding, goal) else {
+            self.beyond_release.extend(finding.is_stuck().then(target));
+            return None;
+        };
+        let all = self.by_node.entry(node.to_owned()).or_default();
+        all.push(candidate);
+        all.last_mut()
+    }
+}
+
+/// One node that is down is not to keep every other from its cure.
+fn note_silent(silent: &BTreeMap<String, Silence>) {
+    if let Some(summary) = Silence::summary(silent) {
+        note(format_args!(
+            "{summary} The cluster's objects must speak for such a node"
+        ));
     }
 }

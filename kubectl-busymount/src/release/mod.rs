@@ -4,6 +4,7 @@ mod apply;
 mod candidates;
 mod job;
 mod manifest;
+mod session;
 
 use anyhow::{Context as _, Result};
 use serde::Serialize;
@@ -34,7 +35,7 @@ impl Refusal {
     pub fn text(&self) -> String {
         let volume = self.volume.as_ref().map(|it| format!(", volume {it},"));
         format!(
-            "{}{} cannot be released safely, so nothing was changed\n\nRefused   {}\nInstead   {}\n",
+            "{}{} cannot be released safely, so nothing was changed\n\nRefused   {}\nInstead   {}\n\n",
             self.name,
             volume.unwrap_or_default(),
             self.summary,
@@ -95,31 +96,23 @@ impl NodeRelease {
     pub async fn ask_cluster(&mut self, api: &Api) -> Result<()> {
         let ask = async {
             let all = Volumes::list(api).await?;
-            let known: Vec<_> = self
+            let volumes = self
                 .candidates
                 .iter()
-                .map(|it| all.find(it.volume.as_ref()))
-                .collect();
-            let mut places = Places::of(
-                api,
-                &all,
-                &known.iter().flatten().copied().collect::<Vec<_>>(),
-            )
-            .await?
-            .into_iter();
-            anyhow::Ok(
-                known
-                    .iter()
-                    .map(|it| it.and_then(|_| places.next()))
-                    .collect::<Vec<_>>(),
-            )
+                .map(|it| all.find_or_infer(it.volume.as_ref()));
+            let volumes: Vec<_> = volumes.map(Option::unwrap_or_default).collect();
+            let places = Places::of(api, &all, &Vec::from_iter(&volumes)).await?;
+            anyhow::Ok((all, places))
         };
-        let places = ask
+        let (all, places) = ask
             .await
             .context("cannot tell whether another node has the volume")?;
-        for (candidate, places) in std::mem::take(&mut self.candidates).into_iter().zip(places) {
+        for (candidate, mut places) in std::mem::take(&mut self.candidates).into_iter().zip(places)
+        {
+            places.by_agents.clone_from(&candidate.by_agents);
+            let is_known = all.find(candidate.volume.as_ref()).is_some();
             match self
-                .refusal(&candidate, places.as_ref())
+                .refusal(&candidate, &places, is_known)
                 .filter(|_| candidate.is_device)
             {
                 Some(refusal) => self.refusals.push(refusal),
@@ -129,23 +122,15 @@ impl NodeRelease {
         Ok(())
     }
 
-    fn refusal(&self, candidate: &Candidate, places: Option<&Places>) -> Option<Refusal> {
-        let mut signs = places
-            .map(|it| it.other_than(&self.node))
-            .unwrap_or_default();
-        signs.extend(
-            candidate
-                .also_on
-                .iter()
-                .map(|it| format!("the agent on the node {it} finds it in use")),
-        );
+    fn refusal(&self, candidate: &Candidate, places: &Places, is_known: bool) -> Option<Refusal> {
+        let signs = places.other_than(&self.node);
         let (reason, summary, instead) = if !signs.is_empty() {
             ("attached_elsewhere", signs.join("; "), CUT_OFF)
-        } else if places.is_none() && self.goal == Goal::Free && !self.is_vouched {
+        } else if !is_known && self.goal == Goal::Free && !self.is_vouched {
             (
                 "unknown_volume",
                 "no PersistentVolume is known to be this device, so the cluster cannot say who else has it".to_owned(),
-                "make sure that no other machine has it, then add --yes",
+                "make sure that no other machine has it, then name it alone, and add --yes",
             )
         } else {
             return None;

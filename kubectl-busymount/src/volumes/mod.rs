@@ -6,12 +6,12 @@ mod target;
 
 use std::collections::HashMap;
 
-use tracer_model::{Printable, Volume};
+use tracer_model::{Printable, Volume, printable};
 
-pub use self::locate::{is_trouble, locate};
+pub use self::locate::{Sighting, Survey, is_trouble, locate};
 pub use self::places::{Places, User};
 pub use self::target::{Kind, Target, Wanted};
-use crate::api::objects::{Csi, PersistentVolume};
+use crate::api::objects::{Csi, PersistentVolume, Reference};
 use crate::api::{self, Api, Filter, Resource};
 
 fn csi_name(
@@ -44,16 +44,11 @@ pub fn exact_name(volume: &Volume) -> Option<String> {
 }
 
 impl PersistentVolume {
-    /// Its name in a node's `volumesAttached` and `volumesInUse`. Each plugin has a form of its own:
-    /// see `GetVolumeName` in <https://github.com/kubernetes/kubernetes/tree/v1.34.0/pkg/volume>.
+    /// Its name in a node's `volumesAttached` and `volumesInUse`, as [`without_portal`] leaves it. Each plugin
+    /// has a form of its own: see `GetVolumeName` in <https://github.com/kubernetes/kubernetes/tree/v1.34.0/pkg/volume>.
     fn unique_name(&self) -> Option<String> {
         let spec = &self.spec;
-        let iscsi = spec.iscsi.as_ref().map(|it| {
-            format!(
-                "kubernetes.io/iscsi/{}:{}:{}",
-                it.target_portal, it.iqn, it.lun
-            )
-        });
+        let iscsi = (spec.iscsi.as_ref()).map(|it| format!("{}:{}", it.iqn, it.lun));
         let fibre_channel = spec.fc.as_ref().map(|it| match &it.target_wwns[..] {
             [] => format!("kubernetes.io/fc/[{}]", it.wwids.join(" ")),
             ports => format!("kubernetes.io/fc/[{}]:{}", ports.join(" "), it.lun),
@@ -61,11 +56,11 @@ impl PersistentVolume {
         spec.csi.as_ref().map(csi_name).or(iscsi).or(fibre_channel)
     }
 
-    /// What an agent may know it by, the most exact first.
-    pub fn agent_names(&self) -> Vec<String> {
-        let (name, csi) = (&self.metadata.name, self.spec.csi.as_ref());
-        let exact = csi.map(csi_name).into_iter().chain([format!("pv/{name}")]);
-        exact.collect()
+    /// What an agent may know it by, and nothing else.
+    fn exact_names(&self) -> impl Iterator<Item = String> {
+        let csi = self.spec.csi.as_ref().map(csi_name);
+        csi.into_iter()
+            .chain([format!("pv/{}", self.metadata.name)])
     }
 
     /// The first release of the agent knows only these.
@@ -85,24 +80,41 @@ impl PersistentVolume {
         }
     }
 
+    /// A volume still names a claim that has been deleted, whose name another may have by now.
+    pub fn claim_ref(&self) -> Option<&Reference> {
+        let is_bound = !["Available", "Released", "Failed"].contains(&self.status.phase.as_str());
+        let claim = self.spec.claim_ref.as_ref();
+        claim.filter(|it| is_bound && api::is_name(&it.namespace) && api::is_name(&it.name))
+    }
+
     /// `NAMESPACE/NAME`
     pub fn claim(&self) -> Option<Printable> {
-        let claim = self.spec.claim_ref.as_ref()?;
-        Some(api::inert(format_args!(
-            "{}/{}",
-            claim.namespace, claim.name
-        )))
+        let Reference {
+            namespace, name, ..
+        } = self.claim_ref()?;
+        Some(printable(format!("{namespace}/{name}")))
     }
 
     /// What this plugin's commands take for it.
     pub fn target(&self) -> String {
-        match &self.spec.claim_ref {
-            Some(claim) if api::is_name(&claim.name) && api::is_name(&claim.namespace) => {
-                format!("pvc/{} -n {}", claim.name, claim.namespace)
-            }
-            _ => format!("pv/{}", self.metadata.name),
+        match self.claim_ref() {
+            Some(claim) => format!("pvc/{} -n {}", claim.name, claim.namespace),
+            None => format!("pv/{}", self.metadata.name),
         }
     }
+}
+
+/// An iSCSI target is the same through any of its portals.
+fn without_portal(unique_name: &str) -> &str {
+    let target = unique_name
+        .strip_prefix("kubernetes.io/iscsi/")
+        .and_then(|rest| {
+            let start = [":iqn.", ":eui.", ":naa."]
+                .iter()
+                .find_map(|it| rest.find(it))?;
+            Some(&rest[start + 1..])
+        });
+    target.unwrap_or(unique_name)
 }
 
 /// All of the cluster's persistent volumes.
@@ -141,6 +153,26 @@ impl Volumes {
             .find(|it| it.is(volume))
     }
 
+    /// For one whose object has been deleted, what is known of that. Nodes and attachments may still name it.
+    pub fn find_or_infer(&self, volume: Option<&Volume>) -> Option<PersistentVolume> {
+        if let Some(found) = self.find(volume) {
+            return Some(found.clone());
+        }
+        let (volume, mut inferred) = (volume?, PersistentVolume::default());
+        inferred.metadata.name = raw(volume
+            .persistentvolume
+            .as_ref()
+            .or(volume.volume_handle.as_ref())?);
+        inferred.spec.csi =
+            (volume.driver.as_ref().zip(volume.volume_handle.as_ref())).map(|(driver, handle)| {
+                Csi {
+                    driver: raw(driver),
+                    volume_handle: raw(handle),
+                }
+            });
+        Some(inferred)
+    }
+
     /// This one, and any others that an administrator has made for the same storage.
     fn twins<'a>(
         &'a self,
@@ -155,5 +187,32 @@ impl Volumes {
                 }
         });
         std::iter::once(volume).chain(others)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_iscsi_lun_is_one_volume_through_any_portal() {
+        let iqn = "iqn.2025-01.com.example:array";
+        let volumes = [
+            ("a", "10.0.0.1", 0),
+            ("b", "10.0.0.2:3260", 0),
+            ("c", "10.0.0.1", 1),
+        ]
+        .map(|(name, portal, lun)| {
+            let spec = json!({"iscsi": {"targetPortal": portal, "iqn": iqn, "lun": lun}});
+            serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap()
+        });
+        let all = Volumes::of(volumes.into());
+
+        let twins: Vec<_> = all.twins(&all.all[0]).map(|it| &it.metadata.name).collect();
+        assert_eq!(twins, ["a", "b"]);
+        let listed = format!("kubernetes.io/iscsi/[fd00::1]:3260:{iqn}:0");
+        assert_eq!(all.all[0].unique_name().unwrap(), without_portal(&listed));
     }
 }

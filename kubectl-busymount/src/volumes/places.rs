@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 
-use super::Volumes;
+use super::{Volumes, without_portal};
 use crate::api::objects::{Attachment, Node, PersistentVolume, Pod};
 use crate::api::{self, Api, Filter, Resource};
 
-/// What the cluster's objects say of one volume.
+/// What the cluster says of one volume.
 #[derive(Default)]
 pub struct Places {
     /// By node, whether it is being detached there.
@@ -22,9 +22,11 @@ pub struct Places {
     /// Whether Kubernetes would give it to a second node.
     is_shared: bool,
     pub users: Vec<User>,
+    /// The nodes whose agents find it in use, if they have been asked.
+    pub by_agents: BTreeSet<String>,
 }
 
-/// A pod that has not ended, and has the volume's claim.
+/// A pod that is not done with the volume's claim.
 #[derive(Clone, Serialize)]
 pub struct User {
     pub namespace: String,
@@ -81,12 +83,7 @@ impl Places {
                 let mut modes = twin.spec.access_modes.iter();
                 found[place].is_shared |= modes.any(|mode| mode.ends_with("Many"));
                 by_name.entry(&twin.metadata.name).or_default().push(place);
-                if let Some(claim) = &twin
-                    .spec
-                    .claim_ref
-                    .as_ref()
-                    .filter(|it| api::is_name(&it.namespace))
-                {
+                if let Some(claim) = twin.claim_ref() {
                     let claims = by_claim.entry(&claim.namespace).or_default();
                     claims.entry(&claim.name).or_default().push(place);
                 }
@@ -97,7 +94,9 @@ impl Places {
         }
         for (namespace, claims) in by_claim {
             api.each(Resource::PODS, Filter::namespace(namespace), |pod: Pod| {
-                for claim in pod.claims().filter(|_| !pod.status.has_ended()) {
+                // One that is being deleted ends before its volumes are unmounted.
+                let may_have_it = !pod.status.has_ended() || pod.metadata.is_ending();
+                for claim in pod.claims().filter(|_| may_have_it) {
                     for &place in claims.get(claim.as_str()).into_iter().flatten() {
                         found[place].users.push(User::of(&pod));
                     }
@@ -106,7 +105,12 @@ impl Places {
             .await?;
         }
         api.each(Resource::NODES, Filter::default(), |node: Node| {
-            let places = |name| by_unique_name.get(name).into_iter().flatten();
+            let places = |name: &String| {
+                by_unique_name
+                    .get(without_portal(name))
+                    .into_iter()
+                    .flatten()
+            };
             for &place in node.status.volumes_in_use.iter().flat_map(places) {
                 found[place].in_use.insert(node.metadata.name.clone());
             }
@@ -121,7 +125,8 @@ impl Places {
             Resource::ATTACHMENTS,
             Filter::default(),
             |it: Attachment| {
-                let places = by_name.get(&it.spec.source.persistent_volume_name);
+                let name = Some(&it.spec.source.persistent_volume_name).filter(|it| !it.is_empty());
+                let places = name.and_then(|name| by_name.get(name));
                 for &place in places.into_iter().flatten() {
                     let node = it.spec.node_name.clone();
                     found[place]
@@ -173,7 +178,13 @@ impl Places {
             )),
             (false, true) => None,
         });
-        attachments.chain(listed).chain(users).collect()
+        let by_agents = self.by_agents.iter().filter(|it| *it != node);
+        let by_agents = by_agents.map(|it| format!("the agent on the node {it} finds it in use"));
+        attachments
+            .chain(listed)
+            .chain(users)
+            .chain(by_agents)
+            .collect()
     }
 }
 
@@ -188,6 +199,7 @@ mod tests {
             attached: ["old".into()].into(),
             in_use: ["old".into(), "new".into()].into(),
             is_shared: false,
+            by_agents: ["old".into()].into(),
             users: vec![User {
                 namespace: "prod".into(),
                 name: "db".into(),
@@ -210,7 +222,11 @@ mod tests {
 
     #[test]
     fn each_way_in_which_another_node_gets_it_is_seen() {
-        let changes: [(fn(&mut Places), _); 6] = [
+        let changes: [(fn(&mut Places), _); 7] = [
+            (
+                |it| _ = it.by_agents.insert("new".into()),
+                "the agent on the node new",
+            ),
             (
                 |it| _ = it.attachments.insert("new".into(), false),
                 "new has a VolumeAttachment",

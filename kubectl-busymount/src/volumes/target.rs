@@ -52,6 +52,12 @@ pub struct Wanted {
 }
 
 impl Target {
+    /// Whether the words start with a kind, and so are no names on a node.
+    pub fn is_meant(words: &[String]) -> bool {
+        let first = words.first().and_then(|it| it.split('/').next());
+        first.and_then(Kind::parse).is_some()
+    }
+
     /// As for kubectl: `KIND/NAME…`, `KIND NAME…`, or `KIND` with a selector.
     pub fn parse(words: &[String], has_selector: bool) -> Result<Vec<Self>> {
         let named = |kind, name: &str| {

@@ -121,6 +121,12 @@ pub fn blocked(node: usize, claims: impl IntoIterator<Item = String>) -> Value {
     json!({"check": {"findings": findings.collect::<Value>(), "culprits": [culprit], "gaps": []}})
 }
 
+/// The reply to the question of which volumes a node has.
+pub fn in_use<'a>(claims: impl IntoIterator<Item = &'a str>) -> Value {
+    let volume = |name| json!([{"driver": "csi.example.com", "volume_handle": format!("lun-{name}")}, "in_use"]);
+    json!({"volumes": {"volumes": claims.into_iter().map(volume).collect::<Value>(), "gaps": []}})
+}
+
 /// The number of an agent's node.
 pub fn node_of(pod: &str) -> usize {
     pod.rsplit('-').next().unwrap().parse().unwrap()

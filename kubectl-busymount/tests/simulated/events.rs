@@ -30,7 +30,7 @@ fn each_event_is_written_once_at_a_bounded_rate_across_a_refusal_and_a_restart()
     let server = Server::start(objects, move |pod, asked| {
         Answer::Line(if asked.contains("status") {
             counted.fetch_add((pod == "agent-0").into(), Ordering::SeqCst);
-            json!({"status": {"stuck": usize::from(pod == "agent-0"), "faults": 0}})
+            json!({"status": {"stuck": usize::from(pod == "agent-0")}})
         } else {
             assert_eq!(pod, "agent-0", "a healthy node should take no census");
             blocked(0, claims())

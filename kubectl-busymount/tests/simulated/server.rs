@@ -13,11 +13,15 @@ use tempfile::NamedTempFile;
 use tungstenite::protocol::Role;
 use tungstenite::{Message, WebSocket, handshake::derive_accept_key};
 
+const PLUGIN: &str = env!("CARGO_BIN_EXE_kubectl-busymount");
+
 /// What comes of a port-forward or an exec.
 pub enum Answer {
     Line(Value),
     /// An exit code, standard output and standard error.
     Exit(u8, String, &'static str),
+    /// A release asks this, logs the answer, and is refused.
+    Question(&'static str),
     Refused,
     Never,
 }
@@ -87,16 +91,30 @@ impl Server {
     }
 
     pub fn plugin(&self, arguments: &str) -> Command {
-        let mut plugin = Command::new(env!("CARGO_BIN_EXE_kubectl-busymount"));
-        plugin
-            .args(arguments.split(' '))
+        self.command(PLUGIN, arguments.split(' '))
+    }
+
+    /// Its input is typed on that terminal.
+    pub fn plugin_on_terminal(&self, arguments: &str) -> Command {
+        let mut script = self.command(
+            "script",
+            ["-qec", &format!("'{PLUGIN}' {arguments}"), "/dev/null"],
+        );
+        script.stdin(Stdio::piped());
+        script
+    }
+
+    fn command<'a>(&self, program: &str, arguments: impl IntoIterator<Item = &'a str>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
             .env_clear()
             .env("KUBECONFIG", self.kubeconfig.path());
-        plugin
+        command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        plugin
+        command
     }
 
     /// Asserts the exit code, and returns both streams.
@@ -209,8 +227,14 @@ impl Server {
             self.streams.fetch_add(1, Ordering::SeqCst) + 1,
             Ordering::SeqCst,
         );
-        let answer = (self.pods)(&request.path[1], &asked);
+        let mut answer = (self.pods)(&request.path[1], &asked);
         self.streams.fetch_sub(1, Ordering::SeqCst);
+        if let Answer::Question(question) = answer {
+            send(&mut socket, 2, question.as_bytes())?;
+            let line = String::from_utf8_lossy(&socket.read().ok()?.into_data()[1..]).into_owned();
+            self.log.lock().unwrap().push(format!("answer {line}"));
+            answer = Answer::Exit(1, String::new(), "");
+        }
         match answer {
             Answer::Line(reply) => send(&mut socket, 0, format!("{reply}\n").as_bytes())?,
             Answer::Refused => send(
@@ -218,7 +242,7 @@ impl Server {
                 1,
                 b"dial tcp4 127.0.0.1:10117: connect: connection refused",
             )?,
-            Answer::Never => {}
+            Answer::Never | Answer::Question(_) => {}
             Answer::Exit(code, output, errors) => {
                 send(&mut socket, 1, output.as_bytes())?;
                 send(&mut socket, 2, errors.as_bytes())?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{self, add_claim, blocked};
+use crate::cluster::{self, add_claim, blocked, in_use};
 use crate::expect;
 use crate::release::start_pod;
 use crate::server::{Answer, Server};
@@ -23,9 +23,7 @@ fn halfway(check: &'static str, alone: String) -> Arc<Server> {
     Server::start(objects, move |pod, asked| {
         let has = |words| asked.contains(words);
         match pod {
-            "agent-1" if has("status") => {
-                Answer::Line(json!({"status": {"stuck": 0, "faults": 0}}))
-            }
+            "agent-1" if has("volumes") => Answer::Line(in_use([])),
             "agent-1" => Answer::Line(blocked(1, [])),
             "release" => Answer::Exit(0, "Removed 1 copy\n".into(), ""),
             _ if has("\"ask\"") => Answer::Refused,

@@ -6,6 +6,7 @@ mod iscsi;
 mod messages;
 mod policy;
 mod stage;
+mod terminating;
 
 use scenarios::{Outcome, try_sh};
 

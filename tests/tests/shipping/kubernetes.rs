@@ -155,7 +155,7 @@ fn the_sidecar_values_run(cluster: &Cluster) {
             .expect_text(&format!("busymount/{}", pod.name));
         // The port is on the node's loopback here, which any user can reach.
         let ask = r#"sh -c '(echo {\"ask\":\"status\"}; sleep 2) | busybox nc 127.0.0.1 10117'"#;
-        try_sh(ask).expect_text(r#"{"status":{"stuck":0,"#);
+        try_sh(ask).expect_text(r#"{"status":{"stuck":0}}"#);
         assert_eq!(try_sh(format!("setpriv --reuid 65534 {ask}")).stdout, "");
         cluster.helm(&format!("uninstall {way}"));
         cluster.wait_until_gone(&pod);

@@ -49,6 +49,9 @@ pub(crate) struct Blame {
     pub is_cut: bool,
     /// Whether any mount is outside a volume's directory.
     pub has_other_paths: bool,
+    /// Whether another device is built on it.
+    #[serde(default)]
+    pub has_devices_above: bool,
 }
 
 impl Culprits {
@@ -69,6 +72,10 @@ impl Culprits {
         paths.dedup();
         Blame {
             culprits: culprits(report).into_iter().map(place).collect(),
+            has_devices_above: report
+                .holders
+                .iter()
+                .any(|it| matches!(it.kind, Kind::Device(_))),
             is_cut: report.omitted_holders() > 0,
             has_other_paths: paths.iter().any(|it| volume_path(&it.to_bytes()).is_none()),
         }

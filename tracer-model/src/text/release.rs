@@ -6,6 +6,8 @@ use crate::plan::{Action, DiskCheck, DiskResult, Outcome, Refusal, Release, Step
 use crate::report::Subject;
 use crate::{Basis, State};
 
+/// `kubectl busymount` knows by this that a release waits for an answer.
+pub const QUESTION_END: &str = "[y/N] ";
 const MAX_REFUSALS: usize = 20;
 
 fn owner(step: &Step) -> String {

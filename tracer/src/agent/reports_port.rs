@@ -97,7 +97,10 @@ async fn converse(
                 status.problem.as_deref().unwrap_or("it is starting")
             )),
             Ok(question) => {
-                if matches!(question, Question::Check | Question::Snapshot { .. }) {
+                if matches!(
+                    question,
+                    Question::Check | Question::Volumes | Question::Snapshot { .. }
+                ) {
                     turn = Some(inbox.turn().await?);
                 }
                 reply(&question, &inbox, &status)
@@ -137,7 +140,6 @@ async fn reply(question: &Question, inbox: &Inbox, status: &Status) -> io::Resul
         Question::Status => {
             return Ok(Reply::Status {
                 stuck: status.devices.stuck.len() + status.filesystems.stuck.len(),
-                faults: status.faults.len(),
             });
         }
         Question::Why { target, all } => Request::Why {
@@ -149,6 +151,7 @@ async fn reply(question: &Question, inbox: &Inbox, status: &Status) -> io::Resul
             others: Others::Shown,
             with_holders: false,
         }),
+        Question::Volumes => Request::List,
         Question::History { target } => Request::History {
             target: target.as_ref().map(query),
         },
@@ -170,6 +173,18 @@ async fn reply(question: &Question, inbox: &Inbox, status: &Status) -> io::Resul
     Ok(match answer {
         Answer::Report(report) => Reply::Report(report),
         Answer::Check(check) => Reply::Check(Overview::of_check(&check)),
+        Answer::List(list) => Reply::Volumes {
+            volumes: (list
+                .rows
+                .into_iter()
+                .filter_map(|it| Some((it.volume?, it.state))))
+            .collect(),
+            gaps: list
+                .gaps
+                .iter()
+                .map(|it| printable(it.to_string()))
+                .collect(),
+        },
         Answer::History {
             episodes, since, ..
         } => Reply::History {

@@ -157,9 +157,13 @@ fn confirm(releases: &mut [Release], arguments: &Arguments) -> Result<()> {
     }
     let names = text::some_of(in_doubt.iter().map(|release| release.name()), 10);
     let mut answer = String::new();
-    write!(io::stderr(), "Release {names} all the same? [y/N] ")
-        .and_then(|()| io::stdin().read_line(&mut answer))
-        .context("cannot ask, so nothing was changed")?;
+    write!(
+        io::stderr(),
+        "Release {names} all the same? {}",
+        text::release::QUESTION_END
+    )
+    .and_then(|()| io::stdin().read_line(&mut answer))
+    .context("cannot ask, so nothing was changed")?;
     if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
         for release in in_doubt {
             release.refuse([Refusal::new(Reason::Declined)]);
