@@ -30,6 +30,9 @@ pub struct Finding {
     /// Whether another device is built on it, such as a partition or a logical volume.
     #[serde(default)]
     pub has_devices_above: bool,
+    /// Whether root cannot unmount one of its mounts.
+    #[serde(default)]
+    pub has_failed_unmounts: bool,
     /// The pods that cannot end until it is unmounted.
     pub waiting: Vec<Arc<Workload>>,
     /// By their places in [`Overview::culprits`].
@@ -92,6 +95,7 @@ impl Finding {
             basis: report.basis,
             volume: report.volume.clone(),
             faults: report.faults.iter().map(|fault| fault.kind).collect(),
+            has_failed_unmounts: !report.failed_unmounts.is_empty(),
             waiting: unmounts.filter_map(|it| it.waiting.clone()).collect(),
             has_devices_above: blame.has_devices_above,
             culprits: blame.culprits.clone(),

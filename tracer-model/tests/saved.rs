@@ -13,6 +13,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
 use strum::VariantArray as _;
+use tracer_model::overview::Overview;
 use tracer_model::snapshot_file::{self, Error};
 use tracer_model::{Cause, Check, Detail, Others, Report, Subject, diagnose, text};
 
@@ -163,5 +164,22 @@ proptest! {
     #[test]
     fn a_file_that_is_cut_anywhere_says_so(length in 1..SAMPLE.trim_end().len()) {
         prop_assert!(matches!(snapshot_file::read(&SAMPLE.as_bytes()[..length]), Err(Error::Cut)));
+    }
+}
+
+#[test]
+fn an_overview_knows_a_disk_with_devices_on_it_and_the_bind_to_patch() {
+    for (name, report) in replayed() {
+        let overview = Overview::of_reports([&report]);
+        let json = serde_json::to_string(&overview).unwrap();
+        let overview: Overview = serde_json::from_str(&json).unwrap();
+        let has_bind = overview.culprits.iter().any(|it| it.private_bind.is_some());
+        assert_eq!(
+            overview.findings[0].has_devices_above,
+            ["loop_device", "stacked_device"].contains(&name.as_str()),
+            "{name}"
+        );
+        assert!(has_bind || name != "private_copy");
+        assert!(!has_bind || name != "trapped_mount");
     }
 }

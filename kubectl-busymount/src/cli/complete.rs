@@ -1,7 +1,6 @@
 //! Completion of `kubectl busymount …`. kubectl runs `kubectl_complete-busymount` for that, which
-//! is this program under another name.
+//! runs this program with `__complete`.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -21,8 +20,8 @@ const NO_SPACE: &str = ":6";
 
 /// What has been typed after `kubectl busymount`, if this is a completion.
 pub fn words() -> Option<Vec<String>> {
-    let mut words = std::env::args_os();
-    let is_completion = Path::new(&words.next()?).file_stem()? == "kubectl_complete-busymount";
+    let mut words = std::env::args_os().skip(1);
+    let is_completion = words.next()? == "__complete";
     is_completion.then(|| words.map(|it| it.to_string_lossy().into_owned()).collect())
 }
 

@@ -165,7 +165,8 @@ impl Candidates {
         target: impl FnOnce() -> String,
     ) -> Option<&mut Candidate> {
         let Some(candidate) = Candidate::of(finding, goal) else {
-            self.beyond_release.extend(finding.is_stuck().then(target));
+            let is_stuck = finding.is_stuck() || finding.has_failed_unmounts;
+            self.beyond_release.extend(is_stuck.then(target));
             return None;
         };
         let all = self.by_node.entry(node.to_owned()).or_default();

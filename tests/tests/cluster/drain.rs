@@ -146,8 +146,9 @@ fn after_preflight_and_a_release_at_risk_the_same_drain_does_not_stick() {
         .expect_text("A drain can stick")
         .expect_text("prod/billing");
     let why = plugin("viewer", "why pods -l app=billing -n prod")
-        .expect_success()
-        .expect_text("Nothing is stuck")
+        .expect_code(2)
+        .expect_text("nothing was found stuck")
+        .expect_text("The node other did not answer")
         .expect_text("kubectl busymount release pvc/billing -n prod --at-risk");
     assert!(!why.stdout.contains("kubectl delete") && !why.stdout.contains("umount "));
     let release = advised(&found, "kubectl busymount release", "").replace("viewer", "operator");

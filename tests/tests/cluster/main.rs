@@ -17,7 +17,9 @@ const OTHER_NODE: &str = "other";
 /// As someone who has that role of the chart's, and no other right.
 #[track_caller]
 fn plugin(role: &str, arguments: &str) -> Outcome {
-    let outcome = try_sh(format!("kubectl-busymount --as {role} {arguments}"));
+    let outcome = try_sh(format!(
+        "kubectl-busymount --as {role} --request-timeout 2m {arguments}"
+    ));
     println!("{outcome}");
     outcome
 }

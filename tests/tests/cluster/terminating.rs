@@ -43,7 +43,7 @@ fn its_event_and_its_report_name_the_service_and_no_release_is_made() {
     );
     plugin("operator", "release pvc/reports -n prod --apply")
         .expect_code(1)
-        .expect_text("why");
+        .expect_text("no release would free: kubectl busymount why pvc/reports");
 
     drop(scanner);
     stage.wait_until_gone(pod);

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
@@ -20,7 +19,9 @@ pub fn package(binaries: &Binaries, url: &str, output: &Path) -> Result<Vec<Path
         let scratch = tempfile::tempdir()?;
         let root = scratch.path();
         host::copy(binary, &root.join("kubectl-busymount"))?;
-        symlink("kubectl-busymount", root.join("kubectl_complete-busymount"))?;
+        // A link would do for kubectl, but krew unpacks no archive that has one.
+        let script = checkout().join("deploy/kubernetes/complete.sh");
+        host::copy(&script, &root.join("kubectl_complete-busymount"))?;
         let licences = ["LICENSE-APACHE", "LICENSE-MIT"];
         for licence in licences {
             host::copy(&checkout().join(licence), &root.join(licence))?;

@@ -6,6 +6,7 @@ use std::{
     fs,
     net::TcpListener,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicU16, Ordering},
     thread,
     time::{Duration, Instant},
 };
@@ -122,8 +123,12 @@ fn kubernetes() -> Result<PathBuf> {
 /// Takes them from below the range that the kernel hands to outgoing connections, which could
 /// otherwise get one before its server does.
 fn free_ports() -> Result<[u16; 4]> {
+    /// Two control planes may start at once, before either has bound its ports.
+    static TRIED: AtomicU16 = AtomicU16::new(0);
     let first = 20_000 + u16::try_from(std::process::id() % 1000)? * 10;
-    let free = (first..32_000).filter(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+    let untried = std::iter::repeat_with(|| first + TRIED.fetch_add(1, Ordering::Relaxed));
+    let free = (untried.take_while(|&port| port < 32_000))
+        .filter(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
     let ports: Vec<_> = free.take(4).collect();
     ports.try_into().ok().context("no free port on loopback")
 }

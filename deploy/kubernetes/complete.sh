@@ -1,0 +1,3 @@
+#!/bin/sh
+# On PATH as kubectl_complete-busymount, this has kubectl complete `kubectl busymount`.
+exec kubectl-busymount __complete "$@"
