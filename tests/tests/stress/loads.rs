@@ -17,7 +17,7 @@ const HOLDERS: &str = "busymount_device_holder_info";
 /// An agent in a cgroup like its container's.
 fn limited_agent() -> Agent {
     let limit = sh(
-        "sed -n '/limits:/,$ s/^ *memory: \\(.*\\)i$/\\1/p' /checkout/deploy/helm/busymount/values.yaml",
+        "sed -n '/^  limits:/,/^[a-z]/ s/^ *memory: \\(.*\\)i$/\\1/p' /checkout/deploy/helm/busymount/values.yaml",
     );
     sh(format!(
         "echo +memory >/sys/fs/cgroup/cgroup.subtree_control; mkdir -p {CGROUP}; echo {limit} >{CGROUP}/memory.max"
