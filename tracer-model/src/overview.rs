@@ -113,8 +113,7 @@ impl Finding {
 impl Culprit {
     /// The namespace and the name of its pod.
     pub fn pod(&self) -> Option<(&Printable, &Printable)> {
-        let workload = self.holder.workload.as_ref()?;
-        workload.namespace.as_ref().zip(workload.pod.as_ref())
+        self.holder.workload.as_ref()?.namespace_and_pod()
     }
 
     /// The container, and the `mountPath` in it, whose propagation is wrong.

@@ -96,6 +96,10 @@ impl Bind {
 }
 
 impl Workload {
+    pub fn namespace_and_pod(&self) -> Option<(&Printable, &Printable)> {
+        self.namespace.as_ref().zip(self.pod.as_ref())
+    }
+
     /// The declared bind under which a path inside the workload lies.
     pub fn carrier(&self, path_inside: &str) -> Option<&Bind> {
         self.binds

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt as _, stream};
 use serde::Serialize;
 use tracer_model::Printable;
+use tracer_model::overview::Overview;
 use tracer_model::remote::{Question, Reply};
 use tracer_model::text::some_of;
 
@@ -117,6 +118,13 @@ impl Agents {
 
     pub async fn ask(&self, api: &Api, node: &str, question: &Question) -> Result<Reply, Silence> {
         self.on(node)?.ask(api, question).await
+    }
+
+    pub async fn check(&self, api: &Api, node: &str) -> Result<Overview, Silence> {
+        match self.ask(api, node, &Question::Check).await? {
+            Reply::Check(overview) => Ok(overview),
+            other => Err(Silence::instead(other)),
+        }
     }
 }
 

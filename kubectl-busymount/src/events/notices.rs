@@ -165,7 +165,7 @@ impl Scene<'_> {
         let pods = finding
             .waiting
             .iter()
-            .filter_map(|it| it.namespace.as_ref().zip(it.pod.as_ref()));
+            .filter_map(|it| it.namespace_and_pod());
         for (namespace, name) in pods.filter(|it| api::is_name(it.0)) {
             if let Ok(Some(pod)) = api.get::<Pod>(Resource::PODS, Some(namespace), name).await {
                 let (object, command) = (

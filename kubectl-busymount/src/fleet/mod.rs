@@ -8,11 +8,10 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use serde::Serialize;
 use tracer_model::overview::Overview;
-use tracer_model::remote::{Question, Reply};
 use tracer_model::{Printable, State};
 
 pub use self::row::{NodeState, Row};
-use crate::agents::{Agents, Silence, on_each};
+use crate::agents::{Agents, on_each};
 use crate::api::objects::Pod;
 use crate::api::{Api, Filter, Resource};
 use crate::manifests::{Fix, Fixes, KubeletDirectories, Level, Owners, is_allowed, private_mounts};
@@ -59,10 +58,7 @@ impl Fleet {
         flags: &str,
     ) -> Result<Self> {
         let (mut rows, mut holdings) = (BTreeMap::new(), Holdings::new());
-        let ask = async |node| match agents.ask(api, node, &Question::Check).await? {
-            Reply::Check(overview) => Ok(overview),
-            other => Err(Silence::instead(other)),
-        };
+        let ask = async |node| agents.check(api, node).await;
         on_each(nodes, ask, |node, overview| {
             if let Ok(overview) = &overview {
                 add_holdings(overview, &mut holdings);

@@ -139,7 +139,7 @@ impl Row {
 impl Shown {
     fn new(finding: &Finding) -> Self {
         let pod = finding.waiting.iter().find_map(|it| {
-            let (namespace, pod) = it.namespace.as_ref().zip(it.pod.as_ref())?;
+            let (namespace, pod) = it.namespace_and_pod()?;
             Some(format!(
                 "pod/{} -n {}",
                 pod.shell_word(),

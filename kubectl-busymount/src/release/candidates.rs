@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use tracer_model::overview::{Finding, Overview};
 use tracer_model::plan::Goal;
-use tracer_model::remote::{Question, Reply};
 use tracer_model::report::Subject;
 use tracer_model::{Printable, State, Volume, printable};
 
@@ -67,10 +66,7 @@ impl Candidates {
     ) -> Result<Self> {
         let Overview {
             mut findings, gaps, ..
-        } = match agents.ask(api, node, &Question::Check).await? {
-            Reply::Check(overview) => overview,
-            other => return Err(Silence::instead(other).into()),
-        };
+        } = agents.check(api, node).await?;
         // The release of a disk takes all that is on it along, unchecked. Each of those is a finding too.
         let disks: Vec<_> = findings.extract_if(.., |it| it.has_devices_above).collect();
         let names: Vec<_> = names.iter().map(|it| printable(it.trim())).collect();

@@ -186,8 +186,8 @@ impl Cluster {
     }
 
     #[track_caller]
-    pub fn kubectl(&self, arguments: &str) -> String {
-        sh(format!("kubectl {arguments}"))
+    pub fn kubectl(&self, arguments: &str) {
+        sh(format!("kubectl {arguments}"));
     }
 
     #[track_caller]

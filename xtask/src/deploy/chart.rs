@@ -254,7 +254,7 @@ fn the_state_directory_is_a_leaf() -> Result<()> {
     ] {
         let rendered = with(given)?;
         ensure!(
-            rendered.matches(" hostPath:").count() == 1
+            rendered.matches("hostPath:").count() == 1
                 && rendered.contains(&format!("path: {mounted:?}")),
             "{mounted} should be the only hostPath:\n{rendered}"
         );
