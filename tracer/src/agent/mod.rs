@@ -49,8 +49,8 @@ use crate::collect::NodeSettings;
 use crate::events::EventReader;
 use crate::kernel;
 use crate::kernel::privileges::{self, CapabilitySet};
-use crate::sinks::http::{self, ListenAddress};
 use crate::sinks::textfile::Textfile;
+use crate::sinks::web::{self, ListenAddress, Server};
 use crate::store::Store;
 
 /// How long an agent that is dying may keep the port and the socket. The kernel closes them only
@@ -62,7 +62,9 @@ const LAST_SAVE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    pub listen: Option<ListenAddress>,
+    pub listen: Vec<ListenAddress>,
+    pub web_config: Option<PathBuf>,
+    pub health: Option<ListenAddress>,
     pub metrics_path: String,
     pub reports: Option<ListenAddress>,
     pub textfile_directory: Option<PathBuf>,
@@ -128,9 +130,16 @@ async fn open_ports(
     inbox: &Arc<Inbox>,
     shared: &Arc<SharedStatus>,
 ) -> Result<()> {
-    if let Some(address) = &options.listen {
-        let (path, shared) = (options.metrics_path.as_str().into(), shared.clone());
-        let serve = |listener| http::serve(listener, path, shared);
+    let config = options.web_config.as_deref();
+    let server = Arc::new(Server::new(config, &options.metrics_path, shared.clone())?);
+    for address in &options.listen {
+        let server = server.clone();
+        let serve = |listener| server.serve(listener);
+        port::open(address, options.keep_running, serve).await?;
+    }
+    if let Some(address) = &options.health {
+        let shared = shared.clone();
+        let serve = |listener| web::serve_health(listener, shared);
         port::open(address, options.keep_running, serve).await?;
     }
     if let Some(address) = &options.reports {

@@ -6,7 +6,7 @@ use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
 use super::{TAKEOVER, TAKEOVER_RETRY};
-use crate::sinks::http::{CannotListen, ListenAddress};
+use crate::sinks::web::{CannotListen, ListenAddress};
 
 /// How often a sidecar tries again for a port that is taken.
 const LISTEN_RETRY: Duration = Duration::from_secs(5);
@@ -74,7 +74,7 @@ mod tests {
     }
 
     async fn open_at(address: SocketAddr, keep_running: bool) -> Result<(), CannotListen> {
-        let address = address.to_string().parse().unwrap();
+        let address = ListenAddress::parse(&address.to_string(), "--flag").unwrap();
         open(&address, keep_running, async |_kept| {
             std::future::pending::<()>().await;
         })

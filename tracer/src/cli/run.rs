@@ -1,24 +1,40 @@
 //! `busymount run`
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::flags::{self, NodeFlags, Socket, StateDirectory};
 use crate::agent::{self, Options, Policy};
-use crate::sinks::http::ListenAddress;
+use crate::sinks::web::ListenAddress;
 
 const DEFAULT_ADDRESS: &str = ":10116";
 const DEFAULT_LIMIT: &str = "1000";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where to serve HTTP [default: :10116, or nowhere with --textfile.directory]
+    /// Where to serve HTTP; may be repeated [default: :10116, or nowhere with --textfile.directory]
     #[arg(
         long = "web.listen-address",
         value_name = "ADDRESS",
-        env = "BUSYMOUNT_WEB_LISTEN_ADDRESS"
+        env = "BUSYMOUNT_WEB_LISTEN_ADDRESS",
+        value_delimiter = ','
     )]
-    listen: Option<String>,
+    listen: Vec<String>,
+    /// TLS and basic authentication for those addresses, in the format of Prometheus's exporters
+    #[arg(
+        long = "web.config.file",
+        value_name = "FILE",
+        env = "BUSYMOUNT_WEB_CONFIG_FILE"
+    )]
+    web_config: Option<OsString>,
+    /// Also serve /healthz and /readyz here, in plain HTTP and with no password, for kubelet's probes
+    #[arg(
+        long = "health.listen-address",
+        value_name = "ADDRESS",
+        env = "BUSYMOUNT_HEALTH_LISTEN_ADDRESS"
+    )]
+    health: Option<String>,
     /// The path of the metrics
     #[arg(long = "web.telemetry-path", value_name = "PATH", env = "BUSYMOUNT_WEB_TELEMETRY_PATH", default_value = "/metrics", value_parser = url_path)]
     metrics_path: String,
@@ -103,22 +119,27 @@ pub fn main(arguments: Arguments) -> u8 {
 fn options(arguments: Arguments) -> anyhow::Result<Options> {
     let settings = arguments.node.settings()?;
     let textfile_directory = arguments.textfile_directory.filter(|path| !path.is_empty());
-    let default = textfile_directory.is_none().then_some(DEFAULT_ADDRESS);
-    let listen = arguments
-        .listen
-        .as_deref()
-        .filter(|address| !address.is_empty())
-        .or(default)
-        .map(|address| {
-            address
-                .parse::<ListenAddress>()
-                .map_err(|cause| anyhow::anyhow!("--web.listen-address {address:?}: {cause}"))
-        });
+    let mut listen = Vec::new();
+    for address in arguments.listen.iter().map(|address| address.trim()) {
+        if !address.is_empty() && !listen.contains(&address) {
+            listen.push(address);
+        }
+    }
+    if listen.is_empty() && textfile_directory.is_none() {
+        listen.push(DEFAULT_ADDRESS);
+    }
+    let listen = (listen.iter()).map(|text| ListenAddress::parse(text, "--web.listen-address"));
+    let health = (arguments.health.filter(|text| !text.is_empty()))
+        .map(|text| ListenAddress::parse(text.trim(), "--health.listen-address"));
+    // As for node_exporter, an empty name is no file.
+    let web_config = arguments.web_config.filter(|path| !path.is_empty());
     let policy = Policy::new(&arguments.spared, arguments.limit)
         .map_err(|error| anyhow::anyhow!("--release.exclude: {error}"))?;
     Ok(Options {
         automatic: arguments.automatic.then_some(policy),
-        listen: listen.transpose()?,
+        listen: listen.collect::<anyhow::Result<_>>()?,
+        web_config: web_config.map(PathBuf::from),
+        health: health.transpose()?,
         metrics_path: arguments.metrics_path,
         reports: (arguments.reports_port)
             .map(|port| ListenAddress::loopback(port, "--reports.port")),

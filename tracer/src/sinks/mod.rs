@@ -1,8 +1,7 @@
 //! Where the agent's findings go: metrics, the HTTP port, the textfile and the log.
 
-pub mod http;
-mod landing;
 pub mod log;
 mod metrics;
 pub mod records;
 pub mod textfile;
+pub mod web;

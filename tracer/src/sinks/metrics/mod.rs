@@ -75,6 +75,13 @@ fn health(page: &Page, status: &Status) {
         "Log lines dropped because nothing read the log.",
         super::log::lost(),
     );
+    if let Some(is_valid) = super::web::config_is_valid() {
+        page.value(
+            "busymount_web_config_valid",
+            "Whether the web configuration could be loaded. If not, the last that could is in use.",
+            is_valid,
+        );
+    }
     if let Some(census) = status.census {
         page.value(
             "busymount_census_duration_seconds",
