@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsStr,
+    fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -41,7 +42,16 @@ pub fn at_checkout(cargo: impl AsRef<OsStr>) -> Command {
 
 /// A cargo subcommand whose executables run on any Linux of `architecture`, whatever its C library.
 pub fn statically(subcommand: &str, architecture: Architecture) -> Result<Command> {
-    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    statically_with(subcommand, architecture, Vec::new())
+}
+
+/// The same, with more flags for rustc.
+pub fn statically_with(
+    subcommand: &str,
+    architecture: Architecture,
+    mut flags: Vec<String>,
+) -> Result<Command> {
+    flags.insert(0, "-Ctarget-feature=+crt-static".to_owned());
     if !architecture.is_native() {
         flags.extend(cross::flags(architecture)?);
     }
@@ -52,6 +62,30 @@ pub fn statically(subcommand: &str, architecture: Architecture) -> Result<Comman
         .env_remove("RUSTC_BOOTSTRAP")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     Ok(cargo)
+}
+
+/// The directories of this machine that a build would record, and what it is to record instead.
+/// The last match wins.
+pub fn local_paths() -> Vec<(PathBuf, String)> {
+    let cargo_home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cargo")))
+        .unwrap_or_default();
+    // Each registry's directory is named after its host, which differs behind a mirror.
+    let registries = fs::read_dir(cargo_home.join("registry/src"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|registry| (registry.path(), "crates"));
+    let paths = [(checkout(), "busymount"), (cargo_home, "cargo")];
+    let paths = paths.into_iter().chain(registries);
+    paths.map(|(path, name)| (path, name.to_owned())).collect()
+}
+
+pub fn remap_flags(paths: &[(PathBuf, String)]) -> Vec<String> {
+    let flag =
+        |(path, name): &(PathBuf, _)| format!("--remap-path-prefix={}={name}", path.display());
+    paths.iter().map(flag).collect()
 }
 
 /// Runs a subcommand on the kubectl plugin. Its tests and its scenarios share one build, which is

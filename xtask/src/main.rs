@@ -22,9 +22,9 @@ use clap::Parser;
 enum Task {
     /// Measure what busymount costs, beside its peers, in instruction-counted time
     Bench(bench::Options),
-    /// Watch a flush fail on a real kernel, and busymount explain it
+    /// Watch an unmount and a flush fail on a real kernel, and busymount explain and cure them
     Demo(demo::Options),
-    /// Build static binaries for amd64 and arm64, and pack them as tarballs, .debs, OCI images and a kubectl plugin
+    /// Build a release: packages and images for amd64 and arm64, the kubectl plugin, the chart and an SBOM
     Dist(dist::Options),
     /// Run a shell script in a guest, with a fresh build of busymount on PATH
     Guest(guest::script::Options),

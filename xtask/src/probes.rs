@@ -3,7 +3,7 @@
 //! The objects are committed, so that installing busymount takes nothing but stable Rust. They
 //! come out the same on any machine, which lets a test hold them to their source.
 
-use std::{env, fs, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
 
@@ -65,10 +65,7 @@ fn cargo(toolchain: &Toolchain, architecture: Architecture, subcommand: &str) ->
         format!("--cfg=bpf_target_arch=\"{}\"", architecture.machine()),
         "-Clink-arg=--btf".to_owned(),
     ];
-    flags.extend(
-        local_paths(toolchain)
-            .map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display())),
-    );
+    flags.extend(crate::cargo::remap_flags(&local_paths(toolchain)));
     let mut cargo = toolchain.cargo_for_bpf()?;
     cargo
         .args([subcommand, "--package", "tracer-ebpf", "--bins"])
@@ -84,22 +81,11 @@ fn build_directory() -> PathBuf {
     target_directory().join("bpf")
 }
 
-/// The directories that `.BTF` would record, and what it records instead. The last match wins.
-fn local_paths(toolchain: &Toolchain) -> impl Iterator<Item = (PathBuf, &'static str)> {
-    let cargo_home = env::var_os("CARGO_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cargo")))
-        .unwrap_or_default();
-    // Each registry's directory is named after its host, which differs behind a mirror.
-    let registries = fs::read_dir(cargo_home.join("registry/src"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|registry| (registry.path(), "crates"));
-    [(checkout(), "busymount"), (cargo_home, "cargo")]
-        .into_iter()
-        .chain(registries)
-        .chain([(toolchain.library(), "library")])
+/// The directories that `.BTF` would record, and what it records instead.
+fn local_paths(toolchain: &Toolchain) -> Vec<(PathBuf, String)> {
+    let mut paths = crate::cargo::local_paths();
+    paths.push((toolchain.library(), "library".to_owned()));
+    paths
 }
 
 /// The compiled program without its DWARF, which the linker needed only to make BTF from.

@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use anyhow::{Context, Result, ensure};
 
 use super::alerts;
-use crate::host::{self, Run, checkout, conda};
+use crate::host::{self, Run, checkout, conda, step};
 
 const CHART: &str = "deploy/helm/busymount";
 
@@ -59,6 +59,7 @@ pub fn generate() -> Result<()> {
 }
 
 pub fn check() -> Result<()> {
+    step("Checking the chart, and what is made from it");
     for (path, text) in generated()? {
         ensure!(
             fs::read_to_string(checkout().join(&path)).is_ok_and(|found| found == text),
@@ -320,7 +321,5 @@ fn render(options: &[&str]) -> Result<String> {
 }
 
 fn helm() -> Result<Command> {
-    let mut helm = Command::new(conda::package("kubernetes-helm=4")?.join("bin/helm"));
-    helm.current_dir(checkout());
-    Ok(helm)
+    conda::tool("helm", "kubernetes-helm=4")
 }

@@ -1,8 +1,9 @@
 //! `cargo xtask manifests`: makes the generated files of `deploy/`, and checks what is shipped.
 
 mod alerts;
-mod chart;
+pub mod chart;
 mod dashboards;
+mod links;
 mod names;
 
 use anyhow::Result;
@@ -21,17 +22,16 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     if options.check {
-        check()
+        check().and_then(|()| chart::check())
     } else {
         chart::generate()
     }
 }
 
+/// All but the chart, which takes Helm.
 pub fn check() -> Result<()> {
     step("Testing the alert rules");
     alerts::check()?;
-    step("Checking the chart, and what is made from it");
-    chart::check()?;
     step("Checking the dashboards against Grafana's schema");
     dashboards::check()?;
     step("Checking the package's scripts");
@@ -39,6 +39,7 @@ pub fn check() -> Result<()> {
         .args(dist::deb::SCRIPTS)
         .current_dir(checkout().join("deploy/debian"))
         .run()?;
-    step("Checking the metrics and versions that rules, panels and docs name");
+    step("Checking the links, metrics and versions in rules, panels and docs");
+    links::check()?;
     names::check()
 }

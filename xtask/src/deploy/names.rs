@@ -16,8 +16,10 @@ pub fn check() -> Result<()> {
     let sources = files_below(&checkout().join(DECLARATIONS))?;
     let sources = sources.iter().map(fs::read_to_string);
     let names = Names::new(&sources.collect::<Result<String, _>>()?)?;
-    let mut files = vec![checkout().join("README.md")];
-    for directory in ["dashboards", "deploy", "docs"] {
+    let mut files = super::links::pages()?;
+    // The changelog names the versions that were.
+    files.retain(|file| !file.ends_with("CHANGELOG.md"));
+    for directory in ["dashboards", "deploy"] {
         files.extend(files_below(&checkout().join(directory))?);
     }
     let mut faults = Vec::new();

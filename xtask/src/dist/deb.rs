@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use anyhow::Result;
 
-use super::{VERSION, epoch};
+use super::{epoch, package_version};
 use crate::{
     architecture::Architecture,
     host::{self, Run, checkout, files_below, tool},
@@ -19,9 +19,8 @@ pub fn build(root: &Path, architecture: Architecture, deb: &Path) -> Result<()> 
     for file in files_below(root)? {
         kibibytes += file.metadata()?.len().div_ceil(1024);
     }
-    // To dpkg, `~` is what sorts a pre-release before its release.
     let fields = fs::read_to_string(sources.join("control"))?
-        .replace("@VERSION@", &VERSION.replace('-', "~"))
+        .replace("@VERSION@", &package_version())
         .replace("@ARCHITECTURE@", &architecture.to_string())
         .replace("@KIBIBYTES@", &kibibytes.to_string());
     host::write(&control.join("control"), fields)?;

@@ -84,7 +84,6 @@ fn store(
     Ok((entry, config, layer))
 }
 
-/// deploy/Containerfile says the same.
 fn config(architecture: &str, layer: &Blob) -> Value {
     json!({
         "architecture": architecture,
@@ -94,6 +93,11 @@ fn config(architecture: &str, layer: &Blob) -> Value {
             "Cmd": ["run"],
             "Env": ["PATH=/usr/bin"],
             "ExposedPorts": {"10116/tcp": {}},
+            "Labels": {
+                "org.opencontainers.image.licenses": env!("CARGO_PKG_LICENSE"),
+                "org.opencontainers.image.title": "busymount",
+                "org.opencontainers.image.version": VERSION,
+            },
         },
         "rootfs": {"type": "layers", "diff_ids": [layer.descriptor["digest"]]},
         "history": [{"created_by": "cargo xtask dist"}],

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Binaries, VERSION, sha256, tar};
+use super::{Binaries, LICENCES, VERSION, sha256, tar};
 use crate::host::{self, checkout};
 
 /// `url` is where the archives will be served. Returns the files made in `output`.
@@ -22,14 +22,13 @@ pub fn package(binaries: &Binaries, url: &str, output: &Path) -> Result<Vec<Path
         // A link would do for kubectl, but krew unpacks no archive that has one.
         let script = checkout().join("deploy/kubernetes/complete.sh");
         host::copy(&script, &root.join("kubectl_complete-busymount"))?;
-        let licences = ["LICENSE-APACHE", "LICENSE-MIT"];
-        for licence in licences {
+        for licence in LICENCES {
             host::copy(&checkout().join(licence), &root.join(licence))?;
         }
         let name = format!("kubectl-busymount-{VERSION}-linux-{architecture}.tar.gz");
         let archive = output.join(&name);
         tar(root, &archive)?;
-        let installed = ["kubectl-busymount"].into_iter().chain(licences);
+        let installed = ["kubectl-busymount"].into_iter().chain(LICENCES);
         platforms.push(json!({
             "selector": {"matchLabels": {"os": "linux", "arch": architecture.to_string()}},
             "uri": format!("{}/{name}", url.trim_end_matches('/')),

@@ -4,7 +4,8 @@ use std::{fs, path::Path, process::Command};
 
 use anyhow::Result;
 
-use crate::host::{self, Run, checkout, files_below};
+use super::LICENCES;
+use crate::host::{self, Run, checkout};
 
 const DOC: &str = "usr/share/doc/busymount";
 
@@ -38,7 +39,7 @@ const SERVICE: &[(&str, &str)] = &[
 pub fn lay_out_program(binary: &Path, root: &Path) -> Result<()> {
     host::copy(binary, &root.join("usr/bin/busymount"))?;
     let doc = root.join(DOC);
-    for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+    for licence in LICENCES {
         host::copy(&checkout().join(licence), &doc.join(licence))?;
     }
     let copyright = checkout().join("deploy/debian/copyright");
@@ -65,9 +66,10 @@ pub fn lay_out(binary: &Path, native: &Path, root: &Path) -> Result<()> {
     }
     // They keep their places, so that the links between them still lead somewhere.
     for directory in ["dashboards", "deploy", "docs"] {
-        for file in files_below(&checkout().join(directory))? {
-            host::copy(&file, &root.join(DOC).join(file.strip_prefix(checkout())?))?;
-        }
+        host::copy_below(&checkout().join(directory), &root.join(DOC).join(directory))?;
+    }
+    for page in ["CHANGELOG.md", "README.md", "SECURITY.md"] {
+        host::copy(&checkout().join(page), &root.join(DOC).join(page))?;
     }
     Ok(())
 }

@@ -76,6 +76,8 @@ impl Image {
             self.name
         );
         let entry = cache::entry(&name, &format!("{self:?}"), |entry| {
+            // Before the minutes that the rest takes, since these may be out of reach.
+            (self.conda.iter()).try_for_each(|it| conda::package(it.package).map(drop))?;
             host::install(&["e2fsprogs"])?;
             let (tree, disk) = (entry.join("tree"), entry.join("root.img"));
             self.unpack_debian(architecture, &tree)?;

@@ -47,7 +47,14 @@ pub const POOLS: Image = Image {
 pub const NODE: Image = Image {
     name: "node",
     init: Init::Systemd,
-    packages: &[STORAGE, TOOLS, RUNTIMES, MONITORING, NETWORK_STORAGE],
+    packages: &[
+        STORAGE,
+        TOOLS,
+        RUNTIMES,
+        MONITORING,
+        NETWORK_STORAGE,
+        &["apache2-utils", "openssl", "rpm"],
+    ],
     chroots: &[],
     conda: &[
         Conda {

@@ -163,6 +163,12 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
         .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
 }
 
+/// Copies the files below `from` to the same places below `to`.
+pub fn copy_below(from: &Path, to: &Path) -> Result<()> {
+    let mut files = files_below(from)?.into_iter();
+    files.try_for_each(|file| copy(&file, &to.join(file.strip_prefix(from)?)))
+}
+
 fn make_parent(path: &Path) -> Result<()> {
     path.parent()
         .map_or(Ok(()), fs::create_dir_all)

@@ -4,15 +4,15 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 
-use super::suites::SUITES;
+use super::{left_out::LeftOut, suites::SUITES};
 use crate::{
     cargo::{cargo, on_plugin},
     deploy,
-    host::{Run, checkout, files_below, step, tool},
+    host::{Run, checkout, conda, files_below, step, tool},
     probes,
 };
 
-pub fn run() -> Result<()> {
+pub fn run(left_out: &LeftOut) -> Result<()> {
     every_suite_is_listed()?;
 
     step("Checking the formatting");
@@ -27,6 +27,9 @@ pub fn run() -> Result<()> {
         }
     }
     tool("shellcheck", "shellcheck")?.args(scripts).run()?;
+
+    left_out.excuse("actionlint", lint_the_workflow())?;
+    left_out.excuse("cargo-deny", check_the_dependencies())?;
 
     step("Running clippy");
     // `--all-targets` passes over the suites, as `cargo test` does.
@@ -47,10 +50,11 @@ pub fn run() -> Result<()> {
             "warnings",
         ])
         .run()?;
-    probes::lint()?;
-    probes::run(&probes::Options { check: true })?;
+    let probes = probes::lint().and_then(|()| probes::run(&probes::Options { check: true }));
+    left_out.excuse("the probes' lint and freshness", probes)?;
 
     deploy::check()?;
+    left_out.excuse("the chart's checks", deploy::chart::check())?;
 
     step("Running the unit tests");
     let others = [
@@ -61,6 +65,22 @@ pub fn run() -> Result<()> {
     ];
     cargo().args(others).run()?;
     on_plugin("test")?.run()
+}
+
+fn lint_the_workflow() -> Result<()> {
+    step("Running actionlint");
+    // Named, since it finds them by itself only in a git repository.
+    let workflows = files_below(&checkout().join(".github/workflows"))?;
+    conda::tool("actionlint", "actionlint=1.7")?
+        .args(workflows)
+        .run()
+}
+
+fn check_the_dependencies() -> Result<()> {
+    step("Running cargo-deny");
+    conda::tool("cargo-deny", "cargo-deny=0.19")?
+        .args(["--locked", "check", "bans", "licenses", "sources"])
+        .run()
 }
 
 /// A suite that the table lacks would never run, and nobody would notice.

@@ -3,6 +3,7 @@
 mod checks;
 mod install;
 mod job;
+mod left_out;
 mod packages;
 mod suites;
 
@@ -15,11 +16,12 @@ use std::{
     thread,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
 
 use self::{
     job::{Job, Tally},
+    left_out::LeftOut,
     suites::{SUITES, Suite},
 };
 use crate::{
@@ -29,9 +31,12 @@ use crate::{
     host::{Run, step, tool},
 };
 
-/// With any option, only scenarios run: no lints and no unit tests.
+/// With --kernel, --suite or --scenario, only scenarios run: no lints and no unit tests.
 #[derive(clap::Args)]
 pub struct Options {
+    /// Every suite on every kernel that can run it, with its heavy scenarios. It takes hours
+    #[arg(long)]
+    full: bool,
     /// Only on this kernel: one of Debian's by name, or your own as a .deb, an .rpm or a directory;
     /// may be repeated
     #[arg(long, value_parser = Kernel::parse)]
@@ -63,8 +68,10 @@ impl Options {
             let brought = self.kernel.iter().filter(|kernel| {
                 kernel.is_brought() && suite.kernels.contains(&Kernel::LINUX_5_10)
             });
-            let usual = suite.kernels.iter().copied().filter(wanted);
-            usual.chain(brought.copied()).collect()
+            let listed = Kernel::DEBIAN.iter().copied().filter(|kernel| {
+                suite.kernels.contains(kernel) || self.full && suite.obstacle(*kernel).is_none()
+            });
+            listed.filter(wanted).chain(brought.copied()).collect()
         } else {
             Vec::new()
         }
@@ -72,7 +79,8 @@ impl Options {
 
     /// Whatever is asked for by name runs, however heavy.
     fn spares(&self, suite: &Suite, scenario: &str, kernel: Kernel) -> bool {
-        self.suite.is_empty()
+        !self.full
+            && self.suite.is_empty()
             && self.scenario.is_empty()
             && kernel != suite.kernel_for_heavy()
             && suite.heavy.iter().any(|start| scenario.starts_with(start))
@@ -84,22 +92,35 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
+    // A suite that was asked for by name is never left out.
+    let left_out = if options.suite.is_empty() {
+        LeftOut::unless_in_ci()
+    } else {
+        LeftOut::default()
+    };
     if !options.is_narrowed() {
         // Making a guest mostly waits for downloads and for one core, so it goes on beside the
         // checks and the build.
         thread::scope(|scope| {
-            let guests = scope.spawn(prepare_guests);
-            checks::run()?;
-            build(options)?;
+            let guests = scope.spawn(|| prepare_guests(options, &left_out));
+            checks::run(&left_out)?;
+            build(options, &left_out)?;
             guests
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
     }
-    let jobs = plan(options)?;
-    ensure!(!jobs.is_empty(), "no scenario matches");
+    let jobs = plan(options, &left_out)?;
+    if jobs.is_empty() {
+        left_out.print();
+        bail!("no scenario matches");
+    }
     let tally = run_side_by_side(jobs, options.verbose);
     step("Done");
+    if options.full {
+        name_what_cannot_run();
+    }
+    left_out.print();
     for failure in &tally.failed {
         println!("FAILED {failure}");
     }
@@ -107,17 +128,26 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(u8::from(!tally.failed.is_empty()).into())
 }
 
-fn prepare_guests() -> Result<()> {
+fn name_what_cannot_run() {
+    for suite in SUITES {
+        for &kernel in Kernel::DEBIAN {
+            if let Some(obstacle) = suite.obstacle(kernel) {
+                println!("{} cannot run on {kernel}: {obstacle}", suite.name);
+            }
+        }
+    }
+}
+
+fn prepare_guests(options: &Options, left_out: &LeftOut) -> Result<()> {
     SUITES.iter().try_for_each(|suite| {
-        suite
-            .kernels
-            .iter()
-            .try_for_each(|&kernel| suite.machine.prepare(kernel))
+        let mut kernels = options.kernels(suite).into_iter();
+        let prepared = kernels.try_for_each(|kernel| suite.machine.prepare(kernel));
+        left_out.excuse(&suite.title(), prepared).map(drop)
     })
 }
 
 /// The programs and the chosen suites, for each architecture that has any.
-fn build(options: &Options) -> Result<BTreeMap<Architecture, Programs>> {
+fn build(options: &Options, left_out: &LeftOut) -> Result<BTreeMap<Architecture, Programs>> {
     let mut built = BTreeMap::new();
     for architecture in Architecture::ALL {
         let is_due = |suite: &&Suite| {
@@ -132,15 +162,17 @@ fn build(options: &Options) -> Result<BTreeMap<Architecture, Programs>> {
             .map(|suite| suite.name)
             .collect();
         if !suites.is_empty() {
-            built.insert(architecture, Programs::build(architecture, &suites)?);
+            let programs = Programs::build(architecture, &suites);
+            let programs = left_out.excuse(&format!("every suite on {architecture}"), programs)?;
+            built.extend(programs.map(|programs| (architecture, programs)));
         }
     }
     Ok(built)
 }
 
 /// Builds all that the chosen scenarios need, and returns their jobs, longest first.
-fn plan(options: &Options) -> Result<Vec<Job>> {
-    let built = build(options)?;
+fn plan(options: &Options, left_out: &LeftOut) -> Result<Vec<Job>> {
+    let built = build(options, left_out)?;
     let mut jobs = Vec::new();
     for suite in SUITES {
         for (&architecture, programs) in &built {
@@ -156,9 +188,13 @@ fn plan(options: &Options) -> Result<Vec<Job>> {
             }
             let overlay = Arc::new(tempfile::tempdir()?);
             programs.install(overlay.path(), Some(suite.name))?;
-            (suite.prepare)(architecture, overlay.path())?;
+            let prepared = (kernels.iter())
+                .try_for_each(|&kernel| suite.machine.prepare(kernel))
+                .and_then(|()| (suite.prepare)(architecture, overlay.path()));
+            if left_out.excuse(&suite.title(), prepared)?.is_none() {
+                continue;
+            }
             for kernel in kernels {
-                suite.machine.prepare(kernel)?;
                 let due = scenarios
                     .iter()
                     .filter(|scenario| !options.spares(suite, scenario, kernel));

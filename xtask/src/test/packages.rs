@@ -24,7 +24,8 @@ pub fn for_shipping(architecture: Architecture, root: &Path) -> Result<()> {
         (Architecture::Arm64, other.busymount()?.to_owned()),
     ];
     let output = root.join("opt/dist");
-    let files = dist::package(&binaries.into(), &Binaries::new(), &output)?;
+    let mut files = dist::package(&binaries.into(), &Binaries::new(), &output)?;
+    files.push(dist::chart::package("localhost", &output)?);
     dist::write_checksums(&files, &output)?;
     host::copy(
         &cargo::plugin()?,

@@ -14,6 +14,8 @@ pub struct Suite {
     pub name: &'static str,
     pub machine: Machine,
     pub kernels: &'static [Kernel],
+    /// Why `--full` can add no kernel to those.
+    pub only_those: Option<&'static str>,
     /// Slow scenarios that do not depend on the kernel, by the start of their names. They run on
     /// one kernel alone, unless they or the suite are asked for by name.
     pub heavy: &'static [&'static str],
@@ -26,6 +28,21 @@ pub struct Suite {
 }
 
 impl Suite {
+    pub fn title(&self) -> String {
+        format!("the suite {}", self.name)
+    }
+
+    /// Why not even `--full` runs it on `kernel`.
+    pub fn obstacle(&self, kernel: Kernel) -> Option<&'static str> {
+        if self.kernels.contains(&kernel) {
+            None
+        } else if !kernel.architecture.is_native() && self.machine.image.name != images::BASE.name {
+            Some("its guest is made for this machine's architecture alone")
+        } else {
+            self.only_those
+        }
+    }
+
     pub fn kernel_for_heavy(&self) -> Kernel {
         let usual = self.kernels.contains(&USUAL).then_some(USUAL);
         usual.unwrap_or(self.kernels[0])
@@ -52,6 +69,7 @@ const SEVERAL_KERNELS: Suite = Suite {
     name: "",
     machine: Machine::BASE,
     kernels: SPAN_OF_VERSIONS,
+    only_those: None,
     heavy: &[],
     seconds: 60,
     scenario_deadline: Duration::from_mins(3),
@@ -242,8 +260,8 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "preemption",
-        // Older kernels do not preempt a tracepoint's program.
         kernels: &[Kernel::LINUX_7_3],
+        only_those: Some("older kernels do not preempt a tracepoint's program"),
         seconds: 30,
         ..SEVERAL_KERNELS
     },
