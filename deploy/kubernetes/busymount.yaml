@@ -27,7 +27,7 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: busymount
+  name: "busymount"
   namespace: "busymount"
   labels:
     app.kubernetes.io/instance: busymount
@@ -63,7 +63,7 @@ spec:
       # The node's files are read through /proc/1/root. A hostPath for them would copy the node's
       # mounts, and could make busymount a holder itself.
       hostPID: true
-      serviceAccountName: busymount
+      serviceAccountName: "busymount"
       automountServiceAccountToken: false
       enableServiceLinks: false
       priorityClassName: system-node-critical

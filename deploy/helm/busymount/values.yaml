@@ -18,10 +18,40 @@ fullnameOverride: ""
 commonLabels: {}
 podLabels: {}
 podAnnotations: {}
+daemonsetAnnotations: {}
+podSecurityContext: {}
+
+# The agent never calls the API server, so the account needs no rights and gets no token.
+serviceAccount:
+  create: true
+  # Defaults to the release's full name. With create false, the account that exists.
+  name: ""
+  annotations: {}
 
 port: 10116
 # More flags for `busymount run`, such as --leak.grace=1m.
 extraArgs: []
+# A list as in a pod, or a map such as {BUSYMOUNT_LOG_FORMAT: json}.
+env:
+envFrom: []
+extraContainers: []
+extraInitContainers: []
+# A hostPath that may have volumes below it must be mounted with mountPropagation: HostToContainer.
+extraVolumes: []
+# For the agent's container.
+extraVolumeMounts: []
+
+# TLS and basic authentication for `port`, in the format of Prometheus's exporters.
+webConfig:
+  # The file's contents. The chart puts them in a Secret.
+  config: {}
+  # Or a Secret of yours, with the key web-config.yaml. All its keys are in /etc/busymount/web.
+  existingSecret: ""
+  # A Secret to mount at /etc/busymount/tls, such as cert-manager's.
+  tlsSecret: ""
+  # kubelet's probes then use a plain port that has only /healthz and /readyz. With 0 that is
+  # 10119. Name one if the file comes by a way that the chart cannot see, such as envFrom.
+  healthPort: 0
 
 reports:
   # The port on the pod's loopback where `kubectl busymount` asks, through a port-forward.
@@ -122,13 +152,26 @@ prometheus:
     enabled: false
     # kube-prometheus-stack selects by `release: ITS_RELEASE_NAME`.
     additionalLabels: {}
+    # Defaults to the release's, as do the rule's and the dashboards'.
+    namespace: ""
     interval: 30s
+    scrapeTimeout: ""
+    # Defaults to https if these values ask for TLS, and else to http.
+    scheme: ""
+    # As in a PodMonitor's endpoint. Their Secrets must be in the PodMonitor's namespace.
+    tlsConfig: {}
+    basicAuth: {}
     relabelings: []
+    metricRelabelings: []
   rule:
     enabled: false
+    namespace: ""
     additionalLabels: {}
     # Names of alerts to leave out.
     disabled: []
+    # By name, such as {BusymountFlushBlocked: {for: 15m, severity: warning}}. With a `for` below
+    # 5m, a node that is deleted while an alert is pending can make it fire.
+    alerts: {}
     # Added to every alert, for routing.
     alertLabels: {}
     # Gives the two alerts about devices the label `held_by`, by which alertmanager.yaml groups.
@@ -142,6 +185,7 @@ prometheus:
 # One ConfigMap per dashboard, for Grafana's sidecar to pick up.
 dashboards:
   enabled: false
+  namespace: ""
   labels:
     grafana_dashboard: "1"
   annotations: {}

@@ -57,40 +57,27 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 {{- end -}}
 
-{{- /*
-The node's directory for the agent's state, or nothing if it is to have none. `state` is absent
-after `helm upgrade --reuse-values` from a chart that lacked it, so its defaults are here too.
-*/ -}}
-{{- define "busymount.stateHostPath" -}}
-{{- $state := .Values.state | default dict -}}
-{{- if dig "enabled" true $state -}}
-  {{- $given := dig "hostPath" "/var/lib/busymount" $state -}}
-  {{- $path := clean $given -}}
-  {{- $refusal := "state.hostPath: %q %s. Name a directory for busymount alone, such as /var/lib/busymount" -}}
-  {{- if not (isAbs $given) -}}
-    {{- fail (printf $refusal $given "is not an absolute path") -}}
-  {{- else if has ".." (splitList "/" $given) -}}
-    {{- fail (printf $refusal $given "has a `..`") -}}
-  {{- else if eq $path "/" -}}
-    {{- fail (printf $refusal $given "is the node's root, so the pod would hold every volume") -}}
-  {{- end -}}
-  {{- /* A directory of one's own may lie in one of $shared, but nowhere in one of $owned. */ -}}
-  {{- $shared := list "/mnt" "/mnt/disks" "/media" "/run" "/var/mnt" "/var/run" -}}
-  {{- $owned := list
-        "/var/lib/kubelet" "/var/data/kubelet" "/var/lib/k0s" "/var/lib/rancher" "/var/snap/microk8s"
-        "/home/kubernetes/containerized_mounter" "/var/lib/nomad" "/opt/nomad"
-        "/var/lib/docker" "/var/lib/containerd" "/var/lib/containers"
-        "/run/docker" "/run/containerd" "/run/containers" "/run/k3s" -}}
-  {{- range $home := concat $owned $shared -}}
-    {{- $holds := hasPrefix (print $path "/") (print $home "/") -}}
-    {{- $inside := and (has $home $owned) (hasPrefix (print $home "/") $path) -}}
-    {{- if or $holds $inside -}}
-      {{- $relation := ternary "is or lies above" "lies in" $holds -}}
-      {{- fail (printf $refusal $given (printf "%s %s, where volumes are mounted, so the pod could hold them" $relation $home)) -}}
-    {{- end -}}
-  {{- end -}}
-  {{- $path -}}
+{{- /* `serviceAccount` is absent after `helm upgrade --reuse-values` from a chart that lacked it. */ -}}
+{{- define "busymount.serviceAccount" -}}
+{{- $account := .Values.serviceAccount | default dict -}}
+{{- if not (or $account.name (dig "create" true $account)) -}}
+  {{- fail "serviceAccount.name: with create false, name the account that exists" -}}
 {{- end -}}
+{{- $account.name | default (include "busymount.fullname" .) -}}
+{{- end -}}
+
+{{- /* `env` as a list whose values are strings, whichever way it was written. */ -}}
+{{- define "busymount.extraEnv" -}}
+{{- $variables := list -}}
+{{- range $name, $given := .Values.env -}}
+  {{- $variable := ternary $given (dict "name" $name "value" $given) (kindIs "map" $given) | default dict | deepCopy -}}
+  {{- if kindIs "string" $name }}{{ $_ := set $variable "name" $name }}{{ end -}}
+  {{- if or (kindIs "bool" $variable.value) (kindIs "float64" $variable.value) (kindIs "int64" $variable.value) -}}
+    {{- $_ := set $variable "value" (toJson $variable.value) -}}
+  {{- end -}}
+  {{- $variables = append $variables $variable -}}
+{{- end -}}
+{{- toYaml $variables -}}
 {{- end -}}
 
 {{- /* Takes the root context and a version of Kubernetes. Not empty on an OpenShift older than that. */ -}}

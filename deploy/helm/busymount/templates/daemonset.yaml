@@ -1,7 +1,16 @@
+{{- include "busymount.checkExtraVolumes" . }}
+{{- $webSecret := include "busymount.webConfigSecret" . }}
+{{- $healthPort := include "busymount.healthPort" . }}
+{{- $reportsPort := include "busymount.reportsPort" . }}
+{{- $env := include "busymount.extraEnv" . | fromYamlArray }}
 {{- $appArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- $annotations := deepCopy .Values.podAnnotations }}
 {{- if not $appArmorField }}
 {{- $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/busymount" "unconfined" }}
+{{- end }}
+{{- with (.Values.webConfig).config }}
+{{- /* A running agent gives up no protection, so a change of these values replaces it. */}}
+{{- $_ := set $annotations "checksum/web-config" (toYaml . | sha256sum) }}
 {{- end }}
 {{- if .Values.openshift.enabled }}
 {{- $_ := set $annotations "openshift.io/required-scc" (include "busymount.scc" .) }}
@@ -16,6 +25,10 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "busymount.labels" (list . dict) | nindent 4 }}
+  {{- with .Values.daemonsetAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   selector:
     matchLabels:
@@ -34,7 +47,7 @@ spec:
       # The node's files are read through /proc/1/root. A hostPath for them would copy the node's
       # mounts, and could make busymount a holder itself.
       hostPID: true
-      serviceAccountName: {{ include "busymount.fullname" . }}
+      serviceAccountName: {{ include "busymount.serviceAccount" . | quote }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       {{- with .Values.priorityClassName }}
@@ -54,6 +67,14 @@ spec:
               - matchExpressions:
                   - {key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}
       {{- end }}
+      {{- with .Values.podSecurityContext }}
+      securityContext:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.extraInitContainers }}
+      initContainers:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       containers:
         - name: busymount
           image: {{ include "busymount.image" . | quote }}
@@ -61,6 +82,12 @@ spec:
           args:
             - run
             - --web.listen-address=:{{ .Values.port }}
+            {{- if $webSecret }}
+            - --web.config.file=/etc/busymount/web/web-config.yaml
+            {{- end }}
+            {{- with $healthPort }}
+            - --health.listen-address=:{{ . }}
+            {{- end }}
             {{- if .Values.release.automatic }}
             - --release.automatic
             {{- range .Values.release.exclude }}
@@ -70,24 +97,37 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with include "busymount.reportsPort" . }}
+          {{- if or $reportsPort $env }}
           env:
+            {{- with $reportsPort }}
             # For `kubectl busymount`, on loopback. An older image would refuse the flag.
             - name: BUSYMOUNT_REPORTS_PORT
               value: {{ quote . }}
+            {{- end }}
+            {{- with $env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom:
+            {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
             - name: metrics
               containerPort: {{ .Values.port }}
+            {{- with $healthPort }}
+            - name: health
+              containerPort: {{ . }}
+            {{- end }}
           readinessProbe:
             httpGet:
               path: /readyz
-              port: metrics
+              port: {{ $healthPort | empty | ternary "metrics" "health" }}
             timeoutSeconds: 5
           livenessProbe:
             httpGet:
               path: /healthz
-              port: metrics
+              port: {{ $healthPort | empty | ternary "metrics" "health" }}
             # What happens during a restart goes unseen, so be patient with a busy node.
             periodSeconds: 30
             timeoutSeconds: 10
@@ -128,6 +168,18 @@ spec:
               mountPath: /run/busymount
             - name: state
               mountPath: /var/lib/busymount
+            {{- if $webSecret }}
+            - {name: web-config, mountPath: /etc/busymount/web, readOnly: true}
+            {{- end }}
+            {{- if (.Values.webConfig).tlsSecret }}
+            - {name: web-tls, mountPath: /etc/busymount/tls, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       volumes:
         - name: socket
           emptyDir:
@@ -142,3 +194,16 @@ spec:
           {{- else }}
           emptyDir: {}
           {{- end }}
+        {{- with $webSecret }}
+        - name: web-config
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
+        {{- with (.Values.webConfig).tlsSecret }}
+        - name: web-tls
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -5,7 +5,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "busymount.fullname" $ }}-{{ base $path | trimSuffix ".json" }}
-  namespace: {{ $.Release.Namespace | quote }}
+  namespace: {{ $.Values.dashboards.namespace | default $.Release.Namespace | quote }}
   labels:
     {{- include "busymount.labels" (list $ $.Values.dashboards.labels) | nindent 4 }}
   {{- with $.Values.dashboards.annotations }}

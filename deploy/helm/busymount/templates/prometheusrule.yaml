@@ -1,7 +1,8 @@
 {{- $options := .Values.prometheus.rule }}
 {{- if $options.enabled }}
 {{- $groups := list }}
-{{- $unknown := $options.disabled }}
+{{- $names := list }}
+{{- $changes := $options.alerts | default dict }}
 {{- $text := .Files.Get "files/alerts.yaml" }}
 {{- if $options.heldByLabel }}
   {{- $text = replace "# held_by:" "held_by:" $text }}
@@ -11,8 +12,14 @@
 {{- range $group := (fromYaml $text).groups }}
   {{- $rules := list }}
   {{- range $rule := $group.rules }}
-    {{- $unknown = without $unknown $rule.alert }}
+    {{- $names = append $names $rule.alert }}
     {{- $_ := mergeOverwrite $rule.labels $options.alertLabels }}
+    {{- with (index $changes $rule.alert | default dict).severity }}
+      {{- $_ := set $rule.labels "severity" . }}
+    {{- end }}
+    {{- with (index $changes $rule.alert | default dict).for }}
+      {{- $_ := set $rule "for" . }}
+    {{- end }}
     {{- if not $keepFiring }}
       {{- $_ := unset $rule "keep_firing_for" }}
     {{- end }}
@@ -27,14 +34,18 @@
     {{- $groups = append $groups (dict "name" $group.name "rules" $rules) }}
   {{- end }}
 {{- end }}
-{{- with $unknown }}
-  {{- fail (printf "prometheus.rule.disabled: no alert is called %s" (join " or " .)) }}
+{{- range $key, $given := dict "disabled" $options.disabled "alerts" (keys $changes) }}
+  {{- range $given }}
+    {{- if not (has . $names) }}
+      {{- fail (printf "prometheus.rule.%s: no alert is called %s. There are %s" $key . (join ", " $names)) }}
+    {{- end }}
+  {{- end }}
 {{- end -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "busymount.fullname" . }}
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ $options.namespace | default .Release.Namespace | quote }}
   labels:
     {{- include "busymount.labels" (list . $options.additionalLabels) | nindent 4 }}
 spec:

@@ -1,5 +1,5 @@
 {{- if .Values.openshift.enabled -}}
-{{- $hostPath := ne (include "busymount.stateHostPath" .) "" -}}
+{{- $kinds := include "busymount.volumeKinds" . -}}
 apiVersion: security.openshift.io/v1
 kind: SecurityContextConstraints
 metadata:
@@ -7,9 +7,9 @@ metadata:
   labels:
     {{- include "busymount.labels" (list . dict) | nindent 4 }}
 users:
-  - system:serviceaccount:{{ .Release.Namespace }}:{{ include "busymount.fullname" . }}
+  - system:serviceaccount:{{ .Release.Namespace }}:{{ include "busymount.serviceAccount" . }}
 allowHostPID: true
-allowHostDirVolumePlugin: {{ $hostPath }}
+allowHostDirVolumePlugin: {{ contains "hostPath" $kinds }}
 allowHostIPC: false
 allowHostNetwork: false
 allowHostPorts: false
@@ -27,5 +27,5 @@ fsGroup:
 supplementalGroups:
   type: RunAsAny
 seccompProfiles: ["*"]
-volumes: [emptyDir{{ if $hostPath }}, hostPath{{ end }}]
+volumes: [{{ $kinds }}]
 {{- end }}

@@ -1,104 +1,17 @@
-//! The Helm chart, the copies that it carries, and the plain manifest that is made from it.
+//! Each of the chart's own options has its effect, and a mistake is refused.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 
-use super::alerts;
-use crate::host::{self, Run, checkout, conda, step};
-
-const CHART: &str = "deploy/helm/busymount";
-
-const EVERY_OPTION: &str = "--set=prometheus.podMonitor.enabled=true,prometheus.rule.enabled=true,\
-    dashboards.enabled=true,networkPolicy.enabled=true,openshift.enabled=true,\
-    release.enabled=true,release.privileged=true,release.automatic=true,kprobes.enabled=true,\
-    roles.enabled=true,events.enabled=true,admissionPolicy.enabled=true";
-
-const MADE_FROM: &str = "# Made from deploy/helm/busymount by `cargo xtask manifests`. It needs Kubernetes 1.30 or later.\n";
-
-/// Each plain manifest's name, its first lines, and Helm's options for the rest.
-const MANIFESTS: [(&str, &str, &[&str]); 3] = [
-    (
-        "busymount",
-        NAMESPACE,
-        &["--set=resourceQuota.enabled=true"],
-    ),
-    (
-        "roles",
-        "# For `kubectl busymount`. Put your own users or groups under `subjects`, and the agents' namespace\n\
-         # under `namespace`.\n",
-        &[
-            "--show-only=templates/roles.yaml",
-            "--set=roles.viewers[0].kind=Group,roles.viewers[0].name=busymount-viewers",
-            "--set=roles.operators[0].kind=Group,roles.operators[0].name=busymount-operators",
-        ],
-    ),
-    (
-        "admission-policy",
-        "# It warns. To refuse, put Deny in place of Warn.\n",
-        &[
-            "--show-only=templates/admissionpolicy.yaml",
-            "--set=admissionPolicy.enabled=true",
-        ],
-    ),
-];
-
-const NAMESPACE: &str = "\
-# No image is published: put the name of the one that you pushed under `image`.
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: busymount
-  labels:
-    pod-security.kubernetes.io/enforce: privileged
-";
-
-pub fn generate() -> Result<()> {
-    let mut files = generated()?.into_iter();
-    files.try_for_each(|(path, text)| host::write(&checkout().join(path), text))
-}
+use super::{EVERY_OPTION, render};
+use crate::deploy::alerts;
 
 pub fn check() -> Result<()> {
-    step("Checking the chart, and what is made from it");
-    for (path, text) in generated()? {
-        ensure!(
-            fs::read_to_string(checkout().join(&path)).is_ok_and(|found| found == text),
-            "{path} is out of date: run `cargo xtask manifests`"
-        );
-    }
-    for options in [&[][..], &[EVERY_OPTION]] {
-        let lint = ["lint", "--strict", CHART];
-        helm()?.args(lint).args(options).read()?;
-    }
     options_have_their_effect()?;
     each_platform_gets_what_it_needs()?;
     the_state_directory_is_a_leaf()?;
     the_rules_survive_templating()
-}
-
-/// Each generated file's path, and what it should hold.
-fn generated() -> Result<Vec<(String, String)>> {
-    let mut files = Vec::new();
-    // Helm reads no file outside a chart.
-    for name in ["alerts.yaml", "fleet.json", "node.json"] {
-        let text = fs::read_to_string(checkout().join("dashboards").join(name))?;
-        files.push((format!("{CHART}/files/{name}"), text));
-    }
-    for (name, head, options) in MANIFESTS {
-        let rendered = render(&[&["--kube-version=1.30.0"], options].concat())?;
-        let of_helm = [
-            "# Source:",
-            "helm.sh/chart:",
-            "app.kubernetes.io/managed-by:",
-        ];
-        let lines = rendered.split_inclusive('\n').filter(|line| {
-            let line = line.trim();
-            !line.is_empty() && !of_helm.iter().any(|start| line.starts_with(start))
-        });
-        let manifest = [MADE_FROM, head].into_iter().chain(lines).collect();
-        files.push((format!("deploy/kubernetes/{name}.yaml"), manifest));
-    }
-    Ok(files)
 }
 
 fn options_have_their_effect() -> Result<()> {
@@ -311,15 +224,4 @@ fn the_rules_survive_templating() -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, groups)?;
     alerts::lint(file.path())
-}
-
-fn render(options: &[&str]) -> Result<String> {
-    helm()?
-        .args(["template", "busymount", CHART, "--namespace=busymount"])
-        .args(options)
-        .read()
-}
-
-fn helm() -> Result<Command> {
-    conda::tool("helm", "kubernetes-helm=4")
 }
