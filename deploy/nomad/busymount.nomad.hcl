@@ -9,6 +9,12 @@ variable "image" {
   default     = "localhost/busymount:0.1.0"
 }
 
+variable "docker_before_23" {
+  description = "Such a Docker knows neither bpf nor perfmon, so the agent gets sys_admin in their place."
+  type        = bool
+  default     = false
+}
+
 job "busymount" {
   type      = "system"
   node_pool = "all"
@@ -69,12 +75,12 @@ job "busymount" {
         pid_mode = "host"
 
         cap_drop = ["all"]
-        cap_add = [
-          "bpf",             # load the probes and the memory reader
-          "perfmon",         # attach them, and let them read kernel memory
-          "sys_ptrace",      # follow /proc/1/root, for the names of tasks and volumes
-          "dac_read_search", # read the files there, whoever owns them
-        ]
+        cap_add = concat(
+          # Load the probes and the memory reader; attach them, and let them read kernel memory.
+          var.docker_before_23 ? ["sys_admin"] : ["bpf", "perfmon"],
+          # Follow /proc/1/root and read the files there, for the names of tasks and volumes.
+          ["sys_ptrace", "dac_read_search"],
+        )
 
         # Linux before 5.11 counts BPF maps as locked memory.
         ulimit {

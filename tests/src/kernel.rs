@@ -6,3 +6,6 @@ use std::fs;
 pub fn modules_have_types() -> bool {
     fs::read_dir("/sys/kernel/btf").unwrap().count() > 1
 }
+
+/// A command. `mountsnoop` finds its tracepoints in these filesystems.
+pub const MOUNT_TRACEFS: &str = "mountpoint -q /sys/kernel/tracing || { mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug; }";

@@ -32,7 +32,7 @@ pub use bystanders::Bystanders;
 pub use container::{Container, ContainerSpec};
 pub use disk::{LoopDisk, MOUNT_CONFIGFS, ScsiDisk};
 pub use fleet::{Fleet, live_and_die};
-pub use kernel::modules_have_types;
+pub use kernel::{MOUNT_TRACEFS, modules_have_types};
 pub use metrics::{Metrics, Sample};
 pub use multipathd::Multipathd;
 pub use namespace::{Namespace, NamespaceInode, Propagation};

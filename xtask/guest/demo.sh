@@ -64,7 +64,16 @@ expect 0 "jq -c '.mounts[-1]' config.json"
 expect 0 'runc run --detach node-tuner >runc.log 2>&1'
 await 'runc ps node-tuner | grep -q sleep'
 
-chapter "The node is drained. The driver unmounts the volume, but cannot flush the map."
+chapter "The node is drained. The driver cannot unmount the volume: a backup has a file open."
+sh -c "exec 3>$staging/globalmount/orders.db; exec sleep infinity" >/dev/null 2>&1 &
+backup=$!
+await "test -e /proc/$backup/fd/3"
+expect 32 "umount $staging/globalmount"
+expect 1 "busymount why $staging/globalmount"
+expect 0 "kill $backup"
+wait $backup 2>/dev/null || true
+
+chapter "Now the unmount works, but the driver cannot flush the map."
 expect 0 "umount $staging/globalmount"
 expect 1 'multipath -f mpatha'
 
@@ -80,12 +89,14 @@ expect 1 'busymount why mpatha'
 chapter "So does Prometheus."
 expect 0 "$metrics | grep -E '^busymount_(device_|flush_failures_total.*multipath\")'"
 
-chapter "Remove the holder. The alarm ends by itself, and the flush succeeds."
-expect 0 'runc delete --force node-tuner'
+chapter "Release the copy. The container keeps running, the alarm ends, and the flush succeeds."
+expect 0 'busymount release mpatha --apply'
+expect 0 'runc list | grep running'
 await "! $metrics | grep -q ^busymount_device_"
 expect 1 "$metrics | grep ^busymount_device_"
 expect 0 'busymount why mpatha'
 expect 0 'multipath -f mpatha && echo flushed'
 
+runc delete --force node-tuner
 kill $agent
 wait $agent

@@ -46,7 +46,11 @@ impl Nomad {
                     "fingerprint.denylist": "consul,env_aws,env_azure,env_digitalocean,env_gce,vault",
                 },
             },
-            "plugin": [{"docker": {"config": [{"gc": [{"image": false}]}]}}],
+            "plugin": [{"docker": {"config": [{
+                "gc": [{"image": false}],
+                // As docs/deploy.md has it for a Docker of this age.
+                "allow_caps": ["sys_admin", "sys_ptrace", "dac_read_search"],
+            }]}}],
         });
         write("/etc/nomad.json", config.to_string().as_bytes());
         // A job that comes before the node has registered waits for it.
@@ -67,6 +71,18 @@ impl Nomad {
             "curl --silent --fail-with-body --data {} {ADDRESS}/v1/jobs >&2",
             quote(&body)
         ));
+        self.once_running(id)
+    }
+
+    /// The same for a job file, given as arguments of `nomad job run`.
+    #[track_caller]
+    pub fn run_file(&self, id: &str, arguments: &str) -> Job<'_> {
+        sh(format!("nomad job run -detach {arguments}"));
+        self.once_running(id)
+    }
+
+    #[track_caller]
+    fn once_running(&self, id: &str) -> Job<'_> {
         let job = Job {
             id: id.to_owned(),
             _nomad: self,

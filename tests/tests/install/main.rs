@@ -25,7 +25,10 @@ fn the_installed_binary_names_the_holder_of_a_blocked_flush() {
 fn the_demo_goes_as_told() {
     scenarios::try_sh("sh /checkout/xtask/guest/demo.sh")
         .expect_success()
+        .expect_text("target is busy")
+        .expect_text("orders.db")
         .expect_text("map in use")
         .expect_text("private copy")
+        .expect_text("running")
         .expect_text("flushed");
 }

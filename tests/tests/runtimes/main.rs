@@ -7,6 +7,7 @@ mod kubernetes;
 mod names;
 mod nomad;
 mod podman;
+mod shipped;
 mod systemd;
 mod volumes;
 

@@ -1,12 +1,13 @@
 //! The chart and the image, under a real API server and kubelet.
 
 use scenarios::runtimes::{Cluster, IMAGE, Pod};
-use scenarios::{Agent, Cleanup, Process, Volume, sh, try_sh};
+use scenarios::{Agent, Cleanup, Process, Scratch, Volume, http_get, sh, try_sh};
 use serde_json::json;
 
 use crate::{
     STATE_DIRECTORY, VERSION,
     capability::{SYS_ADMIN, SYS_CHROOT, SYS_RESOURCE, TO_WATCH},
+    certificates::{Certificates, PASSWORD, password_hash},
     expect_automatic_release, expect_confined, expect_state_saved, expect_tracing, fail_to_unstage,
     incidents,
     monitoring::NODE_EXPORTER,
@@ -14,7 +15,10 @@ use crate::{
 };
 
 /// The API server asks for the quota, as GKE's does.
-const CHART: &str = "busymount /checkout/deploy/helm/busymount --set resourceQuota.enabled=true";
+const CHART: &str = "busymount /opt/dist/busymount-*.tgz --set resourceQuota.enabled=true";
+/// It has no quota to offer.
+const FIRST_CHART: &str =
+    "busymount /checkout/tests/tests/shipping/first-release-chart.tgz --set priorityClassName=";
 const STUCK_SINCE: &str = "busymount_device_stuck_since_timestamp_seconds";
 
 /// One scenario, since a node takes long to join.
@@ -25,8 +29,12 @@ fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
     let [earlier, volume, checked, at_risk] = [(); 4].map(|()| Volume::staged());
     cluster.kubectl("label namespace busymount pod-security.kubernetes.io/enforce=privileged");
     cluster.helm(&format!(
-        "install {CHART} --set networkPolicy.enabled=true,dashboards.enabled=true"
+        "install {FIRST_CHART} --set networkPolicy.enabled=true,dashboards.enabled=true"
     ));
+    let first = cluster.ready_pod("busymount-");
+    cluster.helm("upgrade busymount /opt/dist/busymount-*.tgz --reuse-values");
+    cluster.wait_until_gone(&first);
+    cluster.get("/apis/networking.k8s.io/v1/namespaces/busymount/networkpolicies/busymount");
     let agent = cluster.ready_pod("busymount-");
     let address = format!("{}:10116", agent.address);
     expect_tracing(&address);
@@ -74,9 +82,7 @@ fn the_chart_runs_a_pod_that_holds_nothing_and_names_another_pod() {
     volume.flush().expect_success();
     expect_automatic_release(&format!("{}:10116", agent.address), &at_risk);
 
-    cluster.helm(&format!("upgrade {CHART} --set release.privileged=true"));
-    cluster.wait_until_gone(&agent);
-    let agent = cluster.ready_pod("busymount-");
+    let agent = upgrade_to_tls(&cluster, &agent, "--set release.privileged=true");
     inside(&agent, &format!("release {checked} --apply"))
         .expect_success()
         .expect_text("shows no sign");
@@ -134,6 +140,53 @@ fn enable_release(cluster: &Cluster, agent: &Pod, blocked: &Volume) -> Pod {
     assert!(metrics.has("busymount_device_blocked", &device));
     assert_eq!(stuck_since(&agent), before);
     expect_state_saved(&address);
+    agent
+}
+
+/// Returns the pod that replaces `agent`. kubelet finds it ready, with no certificate or password.
+fn upgrade_to_tls(cluster: &Cluster, agent: &Pod, options: &str) -> Pod {
+    let files = Certificates::new();
+    files.issue("tls", "DNS:busymount");
+    let file = |name| sh(format!("cat {files}/{name}"));
+    let secret =
+        json!({"tls.crt": file("tls.crt"), "tls.key": file("tls.key"), "ca.crt": file("ca.crt")});
+    let secret = json!({"metadata": {"name": "certificate"}, "stringData": secret});
+    cluster.post("/api/v1/namespaces/busymount/secrets", &secret);
+    let account = json!({"metadata": {"name": "own"}});
+    cluster.post("/api/v1/namespaces/busymount/serviceaccounts", &account);
+    let tls = json!({
+        "cert_file": "/etc/busymount/tls/tls.crt",
+        "key_file": "/etc/busymount/tls/tls.key",
+        "client_ca_file": "/etc/busymount/tls/ca.crt",
+        "client_auth_type": "RequireAndVerifyClientCert",
+    });
+    let config =
+        json!({"tls_server_config": tls, "basic_auth_users": {"prometheus": password_hash()}});
+    let values = json!({
+        "webConfig": {"tlsSecret": "certificate", "config": config},
+        "serviceAccount": {"create": false, "name": "own"},
+        "env": {"BUSYMOUNT_WEB_TELEMETRY_PATH": "/moved"},
+    });
+    let values = Scratch::new().write("values.json", values.to_string());
+    cluster.helm(&format!("upgrade {CHART} --values {values} {options}"));
+    cluster.wait_until_gone(agent);
+
+    let agent = cluster.ready_pod("busymount-");
+    let status = |options: &str| {
+        let options = format!("--resolve busymount:10116:{} {options}", agent.address);
+        files.status("https://busymount:10116/moved", &options)
+    };
+    let admitted = format!("{} --user prometheus:{PASSWORD}", files.shown("tls"));
+    assert_eq!(
+        ["", &files.shown("tls"), &admitted].map(status),
+        [0, 401, 200]
+    );
+    assert_eq!(
+        http_get(&format!("{}:10119", agent.address), "/healthz")
+            .unwrap()
+            .0,
+        200
+    );
     agent
 }
 

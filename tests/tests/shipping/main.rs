@@ -1,6 +1,7 @@
 //! What is shipped, under the programs that it is shipped for. The packages are in `/opt/dist`.
 
 mod alerts;
+mod certificates;
 mod dashboards;
 mod filesystems;
 mod incidents;
@@ -9,6 +10,7 @@ mod monitoring;
 mod packages;
 mod pages;
 mod textfile;
+mod web;
 
 use scenarios::{Cleanup, Metrics, Pid, Volume, eventually, http_get, sh, wait_for};
 

@@ -51,33 +51,38 @@ impl Prometheus {
 
     /// With more labels for each target, and these rules.
     pub fn start_with(jobs: &[(&str, &str)], labels: &Value, rules: &str) -> Self {
+        let target = |address| json!([{"targets": [address], "labels": labels}]);
+        let scrapes = jobs
+            .iter()
+            .map(|(job, address)| json!({"job_name": job, "static_configs": target(*address)}));
+        let prometheus = Self::scraping(&scrapes.collect::<Vec<_>>(), rules);
+        eventually("every target to be scraped", || {
+            prometheus.query("up == 1").len() == jobs.len()
+        });
+        prometheus
+    }
+
+    /// With these `scrape_configs`, which need not succeed.
+    pub fn scraping(scrapes: &[Value], rules: &str) -> Self {
         let directory = Scratch::new();
         let waits = Regex::new(r"for: (\d+)m\n").unwrap();
         let rules = waits.replace_all(rules, |wait: &Captures| {
             format!("for: {}s\n", 2 * wait[1].parse::<u32>().unwrap())
         });
-        let target = |address| json!([{"targets": [address], "labels": labels}]);
-        let scrapes = jobs
-            .iter()
-            .map(|(job, address)| json!({"job_name": job, "static_configs": target(*address)}));
         let config = json!({
             "global": {"scrape_interval": "3s", "evaluation_interval": "2s"},
             "rule_files": [directory.write("rules.yaml", rules.as_bytes())],
-            "scrape_configs": scrapes.collect::<Vec<_>>(),
-            "alerting": {"alertmanagers": [{"static_configs": target(Alertmanager::ADDRESS)}]},
+            "scrape_configs": scrapes,
+            "alerting": {"alertmanagers": [{"static_configs": [{"targets": [Alertmanager::ADDRESS]}]}]},
         });
         let config = directory.write("config.yaml", config.to_string());
-        let prometheus = Self {
+        Self {
             _server: serve(
                 &format!("prometheus --config.file={config} --storage.tsdb.path={directory}/data"),
                 Self::ADDRESS,
                 "/-/ready",
             ),
-        };
-        eventually("every target to be scraped", || {
-            prometheus.query("up == 1").len() == jobs.len()
-        });
-        prometheus
+        }
     }
 
     /// Returns once `alert`, which must be pending or firing, has been evaluated more than

@@ -1,4 +1,4 @@
-//! The Debian package, the tarball, and the unit that both carry.
+//! The Debian package, the RPM, the tarball, and the unit that they carry.
 
 use std::{fs, path::Path};
 
@@ -56,6 +56,45 @@ fn the_debian_package_starts_a_confined_service_that_names_the_holder() {
     try_sh("systemctl is-active busymount").expect_failure();
     assert_eq!(sh("find /etc/default /etc/systemd -name 'busymount*'"), "");
     assert!(!Path::new(STATE_DIRECTORY).exists());
+}
+
+/// Debian's rpm runs the scripts, but has no record of the shell that they require.
+#[test]
+fn the_rpm_starts_a_service_that_names_the_holder_and_an_upgrade_keeps_its_settings() {
+    let _state = Cleanup::new(format!(
+        "rm -r {STATE_DIRECTORY} /etc/default/busymount.rpmsave"
+    ));
+    let rpm = format!("--nodeps /opt/dist/busymount-{VERSION}-1.x86_64.rpm");
+    let volume = Volume::staged();
+    sh(format!(
+        "rpm --install {rpm}; rpm --verify --nodeps busymount"
+    ));
+    let _explanation = Journal;
+    expect_tracing(Agent::ADDRESS);
+    assert_eq!(sh("systemctl is-enabled busymount"), "enabled");
+    let pid = main_pid();
+    expect_confined(pid, capability::TO_WATCH);
+
+    let _holder = start_backup_service();
+    fail_to_unstage(&volume);
+
+    let held = [("device", volume.name()), ("holder_unit", "backup.service")];
+    scrape_until(Agent::ADDRESS, "busymount_device_holder_info", &held);
+    try_sh(format!("{INSTALLED} why {volume}"))
+        .expect_code(1)
+        .expect_text("blocked");
+    sh(format!("{INSTALLED} release {volume} --apply"));
+    volume.flush().expect_success();
+
+    let moved = "127.0.0.1:10200";
+    sh(format!(
+        "echo BUSYMOUNT_WEB_LISTEN_ADDRESS={moved} >>/etc/default/busymount; rpm --upgrade --force {rpm}"
+    ));
+    expect_tracing(moved);
+    let restarted = main_pid();
+    sh("rpm --erase busymount");
+    assert_eq!(restarted.command(), None);
+    assert_eq!(sh("find /etc/systemd /usr/bin -name 'busymount*'"), "");
 }
 
 fn main_pid() -> Pid {
@@ -143,7 +182,8 @@ fn the_tarball_has_a_static_binary_with_its_manual_and_completions() {
 fn each_package_for_arm64_has_a_binary_for_it() {
     let files = Scratch::new();
     sh(format!(
-        "cd {files}; mkdir deb image layer; tar -xf /opt/dist/*-arm64.tar.gz
+        "cd {files}; mkdir deb rpm image layer; tar -xf /opt/dist/*-arm64.tar.gz
+         cat /opt/dist/*.aarch64.rpm | rpm2archive --nocompression - | tar -x -C rpm
          dpkg-deb --extract /opt/dist/*_arm64.deb deb; tar -xf /opt/dist/busymount-{VERSION}.oci.tar -C image"
     ));
     let blob = |descriptor: &Value| {
@@ -164,7 +204,16 @@ fn each_package_for_arm64_has_a_binary_for_it() {
         sh("dpkg-deb --field /opt/dist/*_arm64.deb Architecture"),
         "arm64"
     );
-    for root in ["deb", "layer", &format!("busymount-{VERSION}-linux-arm64")] {
+    assert_eq!(
+        sh("rpm --query --queryformat '%{ARCH}' --package /opt/dist/*.aarch64.rpm"),
+        "aarch64"
+    );
+    for root in [
+        "deb",
+        "rpm",
+        "layer",
+        &format!("busymount-{VERSION}-linux-arm64"),
+    ] {
         let binary = fs::read(format!("{files}/{root}{INSTALLED}")).unwrap();
         assert_eq!(binary[18..20], libc::EM_AARCH64.to_le_bytes(), "{root}");
     }

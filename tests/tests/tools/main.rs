@@ -1,5 +1,6 @@
 //! What depends on other programs and on busymount's own command line, but not on the kernel.
 
+mod comparison;
 mod disks;
 mod others;
 mod refusals;

@@ -248,7 +248,7 @@ impl Writer {
                 self.directory.set_aside().map_err(|_| error)?;
                 tracing::warn!(
                     event = "state_damaged",
-                    "{problem}. It is kept as {DAMAGED}, and history starts anew"
+                    "{problem}. It is kept as {DAMAGED}, and a new history is started"
                 );
                 Ok(None)
             }

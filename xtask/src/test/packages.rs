@@ -1,6 +1,6 @@
 //! Packs what a guest has built, into its `/opt/dist`.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use anyhow::Result;
 
@@ -30,6 +30,17 @@ pub fn for_shipping(architecture: Architecture, root: &Path) -> Result<()> {
     host::copy(
         &cargo::plugin()?,
         &root.join("usr/local/bin/kubectl-busymount"),
+    )
+}
+
+/// The image, without the plugin.
+pub fn for_runtimes(architecture: Architecture, root: &Path) -> Result<()> {
+    let agents = [(architecture, root.join(AGENT))].into();
+    fs::create_dir_all(root.join("opt/dist"))?;
+    dist::image::build(
+        &agents,
+        &Binaries::new(),
+        &root.join("opt/dist/busymount.oci.tar"),
     )
 }
 

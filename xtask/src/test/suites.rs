@@ -313,7 +313,8 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "runtimes",
         machine: Machine::NODE,
-        seconds: 200,
+        seconds: 240,
+        prepare: super::packages::for_runtimes,
         scenario_deadline: Duration::from_mins(8),
         ..ONE_KERNEL
     },

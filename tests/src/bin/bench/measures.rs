@@ -60,9 +60,7 @@ pub fn peers(name: &str) {
 
 /// Once it is attached.
 pub fn mountsnoop() -> Process {
-    sh(
-        "mountpoint -q /sys/kernel/tracing || { mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug; }",
-    );
+    sh(scenarios::MOUNT_TRACEFS);
     let peer = Process::spawn("exec mountsnoop >/dev/null").once_named("mountsnoop");
     eventually("mountsnoop to attach", || {
         sh("bpftool link list").matches("perf_event").count() >= 4

@@ -103,10 +103,10 @@ pub fn failure(
     let note = |summary: &str| Advice::now(summary, []);
     match failure {
         Failure::ShutDown => vec![note(
-            "dmesg says why. It works again only once every mount of it has gone and it is mounted anew. What it had not written is lost already",
+            "dmesg says why. It works only after every mount of it has gone and it is mounted again. What it had not written is lost already",
         )],
         Failure::Disconnected => vec![note(
-            "no daemon can take this mount over: unmount it, mount it anew, and restart the workloads that had it. What the daemon had not written is lost already",
+            "no daemon can take this mount over: unmount it, mount it again, and restart the workloads that had it. What the daemon had not written is lost already",
         )],
         Failure::Stale => vec![note(
             "export the same directory again, which loses nothing. If it is gone for good, so is unwritten data: unmount it, and mount what replaces it",

@@ -1,5 +1,6 @@
 //! Which client certificates are admitted: those that rustls verifies, with two rules of the toolkit's.
 
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, RootCertStore,
     SignatureScheme,
 };
 use x509_cert::Certificate;
@@ -104,7 +105,7 @@ impl ClientCertVerifier for Verifier {
             let names = alternative_names(&parse(client)?);
             if !names.iter().any(|name| allowed.contains(name)) {
                 let cause = format!("client_allowed_sans has none of its names, {names:?}");
-                return Err(Error::General(cause));
+                return Err(OtherError(Arc::new(io::Error::other(cause))).into());
             }
         }
         Ok(ClientCertVerified::assertion())
