@@ -1,7 +1,7 @@
 //! The shipped files that take Docker: the Nomad job, and the problem detector's image.
 
 use scenarios::{
-    Agent, Metrics, Volume, eventually, http_get,
+    Agent, Metrics, Scratch, Volume, eventually, http_get,
     runtimes::{Engine, IMAGE, Nomad},
     sh, try_sh,
 };
@@ -37,8 +37,10 @@ fn the_nomad_job_runs_an_agent_that_names_a_container() {
             && metrics.count("busymount_state_saved", &[]) == 1
     });
     let allocation = job.allocation_id();
+    // Nomad ends the session when its input does.
+    let input = format!("{}/input", Scratch::new());
     try_sh(format!(
-        "nomad alloc exec -i=false {allocation} busymount why {volume}"
+        "mkfifo {input}; nomad alloc exec {allocation} busymount why {volume} <>{input}"
     ))
     .expect_code(1)
     .expect_text("blocked")

@@ -79,7 +79,7 @@ groups:
             {{- end }}{{ end -}}
             {{- else }}unknown{{ end -}}
             {{- if gt (len $waiters) 5 }}, … ({{ len $waiters }} in all){{ end -}}
-          # People paste this into a root shell, so a name that would need quoting gives way to dm-N.
+          # People paste this into a root shell, so a name that would need quoting is replaced by dm-N.
           command: &command >-
             {{- $node := printf "cluster=%q,instance=%q" $labels.cluster $labels.instance -}}
             {{- $series := printf "busymount_device_stuck_since_timestamp_seconds{%s,device=%q}" $node $labels.device -}}
@@ -94,7 +94,7 @@ groups:
           runbook: docs/runbooks/BusymountUnmountBlocked.md
 
       - alert: BusymountFlushBlocked
-        # A device with a parent_info series is spoken for by another stuck device.
+        # A device with a parent_info series is covered by the alert of another stuck device.
         expr: |
           group by (cluster, instance, device) (busymount_device_blocked)
           unless on (cluster, instance, device) busymount_device_parent_info
