@@ -99,15 +99,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         LeftOut::default()
     };
     if !options.is_narrowed() {
-        // Making a guest mostly waits for downloads and for one core, so it goes on beside the
-        // checks and the build.
+        // Each of the three spends much of its time on one core, or waiting for downloads.
         thread::scope(|scope| {
             let guests = scope.spawn(|| prepare_guests(options, &left_out));
-            checks::run(&left_out)?;
-            build(options, &left_out)?;
-            guests
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            let programs = scope.spawn(|| build(options, &left_out));
+            // The others take minutes more, so do not keep the cause until then.
+            checks::run(&left_out).inspect_err(|error| step(format_args!("Failed: {error:#}")))?;
+            joined(programs)?;
+            joined(guests)
         })?;
     }
     let jobs = plan(options, &left_out)?;
@@ -243,18 +242,27 @@ fn run_side_by_side(jobs: Vec<Job>, verbose: bool) -> Tally {
         .min(4);
     let scenarios: usize = jobs.iter().map(|job| job.scenarios.len()).sum();
     step(format_args!("Running {scenarios} scenarios"));
-    let queue = Mutex::new(jobs.into_iter());
-    let next = || queue.lock().ok()?.next();
+    let queue = Mutex::new(jobs);
+    let next = |is_spare: bool| {
+        let mut queue = queue.lock().ok()?;
+        let fits = |job: &Job| !is_spare || job.suite.mostly_waits;
+        let first = queue.iter().position(fits)?;
+        Some(queue.remove(first))
+    };
     thread::scope(|scope| {
-        let work = || {
-            std::iter::from_fn(next)
+        let work = move |is_spare| {
+            std::iter::from_fn(|| next(is_spare))
                 .map(|job| job.run(verbose))
                 .collect::<Tally>()
         };
-        let workers: Vec<_> = (0..guests).map(|_| scope.spawn(work)).collect();
-        let finished = workers.into_iter().map(thread::ScopedJoinHandle::join);
-        finished
-            .map(|tally| tally.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
+        // One more takes only the suites that leave their core idle.
+        let workers: Vec<_> = (0..=guests)
+            .map(|worker| scope.spawn(move || work(worker == guests)))
+            .collect();
+        workers.into_iter().map(joined).collect()
     })
+}
+
+fn joined<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
+    (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

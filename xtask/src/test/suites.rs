@@ -21,6 +21,8 @@ pub struct Suite {
     pub heavy: &'static [&'static str],
     /// About how long one kernel takes under emulation. The longest suites start first.
     pub seconds: u32,
+    /// For timeouts and polls, so that it can share a core.
+    pub mostly_waits: bool,
     /// The longest that one scenario may take.
     pub scenario_deadline: Duration,
     /// Runs on the host for each architecture, and may put files in a directory that is laid over the guest's root.
@@ -72,6 +74,7 @@ const SEVERAL_KERNELS: Suite = Suite {
     only_those: None,
     heavy: &[],
     seconds: 60,
+    mostly_waits: false,
     scenario_deadline: Duration::from_mins(3),
     prepare: |_, _| Ok(()),
 };
@@ -119,7 +122,6 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "held",
-        kernels: EACH_PLATFORM,
         heavy: &[
             "copies::no_unmount_is_advised",
             "manners::",
@@ -166,6 +168,7 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "watch",
+        mostly_waits: true,
         heavy: &[
             "blocked::a_block_ends",
             "blocked::a_mount_that",
@@ -238,6 +241,7 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "restart",
+        mostly_waits: true,
         heavy: &[
             "disks::",
             "incidents::",
@@ -288,6 +292,7 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "blind",
+        mostly_waits: true,
         seconds: 130,
         ..ONE_KERNEL
     },
