@@ -69,6 +69,7 @@ jobs:
         run: |
           version=${GITHUB_REF_NAME#v}
           ls "target/dist/busymount-$version.oci.tar"
+          if grep -q '^## Unreleased' CHANGELOG.md; then echo "CHANGELOG.md has unreleased changes"; exit 1; fi
           awk -v title="## $version" '/^## / { inside = $0 == title; next } inside' CHANGELOG.md >target/notes.md
           grep -q . target/notes.md || { echo "CHANGELOG.md has no section for $version"; exit 1; }
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

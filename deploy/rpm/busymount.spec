@@ -11,7 +11,8 @@ Name: busymount
 Version: %{package_version}
 Release: 1
 Summary: Names whoever keeps a mount or a block device busy
-License: MIT OR Apache-2.0
+# The second is the GNU C Library's, which is linked in.
+License: (MIT OR Apache-2.0) AND LGPL-2.1-or-later
 AutoReqProv: no
 
 %description

@@ -140,7 +140,7 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
-# Without one of yours, the pods go to amd64 and arm64 nodes.
+# Without a nodeAffinity of yours, the pods go to amd64 and arm64 nodes.
 affinity: {}
 updateStrategy:
   type: RollingUpdate

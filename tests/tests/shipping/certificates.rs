@@ -26,7 +26,8 @@ impl Certificates {
         self.request(name, &format!("-CA ca.crt -CAkey ca.key {extensions}"));
     }
 
-    fn request(&self, name: &str, options: &str) {
+    /// With these options of `openssl req`.
+    pub fn request(&self, name: &str, options: &str) {
         sh(format!(
             "cd {self}; openssl req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
              -subj /CN={name} -keyout {name}.key -out {name}.crt {options} 2>&1; chmod a+r {name}.key"

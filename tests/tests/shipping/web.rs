@@ -56,9 +56,18 @@ fn prometheus_scrapes_through_a_rotation_and_nobody_else_gets_in() {
     files.issue("server", SERVER_NAMES);
     files.issue("client", "DNS:prometheus");
     files.self_signed("pinned");
+    files.request("server-only", "-addext extendedKeyUsage=serverAuth");
+    files.request("leaf", "-addext basicConstraints=CA:FALSE");
+    files.self_signed("expired");
+    for issuer in ["leaf", "expired"] {
+        let options =
+            format!("-CA {issuer}.crt -CAkey {issuer}.key -addext basicConstraints=CA:FALSE");
+        files.request(&format!("of-{issuer}"), &options);
+    }
     strangers.issue("client", "DNS:prometheus");
     sh(format!(
-        "cd {files}; ln -s . current; cat ca.crt pinned.crt >clients.crt"
+        "cd {files}; ln -s . current; cat ca.crt pinned.crt server-only.crt leaf.crt >clients.crt
+         openssl x509 -in expired.crt -key expired.key -days -1 >>clients.crt"
     ));
     let config = write_config(&files, "");
     let agent = start_agent(&config);
@@ -79,6 +88,10 @@ fn prometheus_scrapes_through_a_rotation_and_nobody_else_gets_in() {
         ("https", files.shown("client"), 401),
         ("https", format!("{admitted}2"), 401),
         ("https", login.clone(), 0),
+        ("https", files.shown("leaf"), 401),
+        ("https", files.shown("of-leaf"), 0),
+        ("https", files.shown("of-expired"), 0),
+        ("https", files.shown("server-only"), 0),
         ("https", format!("{} {login}", strangers.shown("client")), 0),
         ("http", login.clone(), 400),
     ] {
@@ -146,7 +159,7 @@ fn names_versions_and_suites_narrow_who_is_admitted() {
     sh(format!(
         "cd {files}; ln -s . current; cp ca.crt clients.crt"
     ));
-    let _agent = start_agent(&write_config(&files, ""));
+    let agent = start_agent(&write_config(&files, ""));
     let status = |client: &str, options: &str| {
         let options = format!(
             "{} --user prometheus:{PASSWORD} {options}",
@@ -179,6 +192,14 @@ fn names_versions_and_suites_narrow_who_is_admitted() {
             "{setting}"
         );
     }
+
+    write_config(
+        &files,
+        "  max_version: TLS12\n  cipher_suites: [TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256]",
+    );
+    assert_eq!(status("client", ""), 200);
+    let failure = agent.event("web_config_failed").to_string();
+    assert!(failure.contains("none for an ECDSA key"), "{failure}");
 
     write_config(
         &files,

@@ -2,7 +2,7 @@
 Takes an absolute path of the node. Says why a private mount of it could hold volumes, or nothing.
 */ -}}
 {{- define "busymount.whyItHoldsVolumes" -}}
-{{- $path := clean . -}}
+{{- $path := regexReplaceAll "^/var/run/" (clean .) "/run/" -}}
 {{- $reason := ternary "is the node's root, so the pod would hold every volume" "" (eq $path "/") -}}
 {{- /* A directory of one's own may lie in one of $shared, but nowhere in one of $owned. */ -}}
 {{- $shared := list "/mnt" "/mnt/disks" "/media" "/run" "/var/mnt" "/var/run" -}}
@@ -61,7 +61,8 @@ after `helm upgrade --reuse-values` from a chart that lacked it, so its defaults
   {{- end -}}
   {{- range $mount := $mounts -}}
     {{- $isPrivate := eq ($mount.mountPropagation | default "None") "None" -}}
-    {{- if and $volume.hostPath $isPrivate (eq $mount.name $volume.name) -}}
+    {{- $isDirectory := and $volume.hostPath (has (($volume.hostPath).type | default "") (list "" "Directory" "DirectoryOrCreate")) -}}
+    {{- if and $isDirectory $isPrivate (eq $mount.name $volume.name) -}}
       {{- $path := printf "%s/%s" $volume.hostPath.path ($mount.subPath | default "") | clean -}}
       {{- with include "busymount.whyItHoldsVolumes" $path -}}
         {{- fail (printf "extraVolumes: the hostPath %q %s. Set mountPropagation: HostToContainer on its mount at %s" $path . $mount.mountPath) -}}

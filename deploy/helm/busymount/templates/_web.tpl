@@ -1,14 +1,18 @@
 {{- /* The Secret that has the web configuration, or nothing. */ -}}
 {{- define "busymount.webConfigSecret" -}}
 {{- $web := .Values.webConfig | default dict -}}
-{{- if and $web.config $web.existingSecret -}}
-  {{- fail "webConfig: set config or existingSecret, not both" -}}
+{{- $tls := ($web.config).tls_server_config -}}
+{{- $isElsewhere := or $web.existingSecret (include "busymount.namesWebConfig" .) (and $web.healthPort (not $web.config)) -}}
+{{- if gt (list $web.config $web.existingSecret (include "busymount.namesWebConfig" .) | compact | len) 1 -}}
+  {{- fail "webConfig: give the file by one of config, existingSecret and --web.config.file, not several" -}}
+{{- else if and $web.tlsSecret (not (or $tls $isElsewhere)) -}}
+  {{- fail "webConfig.tlsSecret only mounts the certificate: name its files in webConfig.config.tls_server_config" -}}
+{{- else if and (contains "/etc/busymount/tls/" (toJson $tls)) (not (or $web.tlsSecret .Values.extraVolumeMounts)) -}}
+  {{- fail "webConfig.config names files in /etc/busymount/tls: name their Secret in webConfig.tlsSecret" -}}
 {{- else if $web.config -}}
   {{- include "busymount.fullname" . }}-web
 {{- else if $web.existingSecret -}}
   {{- $web.existingSecret -}}
-{{- else if and $web.tlsSecret (not (include "busymount.namesWebConfig" .)) -}}
-  {{- fail "webConfig.tlsSecret only mounts the certificate: name its files in webConfig.config.tls_server_config" -}}
 {{- end -}}
 {{- end -}}
 

@@ -53,20 +53,25 @@ spec:
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ . }}
       {{- end }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" }}
       {{- with index $.Values $key }}
       {{ $key }}:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
-      {{- if not .Values.affinity }}
       affinity:
+        {{- with omit (.Values.affinity | default dict) "nodeAffinity" }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         nodeAffinity:
+          {{- with (.Values.affinity).nodeAffinity }}
+          {{- toYaml . | nindent 10 }}
+          {{- else }}
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions:
                   - {key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}
-      {{- end }}
+          {{- end }}
       {{- with .Values.podSecurityContext }}
       securityContext:
         {{- toYaml . | nindent 8 }}

@@ -19,7 +19,7 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       {{- with $monitor.interval }}
-      interval: {{ . }}
+      interval: {{ quote . }}
       {{- end }}
       {{- with $monitor.scheme | default ($hasTls | empty | ternary "" "https") }}
       scheme: {{ . }}

@@ -1,4 +1,5 @@
-//! Which client certificates are admitted: those that rustls verifies, with two rules of the toolkit's.
+//! Which client certificates are admitted. rustls verifies the chain, and Go's rules decide which
+//! entries of `client_ca_file` it may end in.
 
 use std::io;
 use std::net::IpAddr;
@@ -14,17 +15,19 @@ use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, RootCertStore,
     SignatureScheme,
 };
-use x509_cert::Certificate;
 use x509_cert::der::Decode as _;
-use x509_cert::ext::pkix::SubjectAltName;
+use x509_cert::der::oid::db::rfc5280::{ANY_EXTENDED_KEY_USAGE, ID_KP_CLIENT_AUTH};
 use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, SubjectAltName};
+use x509_cert::{Certificate, Version};
 
 #[derive(Debug)]
 pub(super) struct Verifier {
-    chains: Arc<dyn ClientCertVerifier>,
-    /// A client may show one of these itself, as when it has signed its own. Go admits that, and
-    /// rustls takes no authority for a client.
-    authorities: Vec<CertificateDer<'static>>,
+    provider: Arc<CryptoProvider>,
+    /// For all of the handshake but the chain.
+    handshake: Arc<dyn ClientCertVerifier>,
+    /// `client_ca_file`
+    trusted: Vec<(CertificateDer<'static>, Certificate)>,
     /// `client_allowed_sans`
     names: Option<Vec<String>>,
     is_required: bool,
@@ -32,22 +35,71 @@ pub(super) struct Verifier {
 
 impl Verifier {
     pub fn new(
-        authorities: Vec<CertificateDer<'static>>,
+        trusted: Vec<CertificateDer<'static>>,
         names: Option<Vec<String>>,
         is_required: bool,
         provider: Arc<CryptoProvider>,
     ) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(authorities.iter().cloned());
-        let chains = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build();
+        let parsed = trusted
+            .iter()
+            .filter_map(|it| Some((it.clone(), parse(it).ok()?)));
         Ok(Self {
-            chains: chains
-                .ok()
+            trusted: parsed.collect(),
+            handshake: trusting(trusted, &provider)
                 .context("none of its certificates can be read")?,
-            authorities,
+            provider,
             names,
             is_required,
         })
+    }
+
+    fn verify_chain(
+        &self,
+        client: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        // A client may show one of them itself, as when it has signed its own.
+        if let Some((_, pinned)) = self.trusted.iter().find(|(der, _)| der == client) {
+            return Ok(check_dates(pinned, now).and_then(|()| check_purpose(pinned))?);
+        }
+        // rustls would take any of them for an authority, and for ever.
+        let trusted = self.trusted.iter();
+        let roots = trusted.filter(|(_, it)| is_authority(it) && check_dates(it, now).is_ok());
+        let chains = trusting(roots.map(|(der, _)| der.clone()), &self.provider);
+        let chains = chains.ok_or(CertificateError::UnknownIssuer)?;
+        chains
+            .verify_client_cert(client, intermediates, now)
+            .map(drop)
+    }
+}
+
+fn trusting(
+    certificates: impl IntoIterator<Item = CertificateDer<'static>>,
+    provider: &Arc<CryptoProvider>,
+) -> Option<Arc<dyn ClientCertVerifier>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+    builder.build().ok()
+}
+
+/// Version 1 has no extension to say so.
+fn is_authority(certificate: &Certificate) -> bool {
+    let fields = certificate.tbs_certificate();
+    let constraints = fields.get_extension::<BasicConstraints>();
+    fields.version() == Version::V1 || matches!(constraints, Ok(Some((_, it))) if it.ca)
+}
+
+fn check_purpose(certificate: &Certificate) -> Result<(), CertificateError> {
+    let allows = |purpose| [ID_KP_CLIENT_AUTH, ANY_EXTENDED_KEY_USAGE].contains(purpose);
+    match certificate
+        .tbs_certificate()
+        .get_extension::<ExtendedKeyUsage>()
+    {
+        Ok(None) => Ok(()),
+        Ok(Some((_, purposes))) if purposes.0.iter().any(allows) => Ok(()),
+        _ => Err(CertificateError::InvalidPurpose),
     }
 }
 
@@ -96,11 +148,7 @@ impl ClientCertVerifier for Verifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        if self.authorities.contains(client) {
-            check_dates(&parse(client)?, now)?;
-        } else {
-            self.chains.verify_client_cert(client, intermediates, now)?;
-        }
+        self.verify_chain(client, intermediates, now)?;
         if let Some(allowed) = &self.names {
             let names = alternative_names(&parse(client)?);
             if !names.iter().any(|name| allowed.contains(name)) {
@@ -116,7 +164,7 @@ impl ClientCertVerifier for Verifier {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.chains.root_hint_subjects()
+        self.handshake.root_hint_subjects()
     }
 
     fn verify_tls12_signature(
@@ -125,7 +173,7 @@ impl ClientCertVerifier for Verifier {
         client: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains
+        self.handshake
             .verify_tls12_signature(message, client, signature)
     }
 
@@ -135,11 +183,11 @@ impl ClientCertVerifier for Verifier {
         client: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains
+        self.handshake
             .verify_tls13_signature(message, client, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
+        self.handshake.supported_verify_schemes()
     }
 }

@@ -65,9 +65,15 @@ impl Document {
     fn parse(text: &str) -> Result<Self> {
         // A snippet would put the lines around a mistake in the log.
         let options = serde_saphyr::options! { with_snippet: false };
-        let document: Option<Self> = serde_saphyr::from_str_with_options(text, options)
-            .map_err(|error| anyhow!("{error}"))?;
-        Ok(document.unwrap_or_default())
+        let documents: Vec<Option<Self>> = serde_saphyr::from_multiple_with_options(text, options)
+            .map_err(|error| anyhow!("{}", without_values(&error.to_string())))?;
+        let mut documents = documents.into_iter().flatten();
+        let first = documents.next().unwrap_or_default();
+        ensure!(
+            documents.next().is_none(),
+            "it has more than one YAML document"
+        );
+        Ok(first)
     }
 }
 
@@ -109,6 +115,17 @@ impl Config {
     }
 }
 
+/// With no space after its colon, a field's value becomes part of its name.
+fn without_values(message: &str) -> String {
+    match message
+        .split_once("unknown field `")
+        .and_then(|(_, rest)| rest.split_once(':'))
+    {
+        Some((name, _)) if !name.contains('`') => format!("{name:?} needs a space after its colon"),
+        _ => message.to_owned(),
+    }
+}
+
 /// A blank one is not set.
 fn header(name: &str, value: &str) -> Result<Option<(HeaderName, HeaderValue)>> {
     let Some((_, allowed)) = HEADERS.iter().find(|(known, _)| *known == name) else {
@@ -147,6 +164,7 @@ mod tests {
             "",
             "# nothing\n",
             "---\n",
+            "basic_auth_users:\n---\n",
             "{}",
             "basic_auth_users:\nhttp_server_config:\n",
             "rate_limit: {interval: 0, burst: 5}",
@@ -160,6 +178,7 @@ mod tests {
     fn what_cannot_be_honoured_is_refused_by_name() {
         for (text, named) in [
             ("tls_config: {}", "tls_config"),
+            ("rate_limit:\n---\ntls_server_config:", "more than one"),
             ("tls_server_config:", "cert_file"),
             ("tls_server_config: {min_version: TLS13}", "cert_file"),
             (
@@ -233,7 +252,10 @@ mod tests {
             "basic_auth_users:\n  ann:hunter2\n",
             "basic_auth_users:\n- ann: hunter2\n",
             "basic_auth_users: {ann: hunter2}\n  oops: [",
+            "basic_auth_users: {ann:hunter2}",
             "tls_server_config: {key: hunter2, oops: 1}",
+            "tls_server_config: {key:\"hunter2\"}",
+            r#"tls_server_config: {cert: "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n", key_file: hunter2}"#,
         ] {
             let error = load(text).err().expect(text);
             assert!(!error.contains("hunter2"), "{error}");

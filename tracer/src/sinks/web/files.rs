@@ -18,7 +18,7 @@ impl Files {
     pub fn read(&mut self, path: &Path) -> Result<String> {
         let text = read(path);
         self.0.push((path.to_owned(), text.clone()));
-        text.map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))
+        text.map_err(|cause| anyhow!("cannot read it: {cause}"))
     }
 
     /// By their contents: a rotation need change neither a file's size nor its time.

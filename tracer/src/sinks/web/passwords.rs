@@ -28,11 +28,24 @@ struct User {
 impl Users {
     pub fn new(hashes: BTreeMap<String, Option<String>>) -> Result<Self> {
         let users = hashes.into_iter().map(|(name, hash)| {
+            ensure!(
+                !name.contains(':'),
+                "put a space after the colon between a user and the hash"
+            );
             let user = User::new(hash.unwrap_or_default().trim());
             let user = user.with_context(|| format!("{name:?}"))?;
             Ok((name, Arc::new(user)))
         });
         users.collect::<Result<_>>().map(Self)
+    }
+
+    /// A new certificate must not send a known scraper to the back of the queue.
+    pub fn remember_from(&mut self, earlier: &Self) {
+        for (name, user) in &mut self.0 {
+            if let Some(same) = earlier.0.get(name).filter(|it| it.hash == user.hash) {
+                *user = same.clone();
+            }
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -162,6 +175,20 @@ mod tests {
             assert_eq!(verdict, is_admitted, "{scheme} {text}");
         }
         assert!(!checker.admits(&users, None).await);
+    }
+
+    #[test]
+    fn a_password_stays_remembered_until_its_hash_changes() {
+        let users =
+            |hash: &String| Users::new([("ann".to_owned(), Some(hash.clone()))].into()).unwrap();
+        let [old, new] = ["old", "new"].map(|password| bcrypt::hash(password, 4).unwrap());
+        let earlier = users(&old);
+        earlier.0["ann"].remember(b"old");
+        for (hash, is_known) in [(old, true), (new, false)] {
+            let mut reloaded = users(&hash);
+            reloaded.remember_from(&earlier);
+            assert_eq!(reloaded.0["ann"].knows(b"old"), is_known);
+        }
     }
 
     #[test]

@@ -44,7 +44,7 @@ impl Reloader {
             path: path.to_owned(),
             files: Files::default(),
         };
-        let (latest, config) = watch::channel(source.load(&[])?);
+        let (latest, config) = watch::channel(source.load(None)?);
         let (requests, mut queue) = mpsc::channel(super::MAX_CLIENTS);
         let thread = thread::Builder::new().name("web-config".into());
         let work = move || {
@@ -74,8 +74,8 @@ impl Source {
         if !self.files.have_changed() {
             return;
         }
-        let protections = latest.borrow().protections();
-        match self.load(&protections) {
+        let earlier = latest.borrow().clone();
+        match self.load(Some(&earlier)) {
             Ok(config) => drop(latest.send_replace(config)),
             Err(error) => tracing::error!(
                 event = "web_config_failed",
@@ -84,13 +84,18 @@ impl Source {
         }
     }
 
-    /// A file that is half written is often valid, so only a restart gives up one of `protections`.
-    fn load(&mut self, protections: &[&str]) -> Result<Arc<Config>> {
+    fn load(&mut self, earlier: Option<&Config>) -> Result<Arc<Config>> {
         self.files = Files::default();
-        let loaded = Config::load(&self.path, &mut self.files).and_then(|config| {
-            let kept = config.protections();
-            if let Some(lost) = protections.iter().find(|field| !kept.contains(field)) {
-                bail!("{lost} no longer protects the port. If that is meant, restart the agent");
+        let loaded = Config::load(&self.path, &mut self.files).and_then(|mut config| {
+            if let Some(earlier) = earlier {
+                // A file that is half written is often valid, so only a restart gives one up.
+                let kept = config.protections();
+                if let Some(lost) = earlier.protections().iter().find(|it| !kept.contains(it)) {
+                    bail!(
+                        "{lost} no longer protects the port. If that is meant, restart the agent"
+                    );
+                }
+                config.users.remember_from(&earlier.users);
             }
             Ok(config)
         });

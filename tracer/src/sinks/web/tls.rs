@@ -9,6 +9,7 @@ use rustls::pki_types::pem::PemObject as _;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::NoClientAuth;
 use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 use serde::Deserialize;
@@ -93,7 +94,7 @@ impl TlsSection {
             given(&self.client_ca),
             given(&self.client_ca_file),
         )?;
-        let verifier = self.verifier(authorities, provider)?;
+        let verifier = self.verifier(authorities, provider.clone())?;
         let needs_certificate = verifier.client_auth_mandatory();
         let chain = pem("cert", given(&self.cert), given(&self.cert_file))?;
         let chain =
@@ -101,10 +102,19 @@ impl TlsSection {
         let certificates = chain.certificates()?;
         let key =
             pem("key", given(&self.key), given(&self.key_file))?.context("key_file is missing")?;
+        let certified = CertifiedKey::from_der(certificates, key.key()?, &provider)
+            .map_err(|error| unusable(&error, &chain, &key))?;
+        let algorithm = certified.key.algorithm();
+        ensure!(
+            provider.cipher_suites.iter().any(|suite| {
+                versions.contains(&suite.version())
+                    && suite.usable_for_signature_algorithm(algorithm)
+            }),
+            "cipher_suites has none for an {algorithm:?} key"
+        );
         let mut server = builder
             .with_client_cert_verifier(verifier)
-            .with_single_cert(certificates, key.key()?)
-            .map_err(|error| unusable(&error, &chain, &key))?;
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(certified)));
         server.ignore_client_order = self.prefer_server_cipher_suites.unwrap_or(true);
         server.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
         // A resumed session would skip the check of a certificate that has since expired.
@@ -155,7 +165,7 @@ impl TlsSection {
                 Some(suite) => suites.push(*suite),
                 None if TLS13_SUITES.contains(&name.as_str()) => {}
                 None if OLD_SUITES.contains(&name.as_str()) => left_out.push(name.clone()),
-                None => bail!("no suite is called {name:?}"),
+                None => bail!("{name:?} is not supported"),
             }
         }
         Ok(suites)
@@ -172,7 +182,7 @@ impl TlsSection {
                 "CurveP256" => curves.push(ring::kx_group::SECP256R1),
                 "CurveP384" => curves.push(ring::kx_group::SECP384R1),
                 "CurveP521" => left_out.push(name.clone()),
-                _ => bail!("no curve is called {name:?}"),
+                _ => bail!("{name:?} is not supported. Write X25519, CurveP256 or CurveP384"),
             }
         }
         ensure!(
@@ -226,7 +236,8 @@ fn unusable(error: &rustls::Error, chain: &Pem, key: &Pem) -> anyhow::Error {
              as any with a subject alternative name is"
         ),
         _ => anyhow!(
-            "{key} is not supported. Use RSA of 2048, 3072 or 4096 bits, ECDSA on P-256 or P-384, or Ed25519"
+            "{key} is not supported. Use RSA of 2048, 3072 or 4096 bits, Ed25519, \
+             or ECDSA on P-256 or P-384 with its uncompressed public key"
         ),
     }
 }
@@ -251,10 +262,13 @@ impl Pem {
             "{field}_file takes a path. Put the text itself under {field}"
         );
         let path = directory.join(file);
-        Ok(Some(Self {
-            text: files.read(&path).with_context(|| format!("{field}_file"))?,
-            origin: format!("{field}_file {}", path.display()),
-        }))
+        // The key's path is never shown, since people paste the key itself there, in base64 too.
+        let origin = match field {
+            "key" => "key_file".to_owned(),
+            _ => format!("{field}_file {}", path.display()),
+        };
+        let text = files.read(&path).with_context(|| origin.clone())?;
+        Ok(Some(Self { origin, text }))
     }
 
     fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {

@@ -63,8 +63,10 @@ fn the_pod_takes_more() -> Result<()> {
         "envFrom": [{"configMapRef": {"name": "settings"}}],
         "extraContainers": [{"name": "proxy", "image": "proxy:1"}],
         "extraInitContainers": [{"name": "first", "image": "first:1"}],
-        "extraVolumes": [{"name": "notes", "configMap": {"name": "notes"}}, {"name": "root", "hostPath": {"path": "/"}}],
-        "extraVolumeMounts": [{"name": "root", "mountPath": "/host", "mountPropagation": "HostToContainer"}],
+        "extraVolumes": [{"name": "notes", "configMap": {"name": "notes"}}, {"name": "root", "hostPath": {"path": "/"}},
+            {"name": "runtime", "hostPath": {"path": "/run/containerd/containerd.sock", "type": "Socket"}}],
+        "extraVolumeMounts": [{"name": "root", "mountPath": "/host", "mountPropagation": "HostToContainer"},
+            {"name": "runtime", "mountPath": "/runtime"}],
         "serviceAccount": {"create": false, "name": "own"},
         "state": {"enabled": false},
         "openshift": {"enabled": true},
@@ -153,7 +155,7 @@ fn the_probes_get_past_the_web_config() -> Result<()> {
     for values in [
         json!({"webConfig": {"config": {"basic_auth_users": {"ann": "hash"}}}}),
         json!({"webConfig": {"existingSecret": "own"}}),
-        json!({"webConfig": {"healthPort": 10119}}),
+        json!({"webConfig": {"healthPort": 10119, "tlsSecret": "own"}}),
         json!({"extraArgs": ["--web.config.file", "/web.yaml"]}),
         json!({"env": {"BUSYMOUNT_WEB_CONFIG_FILE": "/web.yaml"}}),
     ] {
@@ -191,10 +193,22 @@ fn mistakes_are_refused() -> Result<()> {
             json!({"webConfig": {"tlsSecret": "own"}}),
             "tls_server_config",
         ),
+        (
+            json!({"webConfig": {"tlsSecret": "own", "config": {"basic_auth_users": {"ann": "hash"}}}}),
+            "tls_server_config",
+        ),
+        (
+            json!({"webConfig": {"config": {"tls_server_config": {"cert_file": "/etc/busymount/tls/a"}}}}),
+            "tlsSecret",
+        ),
+        (
+            json!({"webConfig": {"existingSecret": "own"}, "extraArgs": ["--web.config.file=/a"]}),
+            "not several",
+        ),
         (json!({"webConfig": {"healthPort": 10117}}), "healthPort"),
         (
             json!({"webConfig": {"existingSecret": "own", "config": {"http_server_config": {}}}}),
-            "not both",
+            "not several",
         ),
         (
             rule(json!({"FlushBlocked": {"for": "1m"}})),

@@ -138,6 +138,12 @@ fn each_platform_gets_what_it_needs() -> Result<()> {
             "1.34.0",
             "affinity.podAffinity.own=yes",
             "kubernetes.io/arch",
+            true,
+        ),
+        (
+            "1.34.0",
+            "affinity.nodeAffinity.own=yes",
+            "kubernetes.io/arch",
             false,
         ),
     ] {
@@ -186,6 +192,7 @@ fn the_state_directory_is_a_leaf() -> Result<()> {
         ("/opt", "above /opt/nomad"),
         ("/mnt", "above /mnt"),
         ("/run", "above /run"),
+        ("/var/run/docker", "above /run/docker"),
     ] {
         let refusal = with(given).err().map(|error| format!("{error:#}"));
         ensure!(
