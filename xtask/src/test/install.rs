@@ -52,6 +52,7 @@ pub fn with_cargo(architecture: Architecture, overlay: &Path) -> Result<()> {
         .arg("--target-dir")
         .arg(target_directory())
         // The suite is about what a clone needs to build. Optimising it fully takes minutes more.
+        .args(["--config", r#"profile.release.package."*".opt-level=0"#])
         .env("CARGO_PROFILE_RELEASE_LTO", "off")
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
         .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16")

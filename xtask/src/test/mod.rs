@@ -236,29 +236,21 @@ fn scenarios(
 }
 
 fn run_side_by_side(jobs: Vec<Job>, verbose: bool) -> Tally {
-    // An emulated guest fills one core.
+    // An emulated guest fills one core. With any less, one that runs kubelet is three times as slow.
     let guests = thread::available_parallelism()
         .map_or(1, NonZero::get)
         .min(4);
     let scenarios: usize = jobs.iter().map(|job| job.scenarios.len()).sum();
     step(format_args!("Running {scenarios} scenarios"));
-    let queue = Mutex::new(jobs);
-    let next = |is_spare: bool| {
-        let mut queue = queue.lock().ok()?;
-        let fits = |job: &Job| !is_spare || job.suite.mostly_waits;
-        let first = queue.iter().position(fits)?;
-        Some(queue.remove(first))
-    };
+    let queue = Mutex::new(jobs.into_iter());
+    let next = || queue.lock().ok()?.next();
     thread::scope(|scope| {
-        let work = move |is_spare| {
-            std::iter::from_fn(|| next(is_spare))
+        let work = || {
+            std::iter::from_fn(next)
                 .map(|job| job.run(verbose))
                 .collect::<Tally>()
         };
-        // One more takes only the suites that leave their core idle.
-        let workers: Vec<_> = (0..=guests)
-            .map(|worker| scope.spawn(move || work(worker == guests)))
-            .collect();
+        let workers: Vec<_> = (0..guests).map(|_| scope.spawn(work)).collect();
         workers.into_iter().map(joined).collect()
     })
 }

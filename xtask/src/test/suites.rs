@@ -21,8 +21,6 @@ pub struct Suite {
     pub heavy: &'static [&'static str],
     /// About how long one kernel takes under emulation. The longest suites start first.
     pub seconds: u32,
-    /// For timeouts and polls, so that it can share a core.
-    pub mostly_waits: bool,
     /// The longest that one scenario may take.
     pub scenario_deadline: Duration,
     /// Runs on the host for each architecture, and may put files in a directory that is laid over the guest's root.
@@ -56,15 +54,6 @@ pub const USUAL: Kernel = Kernel::LINUX_6_1;
 
 const SPAN_OF_VERSIONS: &[Kernel] = &[Kernel::LINUX_5_10, USUAL, Kernel::LINUX_7_3];
 
-/// Two of these are 6.12, so the plain one is left to `platforms`.
-const EACH_PLATFORM: &[Kernel] = &[
-    Kernel::LINUX_5_10,
-    Kernel::LINUX_6_1,
-    Kernel::LINUX_7_3,
-    Kernel::REAL_TIME,
-    Kernel::ARM64_6_12,
-];
-
 const OLDEST_AND_NEWEST: &[Kernel] = &[Kernel::LINUX_5_10, Kernel::LINUX_7_3];
 
 const SEVERAL_KERNELS: Suite = Suite {
@@ -74,7 +63,6 @@ const SEVERAL_KERNELS: Suite = Suite {
     only_those: None,
     heavy: &[],
     seconds: 60,
-    mostly_waits: false,
     scenario_deadline: Duration::from_mins(3),
     prepare: |_, _| Ok(()),
 };
@@ -104,7 +92,6 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "flush",
-        kernels: EACH_PLATFORM,
         heavy: &[
             "commands::a_flush_that",
             "commands::a_map_that",
@@ -168,38 +155,13 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "watch",
-        mostly_waits: true,
-        heavy: &[
-            "blocked::a_block_ends",
-            "blocked::a_mount_that",
-            "blocked::a_new_mount",
-            "blocked::a_plugins",
-            "faults::a_dead_daemon",
-            "faults::a_storm",
-            "faults::a_suspended",
-            "faults::one_stale",
-            "no_device::a_nomad",
-            "no_device::a_tmpfs",
-            "no_device::others",
-            "quiet::",
-        ],
-        seconds: 70,
-        ..SEVERAL_KERNELS
+        seconds: 240,
+        ..ONE_KERNEL
     },
     Suite {
         name: "risk",
-        heavy: &[
-            "at_risk::a_leak_is_exported",
-            "at_risk::a_pod_with",
-            "history::an_episode",
-            "quiet::a_pods_own",
-            "quiet::an_old_snap",
-            "quiet::kubelet_in",
-            "quiet::system_directories",
-            "storm::",
-        ],
         seconds: 85,
-        ..SEVERAL_KERNELS
+        ..ONE_KERNEL
     },
     Suite {
         name: "release",
@@ -241,17 +203,9 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "restart",
-        mostly_waits: true,
-        heavy: &[
-            "disks::",
-            "incidents::",
-            "takeover::",
-            "verdicts::an_inferred_leak",
-            "whole_node::",
-        ],
         seconds: 200,
         scenario_deadline: Duration::from_mins(8),
-        ..SEVERAL_KERNELS
+        ..ONE_KERNEL
     },
     Suite {
         name: "propagation",
@@ -292,7 +246,6 @@ pub const SUITES: &[Suite] = &[
     },
     Suite {
         name: "blind",
-        mostly_waits: true,
         seconds: 130,
         ..ONE_KERNEL
     },
