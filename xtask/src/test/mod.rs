@@ -236,7 +236,7 @@ fn scenarios(
 }
 
 fn run_side_by_side(jobs: Vec<Job>, verbose: bool) -> Tally {
-    // An emulated guest fills one core. With any less, one that runs kubelet is three times as slow.
+    // An emulated guest fills one core. With less, one that runs kubelet nears its deadlines.
     let guests = thread::available_parallelism()
         .map_or(1, NonZero::get)
         .min(4);
